@@ -1,0 +1,73 @@
+"""The `synth-ai` command. Each subcommand's module imports its machinery only when called."""
+
+import logging
+from importlib import import_module
+from typing import Any
+
+import click
+
+from synth_ai.errors import SynthError
+
+# Each name is a module of this package that defines `command`.
+COMMANDS = (
+    "init",
+    "eval",
+    "resume",
+    "runs",
+    "show",
+    "compare",
+    "rescore",
+    "view",
+    "export",
+    "filter",
+    "apps",
+    "serve",
+    "bench",
+    "paired",
+    "scoring",
+)
+# Kept for scripts written against 0.2.17.
+_HIDDEN = {"task-app": "task_app"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = cmd_name if cmd_name in COMMANDS else _HIDDEN.get(cmd_name)
+        if module is None:
+            return None
+        command: click.Command = import_module(f"{__name__}.{module}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SynthError as error:
+            raise click.ClickException(_safe(str(error))) from None
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + _safe(record.getMessage()), err=True)
+
+
+def _safe(message: str) -> str:
+    from synth_ai.redaction import Redactor
+    from synth_ai.report.plain import printable
+
+    return printable(Redactor.from_environment().text(message))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="synth-ai-eval")
+def main() -> None:
+    """Evaluate models and agents on task apps."""
+    logger = logging.getLogger("synth_ai")
+    logger.handlers = [_Notices()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,3 @@
+"""Defaults that both the command line's help and the machinery need."""
+
+TRACE_DB = "traces/v3/synth_ai.db"

@@ -1,0 +1,1 @@
+"""Summaries computed from the store, their renderings, and exports."""

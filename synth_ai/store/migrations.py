@@ -1,0 +1,40 @@
+"""The schema's version, and the steps from each version to the next."""
+
+from collections.abc import Callable
+
+from sqlalchemy import Column, Connection, Integer, Table, delete, insert, inspect, select
+
+from synth_ai.store import run_tables, scoring_tables, trace_tables  # noqa: F401 (they register)
+from synth_ai.store.columns import metadata
+
+schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
+
+
+def _add_missing_tables(connection: Connection) -> None:
+    metadata.create_all(connection)
+
+
+# Step N takes a database from version N to N + 1. Version 0 is empty or was written by 0.2.17.
+STEPS: list[Callable[[Connection], None]] = [_add_missing_tables]
+
+
+def current_version() -> int:
+    return len(STEPS)
+
+
+def stored_version(connection: Connection) -> int:
+    if not inspect(connection).has_table(schema_version.name):
+        return 0
+    return connection.scalar(select(schema_version.c.version)) or 0
+
+
+def migrate(connection: Connection) -> None:
+    """Bring the schema up to date inside the caller's transaction: all steps or none."""
+    version = stored_version(connection)
+    if version >= current_version():
+        return
+    # The first step builds today's tables, so a version 0 database needs no other.
+    for step in STEPS[version:] if version else STEPS[:1]:
+        step(connection)
+    connection.execute(delete(schema_version))
+    connection.execute(insert(schema_version).values(version=current_version()))

@@ -1,0 +1,23 @@
+"""Reading a text file that a user brings."""
+
+from pathlib import Path
+
+from synth_ai.errors import DataError
+
+MIB = 2**20
+
+
+def read_text(path: Path, *, max_bytes: int) -> str:
+    """The file as UTF-8, with or without a byte-order mark. Line ends are left as they are."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > max_bytes:
+        raise DataError(f"{path} is larger than the limit of {max_bytes / MIB:g} MiB.")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DataError(f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8.") from None

@@ -1,0 +1,65 @@
+"""Running blocking user code beside an event loop.
+
+The standard pools do not fit: they cap the number of threads, which would cap a run's
+concurrency, and they join their threads at exit, so one hung callback would hang Ctrl-C.
+"""
+
+import asyncio
+import contextvars
+import functools
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 10
+
+_jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+_idle_threads = threading.Semaphore(0)
+
+
+async def run_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call `function` at once on a daemon thread. Cancelling abandons the call."""
+    call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
+    future: Future[T] = Future()
+    if not _idle_threads.acquire(blocking=False):
+        threading.Thread(target=_work, name="synth-ai-callback", daemon=True).start()
+    _jobs.put((call, future))
+    return await asyncio.wrap_future(future)
+
+
+def needs_main_thread(error: BaseException | None) -> bool:
+    """Whether code failed because it set a signal handler on another thread."""
+    while error is not None:
+        if isinstance(error, ValueError) and "main thread" in str(error):
+            return True
+        error = error.__context__
+    return False
+
+
+def _work() -> None:
+    while True:
+        try:
+            _run(*_jobs.get(timeout=_IDLE_SECONDS))
+        except queue.Empty:
+            if _idle_threads.acquire(blocking=False):
+                return
+        else:
+            _idle_threads.release()
+
+
+def _run(call: Callable[[], Any], future: Future[Any]) -> None:
+    if not future.set_running_or_notify_cancel():
+        return
+    try:
+        future.set_result(call())
+    except BaseException as error:
+        # An asyncio future cannot carry these, and SystemExit would end the caller's loop.
+        if isinstance(error, StopIteration) or not isinstance(error, Exception):
+            wrapped = RuntimeError(f"the call raised {error!r}")
+            wrapped.__cause__ = error
+            error = wrapped
+        future.set_exception(error)

@@ -1,0 +1,58 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import FIXTURES, SHARED, need
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test starts in an empty folder, with no keys or proxies, and leaks no variable."""
+    before = dict(os.environ)
+    for name in before:
+        if name.upper().endswith(("_API_KEY", "_API_KEY_ALIASES", "_PROXY", "INFERENCE_URL")):
+            del os.environ[name]
+    monkeypatch.chdir(tmp_path)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """The working folder, holding the app, judges, env file and config written for 0.2.17."""
+    for file in (FIXTURES / "task-app").glob("tiny*"):
+        shutil.copyfile(file, tmp_path / file.name)
+    return tmp_path
+
+
+@pytest.fixture
+def trace_db(tmp_path):
+    """A `--trace-db` value that names an empty store."""
+    return str(tmp_path / "store.db")
+
+
+@pytest.fixture
+def shared_data():
+    need((SHARED / "data").is_dir(), "needs the GSM8K and Banking77 files in ../shared/data")
+    return SHARED / "data"
+
+
+@pytest.fixture
+def model_url():
+    """A real OpenAI-compatible server that serves smollm2-135m."""
+    url = os.environ.get("SYNTH_TEST_MODEL_URL")
+    need(url, "needs a real model: set SYNTH_TEST_MODEL_URL to a server of smollm2-135m")
+    return url

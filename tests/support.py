@@ -1,0 +1,86 @@
+"""Helpers for driving the real command, real servers and the optional outside parts."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+SHARED = ROOT.parent / "shared"
+COMMAND = [sys.executable, "-m", "synth_ai"]
+
+
+def need(present, why):
+    """Skip without an outside part. `.ci/run` provides them all, so there it is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("SYNTH_TEST_ALL") else pytest.skip)(why)
+
+
+def run_cli(*args, cwd=None, env=None, expect=0, timeout=120, input=""):
+    """Run `synth-ai` in a process of its own, and check its exit code unless `expect` is None."""
+    result = subprocess.run(
+        [*COMMAND, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        input=input,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    if expect is not None:
+        assert result.returncode == expect, f"{result.stdout}\n{result.stderr}"
+    return result
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+@contextlib.contextmanager
+def started(*args, cwd=None, env=None, output=subprocess.PIPE):
+    """`synth-ai` in the background, killed on leaving if it still runs."""
+    with subprocess.Popen(
+        [*COMMAND, *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what="the condition", seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def wait_for_port(port):
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(listening, f"port {port}")
