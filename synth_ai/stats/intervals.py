@@ -1,0 +1,81 @@
+"""95% confidence intervals for a mean."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+from synth_ai.stats.distributions import Z_975, t_975
+from synth_ai.stats.moments import Estimate, estimate
+
+Interval = tuple[float, float]
+
+# Spread that a sample is assumed to have missed: that of one fair pass/fail result.
+_UNSEEN_SQUARES = 0.25
+
+
+def wilson(successes: float, n: float) -> Interval | None:
+    """The score interval for a pass rate (Wilson 1927)."""
+    return score_interval(successes / n, n) if n > 0 else None
+
+
+def score_interval(rate: float, n: float) -> Interval:
+    """Wilson's interval around `rate`, for a sample size that need not be whole."""
+    weight = Z_975**2 / n
+    centre = (rate + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
+    return (
+        max(centre - half, 0.0) if rate > 0 else 0.0,
+        min(centre + half, 1.0) if rate < 1 else 1.0,
+    )
+
+
+def t_interval(sample: Estimate) -> Interval | None:
+    """Student's interval. None where the sample shows no spread, or an end overflows."""
+    half = t_975(sample.df) * sample.standard_error
+    low, high = sample.mean - half, sample.mean + half
+    return (low, high) if low < high and math.isfinite(low) and math.isfinite(high) else None
+
+
+def mean_interval(
+    values: Sequence[float],
+    *,
+    binary: bool,
+    bounds: Interval | None = None,
+    clusters: Sequence[Hashable] | None = None,
+) -> Interval | None:
+    """The interval for the mean of per-seed scores, each already averaged over its repeats.
+
+    Scores with a known range get Wilson's interval at an effective sample size (Kish 1965; Korn
+    and Graubard 1998), which is plain Wilson when they are all 0 or 1. Others get Student's t.
+    `binary` says that every underlying result was 0 or 1. Bounds that a value breaks are ignored.
+    """
+    if not values:
+        return None
+    if binary and clusters is None and all(value in (0, 1) for value in values):
+        return wilson(sum(values), len(values))
+    sample = estimate(values, clusters)
+    if sample is None:
+        return None
+    low, high = (0.0, 1.0) if binary else bounds or (-math.inf, math.inf)
+    span = high - low
+    if not (0 < span < math.inf and low <= min(values) and max(values) <= high):
+        return t_interval(sample)
+
+    rate = (sample.mean - low) / span
+    size = _effective_size(values, sample.mean, rate, span)
+    if clusters is not None:
+        size = min(size, _clustered_size(sample, rate, span))
+    start, end = score_interval(rate, size)
+    return min(low + start * span, sample.mean), max(high - (1 - end) * span, sample.mean)
+
+
+def _effective_size(values: Sequence[float], mean: float, rate: float, span: float) -> float:
+    """How many pass/fail results would be as precise as these values."""
+    n = len(values)
+    squares = math.fsum(((value - mean) / span) ** 2 for value in values)
+    return n * (n * rate * (1 - rate) + _UNSEEN_SQUARES) / (squares + _UNSEEN_SQUARES)
+
+
+def _clustered_size(sample: Estimate, rate: float, span: float) -> float:
+    """The same from the cluster-robust error. At worst, each cluster counts as one result."""
+    variance = (sample.standard_error / span * t_975(sample.df) / Z_975) ** 2
+    return max(rate * (1 - rate) / variance, sample.units) if variance else sample.units

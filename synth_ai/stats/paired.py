@@ -1,0 +1,127 @@
+"""Tests on the per-seed differences between two arms, at a number of seeds fixed beforehand."""
+
+import math
+import sys
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from synth_ai.stats.distributions import Z_80, Z_975, beta_cdf, beta_quantile, t_two_sided
+from synth_ai.stats.intervals import Interval, score_interval, t_interval
+from synth_ai.stats.moments import estimate, mean
+
+# A p-value that underflows is still not zero.
+SMALLEST_P = sys.float_info.min
+
+
+@dataclass(frozen=True)
+class PairedTest:
+    """The mean difference. Its 95% interval leaves out 0 just when `p_value` is under 0.05."""
+
+    pairs: int
+    delta: float | None
+    ci: Interval | None
+    p_value: float | None
+    method: Literal["mcnemar", "t", "clustered t", "sign"]
+
+
+def mcnemar(wins: int, losses: int) -> float:
+    """The two-sided p-value of McNemar's (1947) exact test, which is also the sign test."""
+    if abs(wins - losses) <= 1:
+        return 1.0
+    tail = beta_cdf(0.5, max(wins, losses), min(wins, losses) + 1)
+    return max(2 * tail, SMALLEST_P)
+
+
+def paired_test(
+    differences: Sequence[float],
+    *,
+    binary: bool,
+    clusters: Sequence[Hashable] | None = None,
+    span: float | None = None,
+) -> PairedTest:
+    """Exact McNemar for single pass/fail results (`binary`) without clusters, else Student's t.
+
+    Differences with no spread have no t statistic, and get the sign test. `span`, the width of
+    the score range, bounds the interval when all of them are 0; without it that is unknown.
+    """
+    n = len(differences)
+    if not n:
+        return PairedTest(0, None, None, None, "mcnemar" if binary else "t")
+    if binary and clusters is None:
+        wins, losses = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
+        interval = _discordant_interval(wins, losses, n)
+        return PairedTest(n, (wins - losses) / n, interval, mcnemar(wins, losses), "mcnemar")
+
+    sample = estimate(differences, clusters)
+    method: Literal["t", "clustered t"] = "t" if clusters is None else "clustered t"
+    if sample is None:
+        return PairedTest(n, mean(differences), None, None, method)
+    if not sample.standard_error:
+        units = n if clusters is None else len(set(clusters))
+        return _sign_test(n, sample.mean, units, 1.0 if binary else span)
+    p_value = t_two_sided(sample.mean / sample.standard_error, sample.df)
+    return PairedTest(n, sample.mean, t_interval(sample), max(p_value, SMALLEST_P), method)
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Holm's (1979) adjusted p-values, in the order given. An unknown one is not a test."""
+    known = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
+    adjusted: list[float | None] = [None] * len(p_values)
+    highest = 0.0
+    for rank, (p, index) in enumerate(known):
+        highest = max(highest, min(p * (len(known) - rank), 1.0))
+        adjusted[index] = highest
+    return adjusted
+
+
+def pairs_needed(differences: Sequence[float]) -> int | None:
+    """About how many pairs in all would show the observed difference, with 80% power at 0.05.
+
+    Connor (1987) with a continuity correction for wins, ties and losses; else Guenther (1981).
+    It is always more than there are, and None when no difference was observed.
+    """
+    sample = estimate(differences)
+    if sample is None or abs(sample.mean) <= 1e-9 * sample.standard_error:
+        return None
+    n, effect = len(differences), abs(sample.mean)
+    if not sample.standard_error:
+        needed = 6.0  # The fewest that the sign test can decide on.
+    elif all(d in (-1, 0, 1) for d in differences):
+        discordant = sum(d != 0 for d in differences) / n
+        reach = Z_975 * math.sqrt(discordant) + Z_80 * math.sqrt(discordant - effect**2)
+        needed = ((reach + math.sqrt(reach**2 + 4 * effect)) / (2 * effect)) ** 2
+    else:
+        needed = n * ((Z_975 + Z_80) * (sample.standard_error / effect)) ** 2 + Z_975**2 / 2
+    return max(math.ceil(needed), n + 1)
+
+
+def _sign_test(pairs: int, delta: float, units: int, span: float | None) -> PairedTest:
+    if delta:
+        half = abs(delta) * (1 - _lowest_difference(units, 0, units))
+    else:
+        half = (span or math.inf) * score_interval(0, units)[1]
+    low, high = delta - half, delta + half
+    if span:
+        low, high = max(low, min(-span, delta)), min(high, max(span, delta))
+    interval = (low, high) if math.isfinite(low) and math.isfinite(high) else None
+    return PairedTest(pairs, delta, interval, mcnemar(units if delta else 0, 0), "sign")
+
+
+def _discordant_interval(wins: int, losses: int, n: int) -> Interval:
+    return _lowest_difference(wins, losses, n), 0.0 - _lowest_difference(losses, wins, n)
+
+
+def _lowest_difference(wins: int, losses: int, n: int) -> float:
+    """The lower 95% limit of a difference in paired pass rates.
+
+    The difference is the share of pairs that disagree times their lead, as in Fay and Lumbard
+    (2021). The share's Wilson limit and the lead's Clopper-Pearson limit are combined by
+    recovering their variances (Zou and Donner 2008). The result has the sign of the lead's limit,
+    so it agrees with the exact test.
+    """
+    share = (wins + losses) / n
+    delta = (wins - losses) / n
+    lead = 2 * beta_quantile(0.025, wins, losses + 1) - 1 if wins else -1.0
+    share_limit = score_interval(share, n)[lead < 0]
+    return max(delta - math.hypot(delta - share * lead, lead * (share - share_limit)), -1.0)
