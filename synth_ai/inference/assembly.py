@@ -1,0 +1,191 @@
+"""Putting a completion together from the JSON chunks of a stream, or from one whole reply."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from synth_ai import jsontext
+from synth_ai.inference.backoff import is_retryable_status
+from synth_ai.inference.completion import Completion, Timing, ToolCall, Usage
+from synth_ai.inference.errors import ModelError
+from synth_ai.jsontext import mapping, sequence
+
+# How OpenRouter and vLLM end a reply that they could not finish.
+_FAILED_FINISHES = ("error", "abort")
+
+
+@dataclass
+class _PartialCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    # Gemini signs its calls, and wants the signature back with the conversation.
+    extra_content: Any = None
+
+
+class Assembly:
+    """The first choice of a reply, so far."""
+
+    def __init__(self) -> None:
+        self.finish_reason: str | None = None
+        self.last_choice_at: float | None = None
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_PartialCall] = []
+        self._call_at_index: dict[int | None, _PartialCall] = {}
+        self._usage: dict[str, Any] = {}
+        self._arrivals: list[float] = []
+
+    def add(self, chunk: Any, at: float) -> None:
+        """Take a chunk that arrived `at` seconds after the request was sent."""
+        if not isinstance(chunk, dict):
+            return
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise reported_error(chunk)
+        if usage := chunk.get("usage") or mapping(chunk.get("x_groq")).get("usage"):
+            self._usage.update(item for item in mapping(usage).items() if item[1] is not None)
+        for choice in sequence(chunk.get("choices")):
+            if isinstance(choice, dict) and not choice.get("index"):
+                self._add_choice(choice)
+                self.last_choice_at = at
+                if self._text or self._reasoning or self._calls:
+                    self._arrivals.append(at)
+                break
+
+    def completion(self, *, streamed: bool) -> Completion:
+        if self.last_choice_at is None:
+            raise ModelError("sent a reply with no choices", transient=True)
+        text = _joined(self._text)
+        calls = [_tool_call(call, position) for position, call in enumerate(self._calls)]
+        message: dict[str, Any] = {"role": "assistant", "content": text}
+        if calls:
+            message["content"] = text or None
+            message["tool_calls"] = list(map(_in_openai_form, calls, self._calls))
+        arrivals = self._arrivals if streamed else []
+        return Completion(
+            text=text,
+            reasoning=_joined(self._reasoning) or None,
+            tool_calls=calls,
+            finish_reason=self.finish_reason,
+            usage=_usage(self._usage),
+            message=message,
+            timing=Timing(
+                e2el_s=self.last_choice_at,
+                ttft_s=arrivals[0] if arrivals else None,
+                itl_s=tuple(later - earlier for earlier, later in pairwise(arrivals)),
+            ),
+        )
+
+    def _add_choice(self, choice: dict[str, Any]) -> None:
+        if choice.get("error"):
+            raise reported_error(choice)
+        delta = mapping(choice.get("delta") if "delta" in choice else choice.get("message"))
+        if content := delta.get("content") or delta.get("refusal") or choice.get("text"):
+            self._add_content(content, self._text)
+        # Some servers send the same text under both names.
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            self._add_content(reasoning, self._reasoning)
+        for piece in sequence(delta.get("tool_calls")):
+            self._add_call(mapping(piece), whole="delta" not in choice)
+        if reason := choice.get("finish_reason"):
+            if reason in _FAILED_FINISHES:
+                raise ModelError(f"gave up on the reply (finish_reason: {reason})", transient=True)
+            self.finish_reason = str(reason)
+
+    def _add_content(self, content: Any, into: list[str]) -> None:
+        if isinstance(content, str):
+            if content:
+                into.append(content)
+            return
+        for part in map(mapping, sequence(content)):
+            self._add_content(part.get("text"), into)
+            self._add_content(part.get("thinking"), self._reasoning)
+
+    def _add_call(self, piece: dict[str, Any], *, whole: bool) -> None:
+        function = mapping(piece.get("function"))
+        index = piece["index"] if isinstance(piece.get("index"), int) else None
+        call_id, name = str(piece.get("id") or ""), str(function.get("name") or "")
+        call = None if whole else self._call_at_index.get(index)
+        # Some servers give every call the same index, or none: a named piece then starts the next.
+        if call is None or (
+            name and call.name and (call_id != call.id if call_id else index is None)
+        ):
+            call = self._call_at_index[index] = _PartialCall()
+            self._calls.append(call)
+        call.id = call.id or call_id
+        if name != call.name:
+            call.name += name
+        call.extra_content = piece.get("extra_content", call.extra_content)
+        if (arguments := function.get("arguments")) is not None:
+            call.arguments.append(
+                arguments if isinstance(arguments, str) else jsontext.dumps(arguments)
+            )
+
+
+def error_text(body: Any) -> str:
+    """The sentence in an error body, wherever this kind of server puts it."""
+    if isinstance(body, list) and len(body) == 1 and "error" in mapping(body[0]):
+        body = body[0]
+    while isinstance(body, dict) and (
+        inner := body.get("message") or body.get("error") or body.get("detail")
+    ):
+        body = inner
+    return body if isinstance(body, str) else jsontext.dumps(body)
+
+
+def reported_error(body: Any) -> ModelError:
+    """For an error that came inside a 200 reply."""
+    details = mapping(mapping(body).get("error")) or mapping(body)
+    code = str(details.get("code"))
+    status = int(code) if len(code) == 3 and code.isdecimal() else None
+    if status is None:
+        transient = details.get("type") != "invalid_request_error"
+    else:
+        transient = is_retryable_status(status)
+    return ModelError(
+        f"reported an error in its reply: {error_text(body)}", status=status, transient=transient
+    )
+
+
+def _joined(pieces: list[str]) -> str:
+    text = "".join(pieces)
+    if text.isascii():
+        return text
+    # A server that counts in UTF-16 can split one character between two chunks.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _tool_call(call: _PartialCall, position: int) -> ToolCall:
+    text = _joined(call.arguments).strip() or "{}"
+    try:
+        parsed = jsontext.loads(text)
+    except ValueError:
+        parsed = None
+    arguments = parsed if isinstance(parsed, dict) else None
+    return ToolCall(call.id or f"call_{position}", call.name, arguments, text)
+
+
+def _in_openai_form(call: ToolCall, partial: _PartialCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.arguments_text}
+    extra = {"extra_content": partial.extra_content} if partial.extra_content else {}
+    return {"id": call.id, "type": "function", "function": function, **extra}
+
+
+def _usage(usage: dict[str, Any]) -> Usage:
+    cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
+    return Usage(
+        input_tokens=_count(usage.get("prompt_tokens"), usage.get("input_tokens")),
+        output_tokens=_count(usage.get("completion_tokens"), usage.get("output_tokens")),
+        cached_tokens=_count(cached, usage.get("prompt_cache_hit_tokens")),
+        cost_usd=_amount(usage.get("cost"), usage.get("cost_usd"), usage.get("estimated_cost")),
+    )
+
+
+def _amount(*candidates: Any) -> float | None:
+    amounts = map(jsontext.finite, candidates)
+    return next((amount for amount in amounts if amount is not None and amount >= 0), None)
+
+
+def _count(*candidates: Any) -> int | None:
+    amount = _amount(*candidates)
+    return None if amount is None else int(amount)

@@ -1,0 +1,37 @@
+"""What can go wrong in a call to a model."""
+
+from synth_ai.errors import SynthError
+
+
+class ModelError(SynthError):
+    """A model call failed. `status` is the server's HTTP status, if it gave one.
+
+    `transient` says that the same call may pass later. The client has already used its retries
+    by the time a caller sees the error.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        transient: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.transient = transient
+        self.retry_after = retry_after
+
+    @property
+    def code(self) -> str:
+        """The error's name in a task app's reply."""
+        return "model_unauthorised" if self.status in (401, 403) else "model_error"
+
+
+class ModelUnreachable(ModelError):
+    """No server is configured, or no connection to it could be made."""
+
+    @property
+    def code(self) -> str:
+        return "model_unreachable"

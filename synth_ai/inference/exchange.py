@@ -1,0 +1,185 @@
+"""One try at a call: the HTTP request, its redirects and its clock."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from dataclasses import dataclass
+from time import perf_counter
+from types import SimpleNamespace
+from urllib.parse import urljoin, urlsplit
+
+import aiohttp
+
+from synth_ai.inference import background
+from synth_ai.inference.assembly import error_text
+from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
+from synth_ai.inference.completion import Completion
+from synth_ai.inference.errors import ModelError, ModelUnreachable
+from synth_ai.inference.keys import origin
+from synth_ai.inference.network import proxy_for, tls_context
+from synth_ai.inference.reader import ReplyReader, parsed_or_text
+
+CONNECT_SECONDS = 30
+# A rollout's own deadline comes first. This frees a call that nobody waits for any more.
+SILENCE_SECONDS = 3600
+MAX_REDIRECTS = 5
+
+_REDIRECTS = (301, 302, 307, 308)
+_MAX_ERROR_BYTES = 65536
+_GOODBYE_SECONDS = 0.1
+_DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+
+
+@dataclass
+class _Connection:
+    reused: bool = False
+
+
+async def exchange(url: str, payload: bytes, api_key: str | None) -> Completion:
+    """Send the request once. An error's message says what the server did, without naming it."""
+    for _ in range(MAX_REDIRECTS + 1):
+        response, sent = await _send(url, payload, api_key)
+        async with response:
+            if 200 <= response.status < 300:
+                return await _read(response, sent)
+            if response.status not in _REDIRECTS or "Location" not in response.headers:
+                raise await _refusal(response, had_key=api_key is not None)
+            target = _redirect_target(url, response.headers["Location"])
+        if origin(target) != origin(url):
+            api_key = None
+        url = target
+    raise ModelError(f"redirected the request more than {MAX_REDIRECTS} times")
+
+
+async def _send(
+    url: str, payload: bytes, api_key: str | None
+) -> tuple[aiohttp.ClientResponse, float]:
+    headers = {
+        "Content-Type": "application/json",
+        "Accept": "text/event-stream, application/json",
+        # Compression makes proxies hold chunks back.
+        "Accept-Encoding": "identity",
+        "User-Agent": "synth-ai",
+    }
+    parts = urlsplit(url)
+    if api_key and "@" not in parts.netloc:
+        headers["Authorization"] = f"Bearer {api_key}"
+    proxy = proxy_for(url)
+    # llama-server closes a connection after a stream although it promised to keep it. Only a TLS
+    # handshake is dear enough to be worth that risk.
+    keep_alive = secure = parts.scheme == "https"
+    while True:
+        connection = _Connection()
+        try:
+            session, tls = _session(os.getpid(), keep_alive), tls_context() if secure else True
+            sent = perf_counter()
+            response = await session.post(
+                url,
+                data=payload,
+                headers=headers,
+                proxy=proxy,
+                ssl=tls,
+                allow_redirects=False,
+                trace_request_ctx=connection,
+            )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if not (connection.reused and isinstance(error, _DROPPED)):
+                raise _connection_error(error, proxy) from None
+            keep_alive = False
+        else:
+            return response, sent
+
+
+async def _read(response: aiohttp.ClientResponse, sent: float) -> Completion:
+    reader = ReplyReader()
+    try:
+        while not reader.done and (data := await response.content.readany()):
+            reader.feed(data, perf_counter() - sent)
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
+        return reader.completion(broken=True)
+    if not response.content.is_eof():
+        # The body's end follows [DONE] closely, and the connection is only kept once it is read.
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await response.content.readany()
+    return reader.completion()
+
+
+async def _refusal(response: aiohttp.ClientResponse, *, had_key: bool) -> ModelError:
+    body = b""
+    with contextlib.suppress(aiohttp.ClientError, OSError):
+        while len(body) < _MAX_ERROR_BYTES and (data := await response.content.readany()):
+            body += data
+    said = error_text(parsed_or_text(body[:_MAX_ERROR_BYTES])) or response.reason
+    hint = ""
+    if response.status in (401, 403) and not had_key:
+        hint = " to a call with no key (set INFERENCE_API_KEY, or api_key_env beside inference_url)"
+    return ModelError(
+        f"answered {response.status}{hint}: {said}",
+        status=response.status,
+        transient=is_retryable_status(response.status),
+        retry_after=parse_retry_after(response.headers.get("Retry-After")),
+    )
+
+
+def _redirect_target(url: str, location: str) -> str:
+    with contextlib.suppress(ValueError):
+        if origin(target := urljoin(url, location)):
+            return target
+    raise ModelError("redirected the request to something that is not an http(s) URL")
+
+
+def _connection_error(error: Exception, proxy: str | None) -> ModelError:
+    route = f" through the proxy {origin(proxy)}" if proxy else ""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return ModelUnreachable(
+            f"has a certificate that is not trusted ({error.certificate_error}). "
+            "For a private authority, set SSL_CERT_FILE."
+        )
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = error.os_error
+        refused = isinstance(cause, ConnectionRefusedError)
+        reason = "connection refused. Is it running?" if refused else cause.strerror or cause
+        transient = not isinstance(error, aiohttp.ClientSSLError)
+        return ModelUnreachable(f"cannot be reached{route}: {reason}", transient=transient)
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return ModelUnreachable(
+            f"cannot be reached{route}: no connection within {CONNECT_SECONDS} s", transient=True
+        )
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return ModelUnreachable(
+            f"cannot be reached{route}, which answered {error.status}",
+            transient=is_retryable_status(error.status),
+        )
+    if isinstance(error, aiohttp.ClientResponseError):
+        return ModelError(f"does not speak HTTP: {error.message}", transient=True)
+    if isinstance(error, aiohttp.SocketTimeoutError):
+        return ModelError(f"sent nothing for {SILENCE_SECONDS} s", transient=True)
+    if isinstance(error, _DROPPED):
+        return ModelError(f"closed the connection{route} without answering", transient=True)
+    if isinstance(error, OSError):
+        return ModelUnreachable(f"cannot be called: {error}. Check SSL_CERT_FILE and SSL_CERT_DIR.")
+    return ModelUnreachable(f"cannot be called{route}: {type(error).__name__}: {error}")
+
+
+@functools.cache
+def _session(process: int, keep_alive: bool) -> aiohttp.ClientSession:
+    tracing = aiohttp.TraceConfig()
+    tracing.on_connection_reuseconn.append(_note_reuse)
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trace_configs=[tracing] if keep_alive else None,
+    )
+    background.resources().push_async_callback(session.close)
+    return session
+
+
+async def _note_reuse(
+    session: aiohttp.ClientSession,
+    context: SimpleNamespace,
+    event: aiohttp.TraceConnectionReuseconnParams,
+) -> None:
+    context.trace_request_ctx.reused = True
