@@ -1,0 +1,249 @@
+"""Running a child process, and ending everything that it started.
+
+asyncio's own subprocesses do not fit: waiting for one also waits for any grandchild that holds
+its pipes, and a cancellation during the launch leaves its process group alive.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+Ending = Literal["exited", "launch_failed", "timeout", "output_limit"]
+
+STDERR_TAIL_BYTES = 8192
+_CHUNK_BYTES = 2**16
+# More than a pipe holds. It bounds the last read, should a writer have left the process group.
+_DRAIN_BYTES = 2**21
+# A killed process ends at once unless it is stuck in the kernel, on a dead mount for instance.
+_REAP_SECONDS = 10
+
+_live_groups: set[int] = set()
+
+
+@dataclass(frozen=True)
+class ProcessResult:
+    """How a child ended. `exit_code` is minus the signal that killed it, or None if it has none."""
+
+    ending: Ending
+    exit_code: int | None
+    wall_seconds: float
+    stdout: bytes = b""
+    stderr_tail: str = ""
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    # Why the child did not succeed, as a predicate: "exited with code 3". None if it did.
+    problem: str | None = None
+
+
+async def run_process(
+    argv: Sequence[str],
+    *,
+    timeout: float | None,
+    max_stdout_bytes: int,
+    stdin: bytes = b"",
+    cwd: Path | str | None = None,
+    env: Mapping[str, str] | None = None,
+    max_stderr_bytes: int | None = None,
+) -> ProcessResult:
+    """Run `argv` with no shell, in a process group that ends when this call does.
+
+    `env` replaces the environment. A relative `argv[0]` with a slash starts from `cwd`.
+    """
+    started = time.monotonic()
+    try:
+        process = subprocess.Popen(
+            argv,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        problem = f"could not be started: {_launch_cause(error)}"
+        return ProcessResult("launch_failed", None, time.monotonic() - started, problem=problem)
+
+    child = _Child(process, max_stdout_bytes, max_stderr_bytes)
+    try:
+        child.watch(stdin)
+        await child.wait(timeout)
+        timed_out = process.returncode is None and child.overflow is None
+    finally:
+        await child.end()
+
+    ending: Ending = "timeout" if timed_out else "output_limit" if child.overflow else "exited"
+    return ProcessResult(
+        ending=ending,
+        exit_code=process.returncode,
+        wall_seconds=(child.exited_at or time.monotonic()) - started,
+        stdout=bytes(child.stdout.kept),
+        stderr_tail=child.stderr.kept.decode(errors="replace"),
+        stdout_bytes=child.stdout.count,
+        stderr_bytes=child.stderr.count,
+        problem=f"did not end within {timeout:g} s"
+        if timed_out
+        else child.overflow or _exit_problem(process.returncode),
+    )
+
+
+class _Output:
+    """One of a child's output pipes: counts every byte, and keeps the start or the end."""
+
+    def __init__(self, pipe: IO[bytes], limit: int | None, keep: slice) -> None:
+        self.pipe = pipe
+        self.limit = limit
+        self.count = 0
+        self.kept = bytearray()
+        self._surplus = slice(keep.stop, None) if keep.start is None else slice(None, keep.start)
+
+    @property
+    def is_over(self) -> bool:
+        return self.limit is not None and self.count > self.limit
+
+    def read(self) -> bool:
+        """Take what is there, without waiting. False if nothing was."""
+        try:
+            chunk = os.read(self.pipe.fileno(), _CHUNK_BYTES)
+        except BlockingIOError:
+            return False
+        self.count += len(chunk)
+        self.kept += chunk
+        del self.kept[self._surplus]
+        if not chunk or self.is_over:
+            asyncio.get_running_loop().remove_reader(self.pipe)
+        return bool(chunk)
+
+    def drain(self) -> None:
+        stop = self.count + _DRAIN_BYTES
+        while not self.is_over and self.count < stop and self.read():
+            pass
+
+
+class _Child:
+    def __init__(
+        self, process: subprocess.Popen[bytes], max_stdout: int, max_stderr: int | None
+    ) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        _live_groups.add(process.pid)
+        self._process = process
+        self._loop = asyncio.get_running_loop()
+        self._stdin = process.stdin
+        self._exited = asyncio.Event()
+        self._finished = asyncio.Event()
+        self.stdout = _Output(process.stdout, max_stdout, keep=slice(max_stdout))
+        self.stderr = _Output(process.stderr, max_stderr, keep=slice(-STDERR_TAIL_BYTES, None))
+        self.exited_at: float | None = None
+
+    @property
+    def overflow(self) -> str | None:
+        for name, output in (("stdout", self.stdout), ("stderr", self.stderr)):
+            if output.is_over:
+                return f"wrote more than the limit of {output.limit:,} bytes to {name}"
+        return None
+
+    def watch(self, stdin: bytes) -> None:
+        for pipe in (self._stdin, self.stdout.pipe, self.stderr.pipe):
+            os.set_blocking(pipe.fileno(), False)
+        threading.Thread(target=self._reap, name="synth-ai-child", daemon=True).start()
+        for output in (self.stdout, self.stderr):
+            self._loop.add_reader(output.pipe, self._read, output)
+        self._loop.add_writer(self._stdin, self._feeder(memoryview(stdin)))
+
+    async def wait(self, timeout: float | None) -> None:
+        await _wait(self._finished, timeout)
+
+    async def end(self) -> None:
+        _kill_group(self._process.pid)
+        self._close_stdin()
+        try:
+            await _wait(self._exited, _REAP_SECONDS)
+            self.stdout.drain()
+            self.stderr.drain()
+        finally:
+            for output in (self.stdout, self.stderr):
+                self._loop.remove_reader(output.pipe)
+                output.pipe.close()
+
+    def _reap(self) -> None:
+        self._process.wait()
+        self.exited_at = time.monotonic()
+        # Here, and not on a loop that may be busy: an empty group's id is free to be reused.
+        _kill_group(self._process.pid)
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._exited.set)
+            self._loop.call_soon_threadsafe(self._finished.set)
+
+    def _read(self, output: _Output) -> None:
+        output.read()
+        if output.is_over:
+            self._finished.set()
+
+    def _feeder(self, unsent: memoryview) -> Callable[[], None]:
+        def feed() -> None:
+            nonlocal unsent
+            try:
+                unsent = unsent[os.write(self._stdin.fileno(), unsent[:_CHUNK_BYTES]) :]
+            except BlockingIOError:
+                return
+            except BrokenPipeError:
+                unsent = unsent[:0]
+            if not unsent:
+                self._close_stdin()
+
+        return feed
+
+    def _close_stdin(self) -> None:
+        if not self._stdin.closed:
+            self._loop.remove_writer(self._stdin)
+            self._stdin.close()
+
+
+async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def _kill_group(group: int) -> None:
+    if group in _live_groups:
+        # macOS answers PermissionError for a group that holds only ended processes.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+        _live_groups.discard(group)
+
+
+@atexit.register
+def _kill_live_groups() -> None:
+    """For children of a loop on a daemon thread, which is never cancelled."""
+    for group in list(_live_groups):
+        _kill_group(group)
+
+
+# A forked copy of this program does not own the children of the original.
+os.register_at_fork(after_in_child=_live_groups.clear)
+
+
+def _launch_cause(error: OSError | ValueError) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror} ({error.filename})" if error.filename else error.strerror
+    return str(error)
+
+
+def _exit_problem(code: int | None) -> str | None:
+    if not code:
+        return None
+    if code > 0:
+        return f"exited with code {code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by signal {names.get(-code, -code)}"
