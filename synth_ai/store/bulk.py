@@ -1,0 +1,66 @@
+"""Writing many rows in few statements."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Table, func, insert, select
+
+T = TypeVar("T")
+
+# Below SQLite's and asyncpg's limits on the parameters of one statement.
+MAX_PARAMETERS = 30_000
+_MAX_ROWS = 1024
+
+
+def insert_rows(
+    connection: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]
+) -> None:
+    """Insert the rows in order. A column that is left out gets only its server-side default."""
+    if not rows:
+        return
+    dialect = connection.dialect
+    if dialect.name != "sqlite":
+        connection.execute(insert(table), [dict(zip(columns, row, strict=True)) for row in rows])
+        return
+
+    width = len(columns)
+    if set(map(len, rows)) != {width}:
+        raise ValueError(f"every row for {table.name} must have {width} values")
+    values = list(chain.from_iterable(rows))
+    for position, name in enumerate(columns):
+        if process := table.c[name].type.dialect_impl(dialect).bind_processor(dialect):
+            values[position::width] = map(process, values[position::width])
+
+    quote = dialect.identifier_preparer.quote
+    target = f"{quote(table.name)} ({','.join(map(quote, columns))})"
+    marks = f"({','.join('?' * width)})"
+    # `executemany` gives up the GIL for every row, so one statement takes them all. Its size is
+    # padded to a power of two, because sqlite3 keeps each distinct statement with its last values.
+    most = min(_MAX_ROWS, 1 << (MAX_PARAMETERS // width).bit_length() - 1)
+    for chunk in chunks(values, most * width):
+        count = len(chunk) // width
+        size = 1 << (count - 1).bit_length()
+        connection.exec_driver_sql(
+            f"INSERT INTO {target} SELECT * FROM (VALUES {','.join([marks] * size)}) LIMIT ?",
+            (*chunk, *[0] * ((size - count) * width), count),
+        )
+
+
+def reserve_ids(connection: Connection, table: Table, count: int) -> Sequence[int]:
+    """Unused values for an AUTOINCREMENT `id`. Insert them before reserving more."""
+    if not count:
+        return ()
+    if connection.dialect.name == "sqlite":
+        last = connection.exec_driver_sql(
+            "SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,)
+        ).scalar()
+        first = (last or 0) + 1
+        return range(first, first + count)
+    next_id = func.nextval(func.pg_get_serial_sequence(table.name, "id"))
+    return connection.scalars(select(next_id).select_from(func.generate_series(1, count))).all()
+
+
+def chunks(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), size):
+        yield items[start : start + size]

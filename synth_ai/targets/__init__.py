@@ -1,0 +1,1 @@
+"""Where a rollout happens, and how an app is found."""
