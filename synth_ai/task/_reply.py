@@ -1,0 +1,220 @@
+"""The protocol's reply for a finished rollout of a `@task_app`."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from synth_ai import jsontext
+from synth_ai.redaction import hide_url_secrets
+from synth_ai.task._conversation import Call, Conversation, Message
+from synth_ai.task._result import Result
+from synth_ai.task.contracts import RolloutRequest
+from synth_ai.task.episode import Episode, Step
+
+_MESSAGE_TYPES = {"user": "user", "assistant": "assistant", "tool": "tool_result"}
+
+
+class Played(NamedTuple):
+    app_id: str
+    model: str | None
+    task: Any
+    episode: Episode
+    conversation: Conversation
+    result: Result
+    started_at: float
+
+
+def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
+    conversation, score = played.conversation, played.result.score
+    # An app that records no turns has one: the whole episode.
+    steps = played.episode._steps or [Step(None, None, score, time.time())]
+    url = request.policy.config.get("inference_url")
+    metadata = {
+        "task": played.task,
+        "messages": conversation.messages,
+        "usage": conversation.usage(),
+        "calls": [_call_figures(call) for call in conversation.calls],
+    }
+    if conversation.tools:
+        metadata["tools"] = conversation.tools
+    return {
+        "run_id": request.run_id,
+        "trajectories": [
+            {
+                "env_id": played.app_id,
+                "policy_id": request.policy.policy_name or played.model or "policy",
+                "steps": _wire_steps(played, steps),
+                "final": {"observation": {"completion": _completion(conversation, steps)}},
+                "length": len(steps),
+                "inference_url": hide_url_secrets(url) if isinstance(url, str) else "",
+            }
+        ],
+        "metrics": {
+            "episode_returns": [score],
+            "mean_return": score,
+            "num_steps": len(steps),
+            "num_episodes": 1,
+            "outcome_score": score,
+            "details": played.result.details,
+        },
+        "ops_executed": len(steps) + len(conversation.calls),
+        "trace": _trace(request.run_id, played, steps) if request.record.return_trace else None,
+        "pipeline_metadata": metadata,
+    }
+
+
+def _call_figures(call: Call) -> dict[str, Any]:
+    usage, timing = call.completion.usage, call.completion.timing
+    return {
+        "model": call.model,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "finish_reason": call.completion.finish_reason,
+        "ttft_s": None if timing.ttft_s is None else round(timing.ttft_s, 6),
+        "e2el_s": round(timing.e2el_s, 6),
+        "itl_s": [round(gap, 6) for gap in timing.itl_s],
+    }
+
+
+def _wire_steps(played: Played, steps: list[Step]) -> list[dict[str, Any]]:
+    wire: list[dict[str, Any]] = [
+        {
+            "obs": {} if step.observation is None else {"observation": step.observation},
+            "tool_calls": [],
+            "reward": step.reward,
+            "info": None if step.action is None else {"action": step.action},
+        }
+        for step in steps
+    ]
+    for call in played.conversation.calls:
+        wire[_turn(steps, call.ended_at)]["tool_calls"] += [
+            {"tool": tool.name, "args": tool.arguments} for tool in call.completion.tool_calls
+        ]
+    wire[0]["obs"].update(
+        prompt=_prompt(played.conversation, steps),
+        prompt_index=played.episode.seed,
+        task_id=played.app_id,
+        task_split=played.episode.split,
+    )
+    wire[-1]["done"] = True
+    return wire
+
+
+def _turn(steps: list[Step], at: float) -> int:
+    """A step is recorded once it is over, so a moment belongs to the next step recorded."""
+    return bisect_left(steps, at, hi=len(steps) - 1, key=lambda step: step.at)
+
+
+def _prompt(conversation: Conversation, steps: list[Step]) -> str | None:
+    """The first call's own question, which comes after any worked examples."""
+    if not conversation.calls:
+        return _text(steps[0].observation)
+    content = (conversation.calls[0].prompt or {}).get("content")
+    if isinstance(content, list):
+        texts = (jsontext.mapping(part).get("text") for part in content)
+        return "\n".join(text for text in texts if isinstance(text, str))
+    return _text(content)
+
+
+def _completion(conversation: Conversation, steps: list[Step]) -> str | None:
+    return conversation.calls[-1].completion.text if conversation.calls else _text(steps[-1].action)
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else jsontext.dumps(value)
+
+
+def _trace(session_id: str, played: Played, steps: list[Step]) -> dict[str, Any]:
+    def placed(at: float, turn: int | None = None) -> dict[str, Any]:
+        step_id = f"turn-{_turn(steps, at) if turn is None else turn}"
+        return {"time_record": {"event_time": at}, "metadata": {"step_id": step_id}}
+
+    events = [_model_event(call) | placed(call.ended_at) for call in played.conversation.calls]
+    events += [
+        {
+            "system_instance_id": "environment",
+            "reward": step.reward or 0.0,
+            "terminated": step is steps[-1],
+            **placed(step.at, turn),
+        }
+        for turn, step in enumerate(steps)
+    ]
+    events.sort(key=lambda event: event["time_record"]["event_time"])
+    ends = [_iso(step.at) for step in steps]
+    starts = [_iso(played.started_at), *ends]
+    return {
+        "session_id": session_id,
+        "created_at": starts[0],
+        "session_time_steps": [
+            {
+                "step_id": f"turn-{turn}",
+                "step_index": turn,
+                "turn_number": turn,
+                "timestamp": starts[turn],
+                "completed_at": end,
+            }
+            for turn, end in enumerate(ends)
+        ],
+        "event_history": events,
+        "markov_blanket_message_history": [
+            {"message_type": kind, "content": content, **placed(at)}
+            for kind, content, at in _trace_messages(played, steps)
+        ],
+        "metadata": {
+            "env_name": played.app_id,
+            "policy_name": played.model,
+            "seed": played.episode.seed,
+        },
+    }
+
+
+def _model_event(call: Call) -> dict[str, Any]:
+    usage = call.completion.usage
+    total = None
+    if usage.input_tokens is not None and usage.output_tokens is not None:
+        total = usage.input_tokens + usage.output_tokens
+    return {
+        "system_instance_id": "policy",
+        "model_name": call.model or "",
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": total,
+        "cost_usd": usage.cost_usd,
+        "latency_ms": round(call.completion.timing.e2el_s * 1000),
+    }
+
+
+def _trace_messages(
+    played: Played, steps: list[Step]
+) -> Iterator[tuple[str, dict[str, str], float]]:
+    """The conversation, else the turns, else the task: 0.2.17 cannot read a trace with none."""
+    conversation = played.conversation
+    if conversation.messages:
+        for message, at in zip(conversation.messages, conversation.message_times, strict=True):
+            kind = _MESSAGE_TYPES.get(str(message.get("role")), "system")
+            yield kind, _content(_text_or_whole(message)), at
+    elif turns := [
+        (kind, _content(value), step.at)
+        for step in steps
+        for kind, value in (("user", step.observation), ("assistant", step.action))
+        if value is not None
+    ]:
+        yield from turns
+    else:
+        yield "observation", _content(played.task), played.started_at
+
+
+def _text_or_whole(message: Message) -> Any:
+    is_plain = isinstance(message.get("content"), str) and not message.get("tool_calls")
+    return message["content"] if is_plain else message
+
+
+def _content(value: Any) -> dict[str, str]:
+    return {"text": value} if isinstance(value, str) else {"json_payload": jsontext.dumps(value)}
+
+
+def _iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat()

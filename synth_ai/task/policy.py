@@ -1,0 +1,161 @@
+"""The model's side of one rollout of a `@task_app`."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+from synth_ai.inference import client
+from synth_ai.inference.completion import Completion, ToolCall
+from synth_ai.inference.errors import ModelError
+from synth_ai.inference.keys import key_for
+from synth_ai.task._conversation import Conversation
+from synth_ai.task.proxy import inject_system_hint
+
+__all__ = ["CallLimitError", "Completion", "ModelError", "Policy", "ToolCall"]
+
+Messages = str | Sequence[Mapping[str, Any]]
+Tools = Sequence[Mapping[str, Any]] | None
+
+# The keys of the policy config that go to the server. The others are the app's to read.
+_SAMPLING = frozenset(
+    {
+        "chat_template_kwargs",
+        "frequency_penalty",
+        "logit_bias",
+        "max_completion_tokens",
+        "max_tokens",
+        "min_p",
+        "parallel_tool_calls",
+        "presence_penalty",
+        "reasoning_effort",
+        "repetition_penalty",
+        "response_format",
+        "seed",
+        "skip_special_tokens",
+        "stop",
+        "stream",
+        "stream_options",
+        "temperature",
+        "tool_choice",
+        "top_k",
+        "top_p",
+    }
+)
+# Servers refuse these in a request that offers no tools.
+_ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
+
+
+class CallLimitError(ModelError):
+    """The app made more calls than `max_llm_calls` allows."""
+
+
+class Policy:
+    """The model under test. It keeps no history: each call sends the messages that it is given."""
+
+    def __init__(self, config: Mapping[str, Any], *, model: str | None = None) -> None:
+        self.config: dict[str, Any] = dict(config)
+        self.model: str | None = self.config.get("model") or model
+        self._conversation = Conversation()
+        # Keys are granted through the context, which the app's own threads do not inherit.
+        self._context = contextvars.copy_context()
+        self._lock = threading.Lock()
+        self._calls_started = 0
+        self._in_flight: set[Future[Completion]] = set()
+        self._ended = False
+
+    async def chat(self, messages: Messages, *, tools: Tools = None, **sampling: Any) -> Completion:
+        """Ask the model, and record the exchange in the trace. Raises ModelError.
+
+        `messages` is one user message as text, or a conversation in OpenAI form. `sampling` is
+        laid over the policy config's, and None leaves a parameter out.
+        """
+        return await self._call(self._chat_body(messages, tools, sampling))
+
+    def chat_sync(self, messages: Messages, *, tools: Tools = None, **sampling: Any) -> Completion:
+        """`chat`, for an app that is a plain `def`."""
+        body = self._chat_body(messages, tools, sampling)
+        with self._started(body) as call:
+            return self._record(body, call.result())
+
+    async def complete(self, prompt: str, **sampling: Any) -> Completion:
+        """Continue a prompt that already holds its chat template, through `/completions`."""
+        return await self._call(self._body(sampling, prompt=prompt))
+
+    async def _call(self, body: dict[str, Any]) -> Completion:
+        with self._started(body) as call:
+            return self._record(body, await asyncio.wrap_future(call))
+
+    def _chat_body(
+        self, messages: Messages, tools: Tools, sampling: dict[str, Any]
+    ) -> dict[str, Any]:
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        if not isinstance(messages, Sequence) or not all(isinstance(m, Mapping) for m in messages):
+            raise TypeError(
+                'chat takes text, or a list of messages such as {"role": "user", "content": "Hi"}. '
+                "To continue a conversation, append reply.message."
+            )
+        offered = {"tools": list(tools)} if tools else {}
+        body = self._body(sampling, messages=[dict(message) for message in messages], **offered)
+        return inject_system_hint(body, self.config.get("system_hint"))
+
+    def _body(self, sampling: dict[str, Any], **content: Any) -> dict[str, Any]:
+        body = {name: value for name, value in self.config.items() if name in _SAMPLING}
+        if "tools" not in content:
+            for name in _ONLY_WITH_TOOLS:
+                body.pop(name, None)
+        body |= _extra_body(self.config.get("extra_body"))
+        extra = _extra_body(sampling.pop("extra_body", None))
+        return {"model": self.model, **body, **sampling, **extra, **content}
+
+    @contextmanager
+    def _started(self, body: dict[str, Any]) -> Iterator[Future[Completion]]:
+        url = client.resolve_url(str(self.config.get("inference_url") or ""))
+        key = self._context.copy().run(key_for, url)
+        limit, retries = self._whole_number("max_llm_calls"), self._whole_number("retries")
+        with self._lock:
+            if self._ended:
+                raise RuntimeError("this rollout has ended, so its policy makes no more calls")
+            if limit is not None and self._calls_started >= limit:
+                raise CallLimitError(
+                    f"The app asked for more than max_llm_calls = {limit} model calls. "
+                    "Raise the limit, or have the app catch CallLimitError and return a score."
+                )
+            retries = client.DEFAULT_RETRIES if retries is None else retries
+            call = client.start(url, body, api_key=key, retries=retries)
+            self._calls_started += 1
+            self._in_flight.add(call)
+        try:
+            yield call
+        finally:
+            with self._lock:
+                self._in_flight.discard(call)
+
+    def _record(self, body: dict[str, Any], completion: Completion) -> Completion:
+        sent = body.get("messages") or [{"role": "user", "content": body.get("prompt")}]
+        self._conversation.add(body["model"], sent, body.get("tools") or [], completion)
+        return completion
+
+    def _whole_number(self, name: str) -> int | None:
+        value = self.config.get(name)
+        if value is not None and not str(value).isdecimal():
+            raise ModelError(f"policy_config.{name} must be a whole number, not {value!r}.")
+        return None if value is None else int(value)
+
+    def _end(self) -> None:
+        """A sync app's thread outlives a timeout. This stops it from spending any more."""
+        with self._lock:
+            self._ended = True
+            calls = list(self._in_flight)
+        for call in calls:
+            call.cancel()
+
+
+def _extra_body(value: Any) -> Mapping[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise ModelError(f"extra_body must be a table of request fields, not {value!r}.")
+    return value or {}
