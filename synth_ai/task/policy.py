@@ -92,15 +92,14 @@ class Policy:
     def _chat_body(
         self, messages: Messages, tools: Tools, sampling: dict[str, Any]
     ) -> dict[str, Any]:
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        if not isinstance(messages, Sequence) or not all(isinstance(m, Mapping) for m in messages):
+        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        if not isinstance(turns, Sequence) or not all(isinstance(turn, Mapping) for turn in turns):
             raise TypeError(
                 'chat takes text, or a list of messages such as {"role": "user", "content": "Hi"}. '
                 "To continue a conversation, append reply.message."
             )
         offered = {"tools": list(tools)} if tools else {}
-        body = self._body(sampling, messages=[dict(message) for message in messages], **offered)
+        body = self._body(sampling, messages=[dict(turn) for turn in turns], **offered)
         return inject_system_hint(body, self.config.get("system_hint"))
 
     def _body(self, sampling: dict[str, Any], **content: Any) -> dict[str, Any]:
