@@ -1,8 +1,9 @@
 """Making a FastAPI app from a TaskAppConfig, and serving it."""
 
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from fastapi import FastAPI
@@ -93,7 +94,11 @@ def run_task_app(
     if reload:
         logger.warning("run_task_app cannot reload. Use `synth-ai serve --reload` for that.")
     with redacted_output():
-        _serving.serve(create_task_app(config_factory()), _serving.listen(host, port))
+        app = create_task_app(config_factory())
+        listener = _serving.listen(host, port)
+        print(f"Serving {app.title} at {_serving.url_of(listener)}", file=sys.stderr)
+        with suppress(KeyboardInterrupt):
+            _serving.serve(app, listener)
 
 
 def _allow_origins(app: FastAPI, origins: Sequence[str]) -> None:

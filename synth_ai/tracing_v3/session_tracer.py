@@ -186,14 +186,14 @@ class SessionTracer:
         reward_metadata: dict[str, Any] | None = None,
     ) -> int | None:
         """Returns the row id, or None for a reward that is not a finite number."""
-        trace = self._trace()
+        self._trace()
         reward = {
             "total_reward": total_reward,
             "achievements_count": achievements_count,
             "total_steps": total_steps,
             "reward_metadata": reward_metadata,
         }
-        return await (await self._storage()).add_outcome_reward(trace, reward)
+        return await (await self._storage()).add_outcome_reward(reward)
 
     async def record_event_reward(
         self,
@@ -208,7 +208,7 @@ class SessionTracer:
         source: str | None = None,
     ) -> int | None:
         """Returns the row id, or None without an event id or a finite reward."""
-        trace = self._trace()
+        self._trace()
         reward = {
             "event_id": event_id,
             "message_id": message_id,
@@ -219,7 +219,7 @@ class SessionTracer:
             "annotation": annotation,
             "source": source,
         }
-        return await (await self._storage()).add_event_reward(trace, reward)
+        return await (await self._storage()).add_event_reward(reward)
 
     def _trace(self) -> SessionTrace:
         if self._current_trace is None:
@@ -237,7 +237,5 @@ class SessionTracer:
 
             self.db = TraceStorage(self.db_url)
         db = self.db
-        await db.open()
-        if self._current_trace is not None:
-            await db.save(self._current_trace)
+        await (db.open() if self._current_trace is None else db.save(self._current_trace))
         return db
