@@ -1,1 +1,114 @@
-"""Tables."""
+"""The tables of runs. Every figure that is reported comes from these."""
+
+from typing import Any
+
+from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
+
+from synth_ai.store.columns import AnyText, Int64, JsonText, metadata
+
+
+def _slot_key() -> list[Column[Any]]:
+    return [
+        Column("run_id", Text, primary_key=True),
+        Column("position", Integer, primary_key=True),
+    ]
+
+
+def _usage() -> list[Column[Any]]:
+    return [
+        Column("input_tokens", Int64),
+        Column("output_tokens", Int64),
+        Column("cost_usd", Double),
+    ]
+
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", AnyText),
+    Column("kind", Text, nullable=False),
+    Column("app_id", AnyText),
+    Column("status", Text, nullable=False),
+    Column("stop_reason", AnyText),
+    Column("created_at", Double, nullable=False),
+    Column("elapsed_s", Double, nullable=False),
+    Column("sittings", Integer, nullable=False),
+    Column("arms", JsonText, nullable=False),
+    Column("judges", JsonText, nullable=False),
+    Column("settings", JsonText, nullable=False),
+    Column("origin", JsonText, nullable=False),
+    Column("app_info", JsonText, nullable=False),
+    Column("changes", JsonText, nullable=False),
+    Column("extra", JsonText, nullable=False),
+)
+
+tasks = Table(
+    "run_tasks",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("seed", Int64, primary_key=True),
+    Column("key", AnyText),
+    Column("hash", Text),
+    Column("metadata", JsonText),
+    Column("taskset_row", JsonText),
+)
+
+slots = Table(
+    "run_slots",
+    metadata,
+    *_slot_key(),
+    Column("arm", AnyText, nullable=False),
+    Column("seed", Int64, nullable=False),
+    Column("repeat", Integer, nullable=False),
+    Column("wave", Integer, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("score", Double),
+    Column("outcome", Double),
+    Column("latency_s", Double),
+    *_usage(),
+    Column("task_id", AnyText),
+    Column("error_kind", AnyText),
+    Column("error", AnyText),
+    Column("session_id", AnyText),
+    Index("run_slots_by_seed", "run_id", "arm", "seed", "repeat", unique=True),
+)
+
+attempts = Table(
+    "run_attempts",
+    metadata,
+    *_slot_key(),
+    Column("number", Integer, primary_key=True),
+    Column("arm", AnyText, nullable=False),
+    Column("sitting", Integer, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("latency_s", Double),
+    *_usage(),
+    Column("error_kind", AnyText),
+    Column("error", AnyText),
+    Column("detail", AnyText),
+)
+
+replies = Table(
+    "run_replies",
+    metadata,
+    *_slot_key(),
+    Column("number", Integer, primary_key=True),
+    Column("body", AnyText, nullable=False),
+)
+
+scores = Table(
+    "run_scores",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("name", AnyText, primary_key=True),
+    Column("is_metric", Boolean, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("value", Double),
+    Column("reason", AnyText),
+    Column("error", AnyText),
+    Column("duration_s", Double),
+    *_usage(),
+    Index("run_scores_by_slot", "run_id", "position"),
+)

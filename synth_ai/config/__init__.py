@@ -1,0 +1,1 @@
+"""Settings: reading them from flags and TOML, and checking them."""

@@ -1,0 +1,170 @@
+"""From flags and a TOML file to checked settings: a flag beats the file, the file the default."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli
+from pydantic import ValidationError
+
+from synth_ai.config.files import eval_table, find_path, nearest, warn_unknown
+from synth_ai.config.judge_tables import read_judges
+from synth_ai.config.settings import ArmSettings, Settings, Table
+from synth_ai.errors import ConfigError
+from synth_ai.jsontext import mapping
+
+log = logging.getLogger(__name__)
+
+POLICY_KEYS = (
+    "temperature",
+    "max_tokens",
+    "reasoning_effort",
+    "system_hint",
+    "tool_choice",
+    "inference_url",
+)
+KNOWN_KEYS = frozenset({*Settings.model_fields, "judge", "env", "task_app_url"})
+
+
+def resolve_settings(config_file: Path | None, given: Mapping[str, Any]) -> Settings:
+    """`given` holds what the user passed as flags or keyword arguments, by TOML key."""
+    return check(resolve_table(config_file, given), config_file, given)
+
+
+def resolve_table(config_file: Path | None, given: Mapping[str, Any]) -> Table:
+    """The merged settings in the form that `Settings` takes, not yet checked."""
+    for key in given:
+        if key not in KNOWN_KEYS:
+            raise ConfigError(f"There is no setting `{key}`.{nearest(key, KNOWN_KEYS)}")
+    table = _read_file(config_file) if config_file else {}
+    table = _lay_over(table, dict(given))
+    table["judges"] = read_judges(table.pop("judge", None), table.get("judges"), config_file)
+    table.setdefault("env_name", mapping(table.pop("env", None)).get("env_name"))
+    _choose_target(table)
+    _expand_models(table)
+    return table
+
+
+def check(table: Table, config_file: Path | None, given: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(table)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    path = [str(part) for part in problem["loc"]]
+    where = f"{config_file}: " if config_file and not (path and path[0] in given) else ""
+    what = f"`{'.'.join(path)}`: " if path else ""
+    message = problem["msg"].removeprefix("Value error, ")
+    raise ConfigError(f"{where}{what}{message}.")
+
+
+def parse_assignments(assignments: Iterable[str]) -> Table:
+    """`--set a.b=1` options as a table. A value is TOML where it can be, and otherwise text."""
+    table: Table = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise ConfigError("--set takes KEY=VALUE, as in --set policy_config.temperature=0.")
+        value = _toml_value(text)
+        for part in reversed(_key_parts(key.strip().removeprefix("eval."))):
+            value = {part: value}
+        table = merge(table, value)
+    return table
+
+
+def merge(base: Table, over: Table) -> Table:
+    """Tables are merged at every depth; any other value is replaced."""
+    merged = dict(base)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both_tables else value
+    return merged
+
+
+def _toml_value(text: str) -> Any:
+    try:
+        value = tomli.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, str | int | float | list | dict) else text
+
+
+def _key_parts(key: str) -> list[str]:
+    try:
+        nested: Any = tomli.loads(f"{key} = 0")
+    except (ValueError, RecursionError):
+        return key.split(".")
+    parts = []
+    while isinstance(nested, dict) and nested:
+        part, nested = next(iter(nested.items()))
+        parts.append(part)
+    return parts
+
+
+def _read_file(path: Path) -> Table:
+    written = eval_table(path)
+    warn_unknown(written, KNOWN_KEYS, str(path))
+    table = {key: value for key, value in written.items() if key in KNOWN_KEYS}
+    if files := table.get("env_file"):
+        files = files if isinstance(files, list) else [files]
+        table["env_file"] = [str(find_path(str(file), path)) for file in files]
+    if str(table.get("app_id")).endswith(".py"):
+        table["app_id"] = str(find_path(table["app_id"], path))
+    for name, arm in mapping(table.get("arms")).items():
+        warn_unknown(mapping(arm), ArmSettings.model_fields, f"{path}, arm `{name}`")
+        for key in set(mapping(arm)) - set(ArmSettings.model_fields):
+            del arm[key]
+    return table
+
+
+def _lay_over(table: Table, given: Table) -> Table:
+    for layer in (table, given):
+        if "metadata" in layer:
+            layer["metadata"] = _metadata_table(layer["metadata"])
+        if isinstance(query := layer.get("metadata_sql"), dict):
+            layer["metadata_sql"] = query.get("query") or query.get("sql") or query
+    # In a file the inner tables beat these keys, but nothing in a file may beat a flag.
+    for inner, keys in (
+        ("policy", ("model", *POLICY_KEYS)),
+        ("policy_config", ("model", "max_llm_calls", *POLICY_KEYS)),
+        ("env_config", ("split",)),
+    ):
+        for key in given.keys() & keys:
+            mapping(table.get(inner)).pop(key, None)
+    if "url" in given or "command" in given:
+        table = {key: value for key, value in table.items() if key not in ("url", "command")}
+    return merge(table, given)
+
+
+def _metadata_table(written: Any) -> dict[str, str]:
+    if isinstance(written, Mapping):
+        return {str(key): str(value) for key, value in written.items()}
+    table = {}
+    for item in written if isinstance(written, list | tuple) else [written]:
+        key, equals, value = str(item).partition("=")
+        if not equals or not key.strip():
+            raise ConfigError(f"`metadata`: `{item}` is not KEY=VALUE, as in difficulty=easy.")
+        table[key.strip()] = value.strip()
+    return table
+
+
+def _choose_target(table: Table) -> None:
+    remote = table.pop("task_app_url", None)
+    if not remote or table.get("url"):
+        return
+    if table.get("app_id"):
+        log.info("Running the app locally. To use `task_app_url`, pass --url or rename it `url`.")
+    else:
+        table["url"] = remote
+
+
+def _expand_models(table: Table) -> None:
+    models = table.get("model")
+    if not isinstance(models, list | tuple):
+        return
+    table["model"] = models[0] if models else None
+    if len(models) > 1:
+        table["arms"] = {}
+        for position, model in enumerate(models, start=1):
+            name = f"{model}#{position}" if str(model) in table["arms"] else str(model)
+            table["arms"][name] = {"model": model}

@@ -1,0 +1,171 @@
+"""Every setting of a run. A field's name is its TOML key and, with dashes, its flag."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from synth_ai.config.seeds import MAX_ROLLOUTS, normalise_seeds
+from synth_ai.defaults import TRACE_DB
+
+MAX_CONCURRENCY = 10_000
+OFFICIAL = "official"
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _http_url(url: str) -> str:
+    if not url.strip().lower().startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    return url.strip()
+
+
+Count = Annotated[int, Field(ge=1, le=MAX_ROLLOUTS)]
+Positive = Annotated[float, Field(gt=0)]
+Table = dict[str, Any]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+Url = Annotated[str, AfterValidator(_http_url)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+        protected_namespaces=(),
+    )
+
+
+class JudgeSettings(Strict):
+    name: str
+    module: str | None = None
+    path: str | None = None
+    builtin: str | None = None
+    callable: str = "judge"
+    judge_timeout: Positive = 300
+    api_key_env: str | None = None
+    options: Table = {}
+
+
+class Price(Strict):
+    """US dollars per million tokens."""
+
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+
+
+class ArmSettings(Strict):
+    """What one arm may override."""
+
+    model: str | None = None
+    url: Url | None = None
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    inference_url: str | None = None
+    api_key_env: str | None = None
+    env_name: str | None = None
+    policy_name: str | None = None
+    env_config: Table = {}
+    policy: Table = {}
+    policy_config: Table = {}
+    temperature: Any = None
+    max_tokens: Any = None
+    reasoning_effort: Any = None
+    system_hint: Any = None
+    tool_choice: Any = None
+    max_turns: Count | None = None
+    max_llm_calls: Count | None = None
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if self.url and self.command:
+            raise ValueError("give `url` or `command`, not both")
+        return self
+
+
+class Settings(ArmSettings):
+    app_id: str | None = None
+    name: str | None = None
+    env_file: Texts = []
+    trace_db: str = TRACE_DB
+
+    seeds: Annotated[str, BeforeValidator(normalise_seeds)] | None = None
+    split: str = "train"
+    metadata: dict[str, str] = {}
+    metadata_sql: str | None = None
+    limit: Count | None = None
+    sample: Count | None = None
+    sample_seed: int = 0
+    repeats: Count = 1
+
+    ops: list[str] | None = None
+    return_trace: bool = True
+    trace_format: Literal["compact", "full", "structured"] = "structured"
+
+    concurrency: int | Literal["auto"] = 1
+    timeout: Positive = 300
+    retries: Annotated[int, Field(ge=0, le=100)] = 2
+    max_per_minute: Positive | None = None
+    max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0
+    prices: dict[str, Price] = {}
+    budget_tokens: Annotated[int, Field(ge=1)] | None = None
+    budget_usd: Positive | None = None
+    budget_seconds: Positive | None = None
+
+    judges: list[JudgeSettings] = []
+    arms: dict[str, ArmSettings] = {}
+    baseline: str | None = None
+    score: str = OFFICIAL
+    score_range: tuple[float, float] | None = None
+    lower_is_better: bool = False
+    cluster_by: str | None = None
+    group_by: str | None = None
+    stop_when_decided: bool = False
+    fail_under: float | None = None
+    fail_on_regression: bool = False
+    margin: Annotated[float, Field(ge=0)] = 0
+
+    @field_validator("concurrency", mode="before")
+    @classmethod
+    def _count_or_auto(cls, value: Any) -> int | str:
+        text = str(value).strip().lower()
+        if text == "auto":
+            return text
+        if text.isdecimal() and 1 <= int(text) <= MAX_CONCURRENCY:
+            return int(text)
+        raise ValueError(f"must be `auto` or a whole number from 1 to {MAX_CONCURRENCY:,}")
+
+    @field_validator("ops", mode="before")
+    @classmethod
+    def _split_ops(cls, value: Any) -> Any:
+        return [op.strip() for op in value.split(",")] if isinstance(value, str) else value
+
+    @field_validator("score_range")
+    @classmethod
+    def _ascending(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value and value[0] >= value[1]:
+            raise ValueError("must be [lowest, highest]")
+        return value
+
+    @model_validator(mode="after")
+    def _comparisons_are_possible(self) -> Self:
+        compares = len(self.arms) > 1 or self.baseline
+        for key in ("stop_when_decided", "fail_on_regression"):
+            if getattr(self, key) and not compares:
+                raise ValueError(
+                    f"`{key}` needs something to compare: give --model twice, two "
+                    "[eval.arms.<name>] tables, or --baseline RUN"
+                )
+        if self.stop_when_decided and self.cluster_by:
+            raise ValueError("`stop_when_decided` treats seeds as independent; drop `cluster_by`")
+        return self
