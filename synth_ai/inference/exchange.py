@@ -32,8 +32,9 @@ _DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionRe
 
 
 @dataclass
-class _Connection:
-    reused: bool = False
+class _Try:
+    sent_at: float
+    reused_connection: bool = False
 
 
 async def exchange(url: str, payload: bytes, api_key: str | None) -> Completion:
@@ -66,14 +67,11 @@ async def _send(
     if api_key and "@" not in parts.netloc:
         headers["Authorization"] = f"Bearer {api_key}"
     proxy = proxy_for(url)
-    # llama-server closes a connection after a stream although it promised to keep it. Only a TLS
-    # handshake is dear enough to be worth that risk.
-    keep_alive = secure = parts.scheme == "https"
+    keep_alive, secure = True, parts.scheme == "https"
     while True:
-        connection = _Connection()
+        this_try = _Try(perf_counter())
         try:
             session, tls = _session(os.getpid(), keep_alive), tls_context() if secure else True
-            sent = perf_counter()
             response = await session.post(
                 url,
                 data=payload,
@@ -81,14 +79,16 @@ async def _send(
                 proxy=proxy,
                 ssl=tls,
                 allow_redirects=False,
-                trace_request_ctx=connection,
+                trace_request_ctx=this_try,
             )
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            if not (connection.reused and isinstance(error, _DROPPED)):
+            if not (this_try.reused_connection and isinstance(error, _DROPPED)):
                 raise _connection_error(error, proxy) from None
+            # A kept connection may be dead: llama-server closes it after a stream, although it
+            # promised not to. That is no failure of the call, which goes again on a new one.
             keep_alive = False
         else:
-            return response, sent
+            return response, this_try.sent_at
 
 
 async def _read(response: aiohttp.ClientResponse, sent: float) -> Completion:
@@ -167,19 +167,21 @@ def _connection_error(error: Exception, proxy: str | None) -> ModelError:
 def _session(process: int, keep_alive: bool) -> aiohttp.ClientSession:
     tracing = aiohttp.TraceConfig()
     tracing.on_connection_reuseconn.append(_note_reuse)
+    tracing.on_request_chunk_sent.append(_start_clock)
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
-        trace_configs=[tracing] if keep_alive else None,
+        trace_configs=[tracing],
     )
     background.resources().push_async_callback(session.close)
     return session
 
 
-async def _note_reuse(
-    session: aiohttp.ClientSession,
-    context: SimpleNamespace,
-    event: aiohttp.TraceConnectionReuseconnParams,
-) -> None:
-    context.trace_request_ctx.reused = True
+async def _note_reuse(session: object, context: SimpleNamespace, event: object) -> None:
+    context.trace_request_ctx.reused_connection = True
+
+
+async def _start_clock(session: object, context: SimpleNamespace, event: object) -> None:
+    """Runs just before the body is written, so connecting and waiting our turn are not timed."""
+    context.trace_request_ctx.sent_at = perf_counter()

@@ -35,6 +35,17 @@ def roll(function, seed=0, *, expect=200, **settings):
     return _read(asyncio.run(call), expect)
 
 
+def roll_many(function, seeds, **settings):
+    """The replies to rollouts that are all in flight at once."""
+
+    async def run():
+        client = client_for(function)
+        bodies = (request_body(seed, **settings) for seed in seeds)
+        return await asyncio.gather(*(client.post("/rollout", json=body) for body in bodies))
+
+    return [_read(response, 200) for response in asyncio.run(run())]
+
+
 def get(function, path, *, expect=200):
     return _read(asyncio.run(client_for(function).get(path)), expect)
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from synth_ai import jsontext, task_app
 from synth_ai.errors import AppError
 from synth_ai.task import RolloutResponse
-from tests.decorator.driving import client_for, get, request_body, roll
+from tests.decorator.driving import get, roll, roll_many
 
 CITIES = [{"city": "Paris", "big": True, "rivers": ["Seine"]}, {"city": "Bern", "big": False}]
 
@@ -251,11 +251,5 @@ def test_a_trace_is_sent_only_when_asked_for_and_is_never_empty():
 def test_256_sync_rollouts_run_at_once():
     everyone = threading.Barrier(256, timeout=60)
     crowd = task_app("crowd", tasks=lambda seed: seed)(lambda task, policy: everyone.wait())
-
-    async def run():
-        client = client_for(crowd)
-        calls = (client.post("/rollout", json=request_body(seed)) for seed in range(256))
-        return await asyncio.gather(*calls)
-
-    scores = [reply.json()["metrics"]["mean_return"] for reply in asyncio.run(run())]
+    scores = [reply["metrics"]["mean_return"] for reply in roll_many(crowd, range(256))]
     assert sorted(scores) == list(range(256))

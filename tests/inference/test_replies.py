@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 
 import pytest
 
@@ -11,6 +10,7 @@ from synth_ai.inference.client import Usage, complete
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.reader import ReplyReader
 from tests.model_server import DONE, DROP, ModelServer, delta, document, says, stream, usage
+from tests.support import wait_until
 
 CHAT = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 
@@ -66,13 +66,11 @@ def test_a_call_goes_on_while_its_caller_blocks_the_loop():
     async def blocked(server):
         call = asyncio.ensure_future(complete(server.url, CHAT))
         await asyncio.sleep(0)
-        deadline = time.monotonic() + 60
-        while not server.requests or server.open_connections:
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        wait_until(lambda: server.requests and not server.open_connections)
         return await call
 
-    with ModelServer("done") as server:
+    # The server leaves the connection open, so only a client that has read [DONE] closes it.
+    with ModelServer(stream(delta("stop", content="done"), DONE, *[0.01, b"\n"] * 9999)) as server:
         assert asyncio.run(blocked(server)).text == "done"
 
 

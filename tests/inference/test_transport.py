@@ -177,12 +177,12 @@ def test_a_private_authority_is_trusted_only_when_named(tls, monkeypatch):
         assert "Check SSL_CERT_FILE" in str(failure(server.url))
 
 
-def test_a_kept_tls_connection_that_turns_out_dead_costs_no_retry(tls):
+def test_a_kept_connection_that_turns_out_dead_costs_no_retry():
     def answer(request):
         is_reused = sum(each.connection == request.connection for each in server.requests) > 1
         return HANG_UP if is_reused else "ok"
 
-    with ModelServer(answer, tls=tls) as server:
+    with ModelServer(answer) as server:
 
         def reused():
             assert ask(server.url, retries=0).text == "ok"
