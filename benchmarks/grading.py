@@ -1,0 +1,63 @@
+"""Grading time for 300 KB of one repeated fragment: python -m benchmarks.grading"""
+
+import importlib.util
+import random
+import time
+
+from synth_ai.datasets.graders import GRADERS, Grader
+
+SIZE = 300_000
+BUDGET_MS = 50
+PIECES = [
+    *(r"\boxed{", r"\boxed{1}", r"\boxed{x}", r"\boxed{}", r"\boxed{2\pi}", r"\frac{", r"\text{"),
+    *(
+        r"\frac{1}{2}",
+        "Answer:",
+        "Answer: 1",
+        "answer",
+        "<think>",
+        "</think>",
+        "10^",
+        "e-",
+        "1,000",
+    ),
+    *(",000", r"\times", "1 ", "A ", "I ", "(B)", "x=", "**", "\u0301\u0316", "or", "word "),
+    *'19.,{}()^_-+*/=aA$ \n\\"²é',
+]
+ENDINGS = ("Answer: %s", "Answer: 1%s", r"\boxed{%s}")
+
+
+def milliseconds(grader: Grader, output: str) -> float:
+    """The best of two tries, since other work on the machine only ever adds time."""
+    times = []
+    for _ in range(2):
+        start = time.perf_counter()
+        grader.grade(output, "B" if grader.name == "choice" else "2")
+        times.append(time.perf_counter() - start)
+    return min(times) * 1000
+
+
+def main() -> None:
+    rng = random.Random(0)
+    fragments = PIECES + ["".join(rng.choices(PIECES, k=rng.randint(2, 4))) for _ in range(1000)]
+    print(f"{len(fragments):,} fragments, each repeated to {SIZE:,} characters")
+    for name in GRADERS:
+        if name == "math" and not importlib.util.find_spec("math_verify"):
+            print("math: skipped, as the extra is not installed")
+            continue
+        grader = Grader(name)
+        grader.grade(r"\boxed{x}", "2")
+        times = {}
+        for fragment in fragments:
+            body = fragment * (SIZE // len(fragment))
+            # A label or a box near the end puts the fragment through their readers too.
+            endings = [frame % body[:3900] for frame in ENDINGS]
+            outputs = [body, *(f"{body} {ending}" for ending in endings)]
+            times[fragment] = max(milliseconds(grader, output) for output in outputs)
+        slowest = max(times, key=lambda fragment: times[fragment])
+        over = sum(ms >= BUDGET_MS for ms in times.values())
+        print(f"{name}: slowest {times[slowest]:.1f} ms ({slowest!r}); {over} over {BUDGET_MS} ms")
+
+
+if __name__ == "__main__":
+    main()

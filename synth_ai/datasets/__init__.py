@@ -1,0 +1,1 @@
+"""Dataset files, and the graders that compare a reply with a gold answer."""

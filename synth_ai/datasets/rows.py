@@ -1,0 +1,68 @@
+"""A dataset once it is read and checked."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from synth_ai.jsontext import fingerprint
+
+# The cluster of every row in a file that names none.
+ONLY_CLUSTER = "0"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One question."""
+
+    qid: str
+    cluster: str
+    # The text to send, or the canonical JSON of `messages`.
+    prompt: str
+    messages: list[dict[str, Any]] | None
+    # The row's `question`, else its prompt.
+    question: str
+    # The gold answer as the file has it, any `#### 18` working included.
+    answer: str
+    # Every field of the row, under the file's own names.
+    fields: dict[str, Any]
+    # Where the row is, for messages: "line 3".
+    place: str
+
+    def chat(self) -> list[dict[str, Any]]:
+        """The messages of a chat request for this row."""
+        return self.messages or [{"role": "user", "content": self.prompt}]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """At least one row, in the file's order, each with a `qid` of its own."""
+
+    path: Path
+    rows: tuple[Row, ...]
+    # What separates a CSV file's cells. None for JSON.
+    delimiter: str | None = None
+
+    @cached_property
+    def hash(self) -> str:
+        """Covers each row's qid, cluster, prompt and answer, but not their order or format."""
+        parts = ([row.qid, row.cluster, row.prompt, row.answer] for row in self.rows)
+        return fingerprint(sorted(map(fingerprint, parts)))
+
+    @cached_property
+    def clusters(self) -> dict[str, list[Row]]:
+        """The rows of each cluster. Names are sorted, with "2" before "10"."""
+        names = sorted({row.cluster for row in self.rows}, key=_numbers_first)
+        groups: dict[str, list[Row]] = {name: [] for name in names}
+        for row in self.rows:
+            groups[row.cluster].append(row)
+        return groups
+
+
+def excerpt(text: str) -> str:
+    """A user's text, short and quoted, for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def _numbers_first(name: str) -> tuple[bool, int, str]:
+    return (False, len(name), name) if name.isdecimal() else (True, 0, name)
