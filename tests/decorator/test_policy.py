@@ -18,10 +18,14 @@ from tests.support import free_port, wait_until
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 
 
-@task_app("capitals", tasks=[{"country": "France", "capital": "Paris", "region": "Europe"}])
-async def capitals(task, policy):
-    reply = await policy.chat(f"What is the capital of {task['country']}?")
-    return task["capital"] in reply.text
+@pytest.fixture
+def capitals():
+    @task_app("capitals", tasks=[{"country": "France", "capital": "Paris", "region": "Europe"}])
+    async def capitals(task, policy):
+        reply = await policy.chat(f"What is the capital of {task['country']}?")
+        return task["capital"] in reply.text
+
+    return capitals
 
 
 def playing(play):
@@ -45,7 +49,7 @@ def assistant(text):
 SYSTEM = {"role": "system", "content": "rules"}
 
 
-def test_a_chat_is_recorded_with_its_tokens_and_timings():
+def test_a_chat_is_recorded_with_its_tokens_and_timings(capitals):
     answer = says("It is Paris", reasoning="Hm", tokens=(12, 4), cost=0.002, first=0.01)
     with ModelServer(answer) as server:
         reply = RolloutResponse.model_validate(roll(capitals, model="m", inference_url=server.url))
@@ -196,7 +200,7 @@ def test_a_model_error_inside_a_task_group():
         assert roll(playing(play), inference_url=server.url, expect=502)["status"] == 404
 
 
-def test_no_server():
+def test_no_server(capitals):
     error = roll(capitals, expect=502)
     assert (error["code"], error["status"]) == ("model_unreachable", None)
     assert "--inference-url" in error["message"]
@@ -206,7 +210,7 @@ def test_no_server():
     )
 
 
-def test_max_llm_calls():
+def test_max_llm_calls(capitals):
     async def careful(policy):
         with pytest.raises(CallLimitError):
             await chat_for_ever(policy)
@@ -229,7 +233,7 @@ def test_a_reply_in_place_of_its_message_is_explained():
         roll(playing(play), inference_url=server.url)
 
 
-def test_a_url_that_only_the_request_names_gets_no_key(monkeypatch):
+def test_a_url_that_only_the_request_names_gets_no_key(capitals, monkeypatch):
     with ModelServer() as own, ModelServer() as other:
         monkeypatch.setenv("INFERENCE_URL", own.url)
         monkeypatch.setenv("INFERENCE_API_KEY", "the-served-key")
