@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from synth_ai.config.files import read_toml, warn_unknown
+from synth_ai.config.files import find_path, read_toml, warn_unknown
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import finite, mapping
 from synth_ai.store.location import parse_location
@@ -92,8 +92,8 @@ def read_filter_settings(path: Path, trace_db: str | None) -> FilterSettings:
     warn_unknown(table, list(FilterSettings.model_fields), f"[filter] in {path}")
     if trace_db is not None:
         table["db"] = trace_db
-    elif isinstance(table.get("db"), str):
-        table["db"] = _here_or_beside(table["db"], path)
+    elif isinstance(db := table.get("db"), str) and "://" not in db and parse_location(db):
+        table["db"] = str(find_path(db, path))
     try:
         return FilterSettings.model_validate(table)
     except ValidationError as error:
@@ -103,14 +103,6 @@ def read_filter_settings(path: Path, trace_db: str | None) -> FilterSettings:
             for problem in error.errors()
         )
         raise ConfigError(f"{path}: {'; '.join(problems)}.") from None
-
-
-def _here_or_beside(db: str, config: Path) -> str:
-    """A relative path is tried from the working directory, then from the file's folder."""
-    place = parse_location(db)
-    if isinstance(place, Path) and "://" not in db and not place.exists():
-        return str(beside) if (beside := config.parent / db).exists() else db
-    return db
 
 
 def _within(value: Any, low: Any, high: Any) -> bool:

@@ -1,9 +1,10 @@
 """The SQL of an app's own tracer, which writes a trace piece by piece."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Table, insert, select, update
+from sqlalchemy import Connection, RowMapping, Table, insert, select, update
 
 from synth_ai.jsontext import finite
 from synth_ai.store import trace_rows as rows
@@ -92,20 +93,25 @@ def add_event_reward(
 
 
 def read_session(connection: Connection, session_id: str) -> dict[str, Any] | None:
-    head = select(_sessions.c[rows.SESSION_COLUMNS]).where(_sessions.c.session_id == session_id)
+    head = select(*_sessions.c[rows.SESSION_COLUMNS]).where(_sessions.c.session_id == session_id)
     found = connection.execute(head).mappings().first()
     if found is None:
         return None
     steps = connection.execute(
-        select(_steps.c[rows.STEP_COLUMNS[2:7]], _steps.c.step_metadata.label("metadata"))
+        select(*_steps.c[rows.STEP_COLUMNS[2:7]], _steps.c.step_metadata.label("metadata"))
         .where(_steps.c.session_id == session_id)
         .order_by(_steps.c.step_index)
     ).mappings()
-    return {
-        **found,
-        "metadata": rows.json_object(found["metadata"]),
-        "timesteps": [{**step, "metadata": rows.json_object(step["metadata"])} for step in steps],
+    return {**_decoded(found), "timesteps": [_decoded(step) for step in steps]}
+
+
+def _decoded(row: RowMapping) -> dict[str, Any]:
+    dates = {
+        key: datetime.fromisoformat(text)
+        for key in ("created_at", "started_at", "completed_at")
+        if (text := rows.timestamp(row.get(key)))
     }
+    return {**row, **dates, "metadata": rows.json_object(row["metadata"])}
 
 
 def _write_session(connection: Connection, session: LiveSession, metadata: str | None) -> None:

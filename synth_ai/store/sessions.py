@@ -34,7 +34,7 @@ def read_sessions(
     connection: Connection, wanted: Callable[[StoredSession], bool]
 ) -> Generator[StoredSession, None, None]:
     """The wanted sessions, oldest first. `wanted` sees each before its messages are read."""
-    query = select(session_traces.c["session_id", "created_at", "metadata"]).order_by(
+    query = select(*session_traces.c["session_id", "created_at", "metadata"]).order_by(
         session_traces.c.created_at, session_traces.c.session_id
     )
     with connection.execute(query.execution_options(yield_per=_PAGE)) as result:
@@ -53,7 +53,7 @@ def _session(session_id: str, created_at: Any, metadata_text: str | None) -> Sto
 
 def _add_outcomes(connection: Connection, sessions: dict[str, StoredSession]) -> None:
     latest_first = (
-        select(outcome_rewards.c["session_id", "total_reward", "achievements_count"])
+        select(*outcome_rewards.c["session_id", "total_reward", "achievements_count"])
         .where(outcome_rewards.c.session_id.in_(sessions))
         .order_by(outcome_rewards.c.id.desc())
     )
@@ -63,7 +63,7 @@ def _add_outcomes(connection: Connection, sessions: dict[str, StoredSession]) ->
 
 def _add_messages(connection: Connection, sessions: dict[str, StoredSession]) -> None:
     in_order = (
-        select(messages.c["session_id", "message_type", "content"])
+        select(*messages.c["session_id", "message_type", "content"])
         .where(messages.c.session_id.in_(sessions))
         .order_by(messages.c.timestamp.nulls_first(), messages.c.id)
     )

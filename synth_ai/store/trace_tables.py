@@ -56,9 +56,9 @@ class _Timestamp(TypeDecorator[str]):
 # Dates go in and come out as ISO 8601 text.
 _Date = _Timestamp().with_variant(_Declared("DATETIME"), "sqlite")
 _Vector = LargeBinary().with_variant(_Declared("VECTOR"), "sqlite")
-_Real = Double().with_variant(Float(), "sqlite")
+_Real = Double[float]().with_variant(Float(), "sqlite")
 # SQLite keeps fractions in a column declared INTEGER.
-_Reward = Double().with_variant(Integer(), "sqlite")
+_Reward = Double[float]().with_variant(Integer(), "sqlite")
 
 MESSAGE_TYPES = ("user", "assistant", "system", "tool_use", "tool_result")
 

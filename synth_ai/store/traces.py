@@ -55,7 +55,7 @@ class _Session:
         outer = mapping(derived.trace)
         trace = mapping(outer.get("session_trace")) or outer
         own_metadata = mapping(trace.get("metadata"))
-        own_id = trace.get("session_id") or own_metadata.get("session_id")
+        own_id: Any = trace.get("session_id") or own_metadata.get("session_id")
         self.id: str = own_id if _is_usable_id(own_id) else derived.fallback_id
         self.created_at = rows.timestamp(trace.get("created_at")) or now
         self.metadata = {**own_metadata, **derived.metadata}
@@ -158,7 +158,7 @@ def delete_sessions(connection: Connection, session_ids: Sequence[str]) -> None:
 
 
 _LOOKUP = select(
-    _sessions.c["session_id", "metadata", "num_timesteps", "num_events", "num_messages"],
+    *_sessions.c["session_id", "metadata", "num_timesteps", "num_events", "num_messages"],
     exists().where(tables.outcome_rewards.c.session_id == _sessions.c.session_id),
 ).where(_sessions.c.session_id.in_(bindparam("ids", expanding=True)))
 

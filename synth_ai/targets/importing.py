@@ -124,11 +124,11 @@ def _hint(error: BaseException) -> str:
 def _module_name(path: Path, root: Path) -> str:
     *folders, _ = path.relative_to(root).parts
     stem = path.stem.replace(".", "_")
-    if any("." in folder for folder in folders):
+    if has_dots := any("." in folder for folder in folders):
         root, folders = path.parent, []
     parts = [*folders] if folders and stem == "__init__" else [*folders, stem]
-    if not _leads_into(parts[0], root) or stem == "__main__":
-        # The name belongs to another module, so the root becomes a package with a name of its own.
+    if has_dots or stem == "__main__" or not _leads_into(parts[0], root):
+        # The plain name cannot be used, so the root becomes a package with a name of its own.
         parts.insert(0, f"_synth_{jsontext.fingerprint(str(root))}")
         spec = ModuleSpec(parts[0], None, is_package=True)
         spec.submodule_search_locations = [str(root)]
@@ -144,7 +144,7 @@ def _leads_into(name: str, root: Path) -> bool:
         spec = importlib.util.find_spec(name)
     except ValueError:
         return False
-    places = spec.submodule_search_locations or [spec.origin] if spec else []
+    places = (spec.submodule_search_locations or [str(spec.origin)]) if spec else []
     return next(iter(places), None) in (str(root / name), str(root / f"{name}.py"))
 
 

@@ -63,7 +63,9 @@ class _Reader:
         for statement in self._module.body:
             for call in self._declarations(statement):
                 app_id = self._text(_argument(call, "app_id", 0))
-                if app_id is None and _is_helper(statement, call):
+                if not self._is_reachable(call, statement, found) or (
+                    app_id is None and _is_helper(statement, call)
+                ):
                     continue
                 app, callee = found.apps.setdefault(app_id, Declared()), self._callee(call)
                 description = _argument(call, "description", _DESCRIPTION_AT[callee])
@@ -71,6 +73,15 @@ class _Reader:
                 if callee == _ENTRY:
                     app.aliases += self._texts(_argument(call, "aliases", _ALIASES_AT))
         return found
+
+    def _is_reachable(self, call: ast.Call, statement: ast.stmt, found: Scan) -> bool:
+        """Whether loading the file can get at the app. It cannot inside a test function."""
+        if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            return True
+        if call in statement.decorator_list or statement.name in found.factories:
+            return True
+        names = (node.id for node in ast.walk(self._module) if isinstance(node, ast.Name))
+        return self._callee(call) != _DECORATOR and statement.name in names
 
     def _declarations(self, tree: ast.AST) -> Iterator[ast.Call]:
         for node in ast.walk(tree):

@@ -49,7 +49,10 @@ class RedactErrors:
 def _redact_reply(reply: list[Message], redactor: Redactor) -> list[Message]:
     start, body = reply[0], b"".join(part.get("body", b"") for part in reply[1:])
     headers = MutableHeaders(
-        raw=[(name, _redact_bytes(value, redactor)) for name, value in start.get("headers", ())]
+        raw=[
+            (name, value if name.startswith(b"content-") else _redact_bytes(value, redactor))
+            for name, value in start.get("headers", ())
+        ]
     )
     if body and "content-encoding" not in headers:
         try:

@@ -18,7 +18,7 @@ class TaskDatasetSpec(BaseModel):
 
     @model_validator(mode="after")
     def _default_split_is_listed(self) -> Self:
-        if self.default_split and self.splits and self.default_split not in self.splits:
+        if self.default_split and self.default_split not in self.splits:
             raise ValueError(f"default_split {self.default_split!r} is not one of {self.splits}")
         return self
 
@@ -62,9 +62,8 @@ class TaskDatasetRegistry:
     def ensure_split(spec: TaskDatasetSpec, split: str | None) -> str:
         if not spec.splits:
             return split or spec.default_split or "default"
-        if split is None:
-            return spec.default_split or "default"
-        if split not in spec.splits:
+        split = split or spec.default_split
+        if split is None or split not in spec.splits:
             raise ValueError(f"{spec.id} has no split {split!r}. It has: {', '.join(spec.splits)}")
         return split
 

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from datetime import date, time
-from enum import Enum
+from enum import Enum, EnumType
 from types import ModuleType
 from typing import Any
 
@@ -25,7 +25,12 @@ def _convert(value: Any, parents: tuple[int, ...]) -> Any:
     if kind is float:
         return value if math.isfinite(value) else None
     if kind is dict or kind is list:
+        if not value:
+            return kind()
         content = value
+    elif kind.__module__ == _CONTRACTS and type(kind) is not EnumType:
+        fields, extra = value.__dict__, value.__pydantic_extra__
+        content = {**fields, **extra} if extra else fields
     else:
         content = _simplify(value)
         if type(content) in _READY:
@@ -56,10 +61,6 @@ def _key(key: Any) -> str:
 
 def _simplify(value: Any) -> Any:
     """One level of `value` as a built-in scalar, a list or a dict."""
-    kind = type(value)
-    if kind.__module__ == _CONTRACTS and not isinstance(value, Enum):
-        extra = value.__pydantic_extra__
-        return {**value.__dict__, **extra} if extra else value.__dict__
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Enum):
@@ -93,6 +94,5 @@ def _simplify_object(value: Any) -> Any:
             return repr(item) if type(item) is kind else to_jsonable(item)
         return f"<ndarray shape={tuple(value.shape)} dtype={value.dtype}>"
     if not callable(value) and isinstance(getattr(value, "__dict__", None), dict):
-        public = {name: item for name, item in vars(value).items() if not name.startswith("_")}
-        return public or repr(value)
+        return vars(value) or repr(value)
     return repr(value)

@@ -58,6 +58,7 @@ def create_task_app(config: TaskAppConfig) -> FastAPI:
     for name, value in config.app_state.items():
         setattr(app.state, name, value)
     app.add_exception_handler(RequestValidationError, _routes.refuse_invalid_request)
+    app.add_middleware(RedactErrors)  # Innermost too, ahead of any that compresses the reply.
     if config.middleware:
         logger.warning("TaskAppConfig.middleware is not applied. Use app.add_middleware().")
     if config.cors_origins:
