@@ -25,7 +25,7 @@ SCORER_VERSION = 100
 MAX_EXPRESSION_CHARACTERS = 1000
 
 _GOLD_FORMS = {
-    "integer": "an integer",
+    "integer": "an integer such as 42 or -7",
     "number": "a number such as 1200, -0.5, 3/4 or 7.2e-05",
     "choice": "a single letter",
     "exact": "text",
@@ -34,6 +34,8 @@ _GOLD_FORMS = {
 GRADERS = tuple(_GOLD_FORMS)
 
 _PROSE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}+ [A-Za-z]{2}")
+# A spreadsheet may write -10 as (10) or 10-, which would read as 10.
+_ACCOUNTING_MINUS = re.compile(r"\W?\(\W?[\d.,]+\)|\W?[\d.,]+ ?-")
 _COMMA_EITHER_WAY = re.compile(r"-?\d{1,3},\d{3}")
 
 logger = logging.getLogger(__name__)
@@ -100,8 +102,10 @@ class Grader:
         return self.grade(output, gold, thinking_opened=thinking_opened)
 
     def accepts_gold(self, gold: str) -> bool:
-        """Whether the gold answer is graded right when it is given as the output."""
+        """Whether the gold has one reading, and is graded right when given as the output."""
         answer = final_answer(gold)
+        if self.name in ("integer", "number") and _ACCOUNTING_MINUS.fullmatch(answer):
+            return False
         if self.name == "math":
             answer = rf"\boxed{{{_unboxed(answer)}}}"
         return self.grade(answer, gold).correct

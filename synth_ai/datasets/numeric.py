@@ -1,5 +1,6 @@
 """Reading a number out of a reply, exactly, and never as a piece of a larger expression."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from synth_ai.datasets.markup import after_label, boxes, first_line, undecorated
 
 MAX_NUMBER_CHARACTERS = 400
 _CONTEXT_CHARACTERS = 24
+_MAX_EQUATION_NUMBERS = 100
 
 _PLAIN_FORMS = str.maketrans("０１２３４５６７８９．−–×·⋅÷\t\xa0", "0123456789.--***/  ", "€£¥₹")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
@@ -103,7 +105,8 @@ def find_number(text: str) -> Number | None:
         if next(_candidates(line), None):
             return _first_result(line)
         below = first_line(labelled)
-        if not _LIST_ITEM.match(below) and (alone := whole_number(below)):
+        is_short = len(below) <= MAX_NUMBER_CHARACTERS
+        if is_short and not _LIST_ITEM.match(below) and (alone := whole_number(below)):
             return alone
     # A bullet is not a minus sign.
     matches = list(_candidates("\n" + _normalised(text if labelled is None else labelled)))
@@ -145,7 +148,7 @@ def _candidates(text: str) -> Iterator[re.Match[str]]:
 def _first_result(line: str) -> Number | None:
     """The first number, or where that starts an equation such as `3 + 4 = 7`, its result."""
     position = 0
-    for match in _candidates(line):
+    for match in itertools.islice(_candidates(line), _MAX_EQUATION_NUMBERS):
         if match.start() >= position:
             number = _read(match)
             equation = None if number else _EQUATION_GOES_ON.match(line, match.end())

@@ -19,7 +19,7 @@ def require_math_verify() -> None:
     """Raises ConfigError unless the extra is installed."""
     if importlib.util.find_spec("math_verify") is None:
         raise ConfigError(
-            "The grader 'math' needs the math extra. Run: pip install 'math-verify>=0.8'"
+            "The grader 'math' needs the math extra. Run: pip install 'math-verify>=0.9'"
         )
 
 

@@ -40,9 +40,11 @@ class VerdictForm:
             scores = f'"criteria": {{{names}}}'
         else:
             scores = '"score": <score>'
+        # Small models take whichever way out is named last, so null is named first.
         return (
+            "If the work cannot be assessed at all, its score is null. Otherwise grade it now. "
             f'Reply with one JSON object and nothing else: {{"reason": "<why>", {scores}}}. '
-            f"A score is {scale}, or null if you cannot assess it."
+            f"A score is {scale}."
         )
 
     def response_format(self) -> dict[str, Any]:

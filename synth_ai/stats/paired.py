@@ -8,7 +8,7 @@ from typing import Literal
 
 from synth_ai.stats.distributions import Z_80, Z_975, beta_cdf, beta_quantile, t_two_sided
 from synth_ai.stats.intervals import Interval, score_interval, t_interval
-from synth_ai.stats.moments import estimate, mean
+from synth_ai.stats.moments import estimate, mean, scale_of
 
 # A p-value that underflows is still not zero.
 SMALLEST_P = sys.float_info.min
@@ -43,7 +43,7 @@ def paired_test(
     """Exact McNemar for single pass/fail results (`binary`) without clusters, else Student's t.
 
     Differences with no spread have no t statistic, and get the sign test. `span`, the width of
-    the score range, bounds the interval when all of them are 0; without it that is unknown.
+    the score range, bounds the interval; without it, that of all-zero differences is unknown.
     """
     n = len(differences)
     if not n:
@@ -57,11 +57,17 @@ def paired_test(
     method: Literal["t", "clustered t"] = "t" if clusters is None else "clustered t"
     if sample is None:
         return PairedTest(n, mean(differences), None, None, method)
-    if not sample.standard_error:
+    span = 1.0 if binary else span
+    # Means of the same scores, added in another order, differ by rounding alone.
+    rounding = 1e-13 * (span if span and math.isfinite(span) else scale_of(differences))
+    if sample.standard_error <= rounding:
+        delta = sample.mean if abs(sample.mean) > rounding else 0.0
         units = n if clusters is None else len(set(clusters))
-        return _sign_test(n, sample.mean, units, 1.0 if binary else span)
-    p_value = t_two_sided(sample.mean / sample.standard_error, sample.df)
-    return PairedTest(n, sample.mean, t_interval(sample), max(p_value, SMALLEST_P), method)
+        ci = _within(_sign_interval(delta, units, span), delta, span)
+        return PairedTest(n, delta, ci, mcnemar(units if delta else 0, 0), "sign")
+    p_value = max(t_two_sided(sample.mean / sample.standard_error, sample.df), SMALLEST_P)
+    ci = _within(t_interval(sample), sample.mean, span)
+    return PairedTest(n, sample.mean, ci, p_value, method)
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
@@ -96,16 +102,19 @@ def pairs_needed(differences: Sequence[float]) -> int | None:
     return max(math.ceil(needed), n + 1)
 
 
-def _sign_test(pairs: int, delta: float, units: int, span: float | None) -> PairedTest:
+def _sign_interval(delta: float, units: int, span: float | None) -> Interval | None:
+    """Allows for the share of pairs that could differ from those seen without showing yet."""
     if delta:
         half = abs(delta) * (1 - _lowest_difference(units, 0, units))
     else:
         half = (span or math.inf) * score_interval(0, units)[1]
-    low, high = delta - half, delta + half
-    if span:
-        low, high = max(low, min(-span, delta)), min(high, max(span, delta))
-    interval = (low, high) if math.isfinite(low) and math.isfinite(high) else None
-    return PairedTest(pairs, delta, interval, mcnemar(units if delta else 0, 0), "sign")
+    return (delta - half, delta + half) if math.isfinite(abs(delta) + half) else None
+
+
+def _within(interval: Interval | None, delta: float, span: float | None) -> Interval | None:
+    if interval is None or not span or abs(delta) > span:
+        return interval
+    return max(interval[0], -span), min(interval[1], span)
 
 
 def _discordant_interval(wins: int, losses: int, n: int) -> Interval:

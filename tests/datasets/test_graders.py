@@ -237,6 +237,11 @@ def test_a_gold_that_fails_against_itself_is_reported_with_its_line(tmp_path, na
         Grader(name).check_golds(dataset_of(tmp_path / "d.csv", [good, bad, bad]))
 
 
+@pytest.mark.parametrize("gold", ["(10)", "($1,200.50)", "10-"])
+def test_a_gold_in_accounting_form_is_not_taken_for_positive(gold):
+    assert not Grader("number").accepts_gold(gold)
+
+
 def test_a_comma_that_may_be_decimal_gets_a_warning(tmp_path, caplog):
     Grader("number").check_golds(dataset_of(tmp_path / "d.csv", ["1,125"], ";"))
     assert "line 2: the answer 1,125 is read as 1125" in caplog.text

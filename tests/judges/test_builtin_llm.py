@@ -205,5 +205,5 @@ def test_a_reason_may_speak_of_thinking_tags():
 def test_on_a_real_model(model_url):
     options = {"prompt": "Score 1 if the completion is right, else 0.", "max_tokens": 200}
     result = judge_at(model_url, options, model="smollm2-135m")()
-    assert result["score"] in (0, 1), result
+    assert "error" not in result and 0 <= result["score"] <= 1, result
     assert result["reason"] and result["usage"]["input_tokens"] > 50
