@@ -69,7 +69,9 @@ class _Reader:
                     continue
                 app, callee = found.apps.setdefault(app_id, Declared()), self._callee(call)
                 description = _argument(call, "description", _DESCRIPTION_AT[callee])
-                app.description = app.description or self._text(description) or ""
+                app.description = (
+                    app.description or self._text(description) or _docstring(statement, call)
+                )
                 if callee == _ENTRY:
                     app.aliases += self._texts(_argument(call, "aliases", _ALIASES_AT))
         return found
@@ -150,6 +152,14 @@ def _assignments(nodes: list[ast.stmt] | list[ast.AST]) -> Iterator[tuple[str, a
                 | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
             ):
                 yield name, value
+
+
+def _docstring(statement: ast.stmt, call: ast.Call) -> str:
+    """The first line of the docstring of the function that the call decorates."""
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+        text = ast.get_docstring(statement) if call in statement.decorator_list else None
+        return (text or "").partition("\n")[0]
+    return ""
 
 
 def _is_helper(statement: ast.stmt, call: ast.Call) -> bool:

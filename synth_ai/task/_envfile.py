@@ -29,7 +29,7 @@ def load_env_file(path: Path, *, interpolate: bool = True) -> None:
             pairs.append((binding.key, binding.value))
     values = resolve_variables(pairs, override=False) if interpolate else dict(pairs)
     for name, value in values.items():
-        if value is not None and not os.environ.get(name, "").strip():
+        if value is not None and not os.environb.get(name.encode(), b"").strip():
             if not interpolate and "${" in value:
                 logger.warning("%s: ${...} in %s is kept as written, not expanded.", path, name)
-            os.environ[name] = value
+            os.environb[name.encode()] = value.encode(errors="surrogateescape")  # In any locale.

@@ -152,7 +152,7 @@ def test_relative_and_sibling_imports_are_sources(folder):
     ]
     for _ in range(2):
         loaded = load()
-        assert (loaded.config.name, loaded.sources) == ("ab", sources)
+        assert (loaded.config.name, loaded.sources) == ("ab", [sources[0], *sorted(sources[1:])])
 
 
 def test_a_package_that_imports_its_app_runs_it_once(capsys):
