@@ -89,10 +89,9 @@ def locate_app(name: str | None, *, choose: Choose | None = None) -> FoundApp:
 def root_of(path: Path) -> Path:
     """The folder from which the file's dotted module name starts."""
     for root in search_roots():
-        if path.is_relative_to(root):
-            break
-    else:
-        root = path.parent
+        if root in path.parent.parents:
+            return root
+    root = path.parent
     while root != root.parent and (root / "__init__.py").is_file():
         root = root.parent
     return root

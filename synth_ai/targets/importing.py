@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import logging
 import os
 import sys
 import sysconfig
@@ -15,6 +16,8 @@ from types import ModuleType
 from synth_ai import jsontext
 from synth_ai.errors import AppError
 from synth_ai.targets.discovery import root_of
+
+logger = logging.getLogger(__name__)
 
 _OWN_PACKAGE = Path(__file__).parent.parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -44,8 +47,10 @@ def forget_imports() -> None:
 @contextmanager
 def importing_from(path: Path, root: Path) -> Iterator[list[Path]]:
     """Put the file's folder and its root first. Gives the user's files imported meanwhile."""
-    folders = list(dict.fromkeys([str(root), str(path.parent)]))
     importlib.invalidate_caches()
+    folders = list(dict.fromkeys([str(path.parent), str(root)]))
+    if PathFinder.find_spec(path.relative_to(root).parts[0], folders[:1]):
+        folders.reverse()  # Or game/game.py would hide the package game.
     _forget_shadowed(folders)
     before, argv = dict(sys.modules), sys.argv
     sys.path[:0], sys.argv = folders, [str(path)]
@@ -73,7 +78,11 @@ def run_file(path: Path, root: Path) -> ModuleType:
     name = _module_name(path, root)
     package, _, last = name.rpartition(".")
     earlier = sys.modules.get(name)
-    parent = importlib.import_module(package) if package else None
+    try:
+        parent = importlib.import_module(package) if package else None
+    except Exception as error:
+        logger.warning("Loading %s without its package, which fails to import: %r", path, error)
+        return run_file(path, path.parent)
     source = path.read_bytes()
     module = sys.modules.get(name)
     # Its package, or the app, may have imported it just now. Anything older may be out of date.

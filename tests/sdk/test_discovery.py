@@ -162,6 +162,28 @@ def test_a_package_that_imports_its_app_runs_it_once(capsys):
     assert capsys.readouterr().out == "ran\n"
 
 
+def test_a_sibling_comes_before_the_root_but_hides_no_package():
+    put("helper.py", "NAME = 'root'")
+    put("one/helper.py", "NAME = 'sibling'")
+    put_app("one/app.py", "one", "NAME", before="from helper import NAME")
+    put("game/__init__.py", "NAME = 'package'")
+    put_app("game/game.py", "game", "NAME", before="from game import NAME")
+    assert [load(name).config.name for name in ("one", "game")] == ["sibling", "package"]
+
+
+def test_a_broken_package_does_not_stop_an_app_that_needs_none(caplog):
+    put("game/__init__.py", "import not_installed")
+    put_app("game/app.py")
+    assert load().config.app_id == "app" and "not_installed" in caplog.text
+
+
+def test_relative_imports_work_from_inside_the_package(monkeypatch):
+    put("game/__init__.py", "NAME = 'package'")
+    put_app("game/app.py", name="NAME", before="from . import NAME")
+    monkeypatch.chdir("game")
+    assert load().config.name == "package"
+
+
 def test_files_of_one_name_load_side_by_side():
     for folder in (".one", ".two"):
         put_app(f"{folder}/app.py", name="helper.NAME", before="import helper")
