@@ -1,0 +1,119 @@
+"""One submission's way: let in, queued, evaluated, scored and recorded, with the clock stopped."""
+
+import asyncio
+import logging
+import os
+import shutil
+import tempfile
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from synth_ai.redaction import Redactor
+from synth_ai.scoring.evaluator import EvaluatorFailure, run_evaluator
+from synth_ai.scoring.formula import score
+from synth_ai.scoring.ledger import Ledger, LiveRun
+from synth_ai.scoring.outputs import SCRATCH_PREFIX, Submission
+from synth_ai.scoring.package import Instance
+from synth_ai.scoring.refusal import Refusal
+from synth_ai.scoring.settings import Settings
+from synth_ai.store.scoring import Attempt, Run
+from synth_ai.threads import run_in_thread
+
+log = logging.getLogger(__name__)
+
+
+class Evaluations:
+    def __init__(self, ledger: Ledger, settings: Settings, control_token: str) -> None:
+        self._ledger = ledger
+        self._settings = settings
+        self._control_token = control_token
+        self._redactor = Redactor.from_environment(control_token)
+        self._turns = asyncio.Semaphore(settings.evaluations_at_once)
+        self._under_way: set[asyncio.Task[Attempt]] = set()
+        self._is_closed = False
+
+    async def submit(self, run: LiveRun, submission: Submission) -> tuple[Run, Attempt]:
+        """The stored attempt, and the run as it then stood. A refusal uses no attempt."""
+        attempt = self._admit(run)
+        run.pending.add(attempt.id)
+        run.clock.begin_evaluation(self._ledger.now())
+        work = asyncio.create_task(self._evaluate(run.stored, submission, attempt))
+        self._under_way.add(work)
+        try:
+            await asyncio.wait([work])
+            if work.cancelled():
+                raise _stopping()
+            finished = replace(work.result(), finished_at=self._ledger.now().wall)
+            stored, attempt = await self._ledger.record(
+                run, finished, self._settings.failures_to_skip
+            )
+        finally:
+            work.cancel()
+            self._under_way.discard(work)
+            run.pending.discard(attempt.id)
+            run.clock.end_evaluation(self._ledger.now())
+        _announce(run.label, stored, attempt)
+        return stored, attempt
+
+    def attempts_remaining(self, run: Run) -> int | None:
+        cap = self._settings.max_attempts
+        return None if cap is None else max(0, cap - run.total_attempts)
+
+    def close(self) -> None:
+        """End the evaluations under way, which use no attempt, and take no more."""
+        self._is_closed = True
+        for work in self._under_way:
+            work.cancel()
+
+    def _admit(self, run: LiveRun) -> Attempt:
+        if self._is_closed:
+            raise _stopping()
+        remaining = self.attempts_remaining(run.stored)
+        if remaining is not None and remaining <= len(run.pending):
+            message = f"all {self._settings.max_attempts} attempts are used or under way"
+            raise Refusal(429, message, error_code="attempt_limit")
+        now = self._ledger.now()
+        late = run.clock.is_late(now, run.stored.timeout)
+        if late and self._settings.refuse_late:
+            cause = "the clock is paused" if run.clock.is_manually_paused else "the time is up"
+            raise Refusal(403, f"{cause}, so the submission is refused", error_code="late")
+        return Attempt(uuid.uuid4().hex, now.wall, run.clock.elapsed(now), late)
+
+    async def _evaluate(self, run: Run, submission: Submission, attempt: Attempt) -> Attempt:
+        await run_in_thread(submission.check)
+        async with self._turns:
+            scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)))
+            try:
+                folder = await run_in_thread(submission.stage, scratch)
+                raw_scores = await run_evaluator(
+                    Path(run.package_dir), folder, scratch, self._settings, self._control_token
+                )
+            except EvaluatorFailure as failure:
+                error, traceback = map(self._redactor.message, (str(failure), failure.traceback))
+                return replace(attempt, error=error, traceback=traceback)
+            finally:
+                await run_in_thread(shutil.rmtree, scratch, ignore_errors=True)
+        return await run_in_thread(self._scored, run, attempt, raw_scores)
+
+    def _scored(self, run: Run, attempt: Attempt, raw_scores: dict[str, Any]) -> Attempt:
+        scores = score(raw_scores, [Instance(**instance) for instance in run.instances])
+        return replace(attempt, raw_scores=self._redactor.tree(raw_scores), **vars(scores))
+
+
+def _stopping() -> Refusal:
+    return Refusal(503, "the service is stopping; no attempt was used, so submit again later")
+
+
+def _announce(label: str, run: Run, attempt: Attempt) -> None:
+    name = f"{label}, attempt {attempt.number}{' (late)' if attempt.late else ''}"
+    if attempt.aggregate is None:
+        log.warning("%s failed: %s", name, (attempt.error or "").partition("\n")[0][:300])
+        return
+    missing = len(attempt.failed_instances)
+    note = f", with no score for {missing} of {len(run.instances)} instances" if missing else ""
+    log.info("%s: %+.4f%s", name, attempt.aggregate, note)
+    if run.best and run.best.id == attempt.id:
+        for warning in attempt.warnings:
+            log.warning("%s: %s", name, warning)

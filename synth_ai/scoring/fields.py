@@ -1,0 +1,105 @@
+"""A request's fields, each checked as it is taken. Unknown fields are ignored."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from synth_ai.jsontext import finite
+from synth_ai.scoring.refusal import Refusal
+from synth_ai.scoring.settings import PathLike, real_path
+from synth_ai.textfiles import MIB
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = 16 * MIB
+MAX_TEXT_LENGTH = 4096
+# Most clients read no reply until all is sent, so this much is taken, and dropped, before a 413.
+_MAX_DROPPED_BYTES = 256 * MIB
+
+
+class Fields:
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    @classmethod
+    async def of(cls, request: Request) -> "Fields":
+        if request.method == "GET":
+            return cls(request.query_params)
+        try:
+            values = json.loads(await _body(request))
+        except (ValueError, RecursionError) as error:
+            raise Refusal(400, f"the body is not valid JSON: {error}") from None
+        if not isinstance(values, dict):
+            raise Refusal(400, "the body must be a JSON object")
+        return cls(values)
+
+    def has(self, name: str) -> bool:
+        return self._values.get(name) not in (None, "")
+
+    def text(self, name: str) -> str | None:
+        value = self._typed(name, str, "a string")
+        if value and len(value) > MAX_TEXT_LENGTH:
+            raise Refusal(400, f"{name} is longer than {MAX_TEXT_LENGTH} characters")
+        return value or None
+
+    def required_text(self, name: str) -> str:
+        value = self.text(name)
+        if value is None:
+            raise Refusal(400, f"{name} is required")
+        return value
+
+    def flag(self, name: str) -> bool:
+        return bool(self._typed(name, bool, "true or false"))
+
+    def object(self, name: str) -> dict[str, Any] | None:
+        return self._typed(name, dict, "an object")
+
+    def seconds(self, name: str) -> float | None:
+        value = self._values.get(name)
+        if value is None:
+            return None
+        number = finite(value)
+        if number is None or number < 0 or isinstance(value, bool):
+            raise Refusal(400, f"{name} must be a number of seconds, 0 or more")
+        return number
+
+    def path(self, name: str, roots: Sequence[PathLike]) -> Path:
+        """A required path, with its links resolved, inside one of the roots if there are any."""
+        try:
+            path = real_path(self.required_text(name))
+            os.fsencode(path)
+        except (ValueError, OSError):
+            raise Refusal(400, f"{name} is not a valid path") from None
+        if roots and not any(path.is_relative_to(root) for root in roots):
+            raise Refusal(403, f"{name} is outside the folders given with --allow-root")
+        return path
+
+    def _typed(self, name: str, kind: type[T], rule: str) -> T | None:
+        value = self._values.get(name)
+        if value is not None and not isinstance(value, kind):
+            raise Refusal(400, f"{name} must be {rule}")
+        return value
+
+
+async def _body(request: Request) -> bytearray:
+    too_large = Refusal(413, f"the body is larger than the limit of {MAX_BODY_BYTES // MIB} MiB")
+    declared = int(request.headers.get("content-length", 0))
+    if declared > (MAX_BODY_BYTES if "expect" in request.headers else _MAX_DROPPED_BYTES):
+        raise too_large
+    body, size = bytearray(), 0
+    try:
+        async for chunk in request.stream():
+            size += len(chunk)
+            if size <= MAX_BODY_BYTES:
+                body += chunk
+            elif size > _MAX_DROPPED_BYTES:
+                break
+    except ClientDisconnect:
+        raise Refusal(400, "the body was cut short") from None
+    if size > MAX_BODY_BYTES:
+        raise too_large
+    return body

@@ -1,0 +1,184 @@
+"""The runs that the service knows, kept in memory and in the store.
+
+Readers use memory, so they never wait. A registration or an attempt is stored first and shown
+after. A clock changes in memory at once, so that a slow store costs the agent no time, and is
+saved in one transaction with the uptime that it is read against.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from synth_ai.errors import StoreError
+from synth_ai.scoring import submissions_log
+from synth_ai.scoring.clock import Clock, Moment
+from synth_ai.scoring.refusal import Refusal
+from synth_ai.store import scoring as store
+from synth_ai.store.database import Database
+from synth_ai.store.scoring import Attempt, ClockState, Run
+from synth_ai.threads import run_in_thread
+
+# The most that a kill -9 can take off a clock, which is in the agent's favour.
+HEARTBEAT_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class LiveRun:
+    stored: Run
+    clock: Clock
+    saved_clock: ClockState
+    # The ids of the attempts that were let in and are not yet stored.
+    pending: set[str] = field(default_factory=set)
+
+    @property
+    def label(self) -> str:
+        return f"{self.stored.batch_name}/{self.stored.task_name}"
+
+
+def _system_time() -> Moment:
+    return Moment(time.monotonic(), time.time())
+
+
+class Ledger:
+    def __init__(self, database: Database, timer: Callable[[], Moment] = _system_time) -> None:
+        self._database = database
+        self._timer = timer
+        self._uptime_offset = 0.0
+        self._by_name: dict[tuple[str, str], LiveRun] = {}
+        self._by_token: dict[str, LiveRun] = {}
+        # Held from a change's first look at the runs until its log line is written.
+        self._changing = asyncio.Lock()
+
+    async def load(self) -> None:
+        """Take up the stored runs, and finish any log that a crash left behind the store."""
+        runs = await self._database.read(store.current_runs)
+        uptime = await self._database.read(store.stored_uptime)
+        for stored, state in runs:
+            run = LiveRun(stored, Clock(state, Moment(uptime, self._timer().wall)), state)
+            self._index(run)
+            await self._update_log(run)
+        self._uptime_offset = uptime - self._timer().uptime
+
+    def now(self) -> Moment:
+        moment = self._timer()
+        return Moment(moment.uptime + self._uptime_offset, moment.wall)
+
+    def by_name(self, task_name: str, batch_name: str) -> LiveRun | None:
+        return self._by_name.get((task_name, batch_name))
+
+    def by_token(self, token_hash: str) -> LiveRun | None:
+        return self._by_token.get(token_hash)
+
+    async def add(self, new: Run) -> LiveRun:
+        """Begin a run, in place of any other of its name, whose token it keeps if it has none."""
+        await self.save_clocks()
+        async with self._changing:
+            old = self.by_name(new.task_name, new.batch_name)
+            self.check_token(new.token_hash, old)
+            if old and new.token_hash is None:
+                new = replace(new, token_hash=old.stored.token_hash)
+            stored = await self._database.write(store.add_run, new, self.now().uptime)
+            if old:
+                self._by_token.pop(old.stored.token_hash or "", None)
+            run = LiveRun(stored, Clock(ClockState(), self.now()), ClockState())
+            self._index(run)
+            await self._update_log(run)
+            return run
+
+    async def renew(
+        self,
+        run: LiveRun,
+        *,
+        timeout: float | None = None,
+        out_dir: str | None = None,
+        token_hash: str | None = None,
+    ) -> None:
+        """Clear the run's failures, and replace those settings that are given."""
+        async with self._changing:
+            if self.by_name(run.stored.task_name, run.stored.batch_name) is not run:
+                raise Refusal(409, "the run was just replaced by a forced registration")
+            self.check_token(token_hash, run)
+            old_token_hash = run.stored.token_hash
+            run.stored = await self._database.write(
+                store.renew_run,
+                run.stored.id,
+                timeout=timeout,
+                out_dir=out_dir,
+                token_hash=token_hash,
+            )
+            self._by_token.pop(old_token_hash or "", None)
+            self._index(run)
+            await self._update_log(run)
+
+    async def record(
+        self, run: LiveRun, attempt: Attempt, failures_to_skip: int
+    ) -> tuple[Run, Attempt]:
+        """Number, store and log an attempt as one step. Gives the run as it stood just then."""
+        async with self._changing:
+            run.stored, attempt = await self._database.write(
+                store.add_attempt, run.stored.id, attempt, failures_to_skip
+            )
+            run.pending.discard(attempt.id)
+            await self._update_log(run, newest=attempt)
+            return run.stored, attempt
+
+    async def save_clocks(self) -> None:
+        async with self._changing:
+            runs = self._by_name.values()
+            changed = {run: run.clock.state for run in runs if run.clock.state != run.saved_clock}
+            if changed or any(run.clock.is_running for run in runs):
+                states = {run.stored.id: state for run, state in changed.items()}
+                await self._database.write(store.save_clocks, self.now().uptime, states)
+                for run, state in changed.items():
+                    run.saved_clock = state
+
+    async def keep_saving_clocks(self, stop: asyncio.Event) -> None:
+        """Save each second, and a last time when told to stop."""
+        stopping = asyncio.create_task(stop.wait())
+        last_problem, is_last = None, False
+        while not is_last:
+            await asyncio.wait([stopping], timeout=HEARTBEAT_SECONDS)
+            is_last = stopping.done()
+            try:
+                await self.save_clocks()
+                last_problem = None
+            except StoreError as error:
+                if str(error) != last_problem:
+                    log.warning("The clocks run on, but cannot be saved. %s", error)
+                last_problem = str(error)
+
+    def check_token(self, token_hash: str | None, owner: LiveRun | None) -> None:
+        if self._by_token.get(token_hash or "", owner) is not owner:
+            message = "eval_token belongs to another run"
+            raise Refusal(409, message, status="error", error_code="eval_token_conflict")
+
+    def _index(self, run: LiveRun) -> None:
+        self._by_name[run.stored.task_name, run.stored.batch_name] = run
+        if run.stored.token_hash:
+            self._by_token[run.stored.token_hash] = run
+
+    async def _update_log(self, run: LiveRun, newest: Attempt | None = None) -> None:
+        """Bring the log level with the store. A failure is made good by the next call."""
+        stored = run.stored
+        total, logged = stored.total_attempts, stored.logged_attempts
+        if stored.out_dir is None or not stored.owns_log or logged == total:
+            return
+        path = Path(stored.out_dir, submissions_log.LOG_NAME)
+        try:
+            if logged is None and (aside := await run_in_thread(submissions_log.set_aside, path)):
+                log.warning("%s: the log of another run was moved to %s.", run.label, aside)
+            if newest and logged == total - 1 and os.path.isfile(path) and not path.is_symlink():
+                await run_in_thread(submissions_log.append, path, newest)
+            elif total:
+                attempts = await self._database.read(store.run_attempts, stored.id)
+                await run_in_thread(submissions_log.rewrite, path, attempts)
+            await self._database.write(store.mark_logged, stored.id, total)
+            run.stored = replace(stored, logged_attempts=total)
+        except (OSError, StoreError) as error:
+            log.warning("%s: %s is behind the database: %s", run.label, path, error)

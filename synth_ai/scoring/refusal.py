@@ -1,0 +1,12 @@
+"""A request that is answered with an error."""
+
+from typing import Any
+
+
+class Refusal(Exception):
+    """The message and the fields go to the caller, who may be the agent."""
+
+    def __init__(self, code: int, message: str, /, **fields: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reply = {**fields, "error": message}

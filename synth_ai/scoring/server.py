@@ -1,0 +1,154 @@
+"""Starting and stopping the service: its database, token, socket and HTTP server."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uvicorn
+
+from synth_ai.config.files import trace_db_location
+from synth_ai.defaults import TRACE_DB
+from synth_ai.errors import ConfigError, StoreError
+from synth_ai.scoring.access import (
+    CONTROL_HEADER,
+    TOKEN_FILE_NAME,
+    load_control_token,
+)
+from synth_ai.scoring.ledger import Ledger
+from synth_ai.scoring.routes import Routes
+from synth_ai.scoring.settings import Settings, real_path
+from synth_ai.store import locks
+from synth_ai.store.database import Database, open_database
+
+# For replies to be sent. Evaluators are not waited for.
+_SHUTDOWN_SECONDS = 10
+_BACKLOG = 2048
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ScoringServer:
+    """A running service. Agents get `url`; the token and the headers are for the driver alone."""
+
+    url: str
+    control_token: str = field(repr=False)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {CONTROL_HEADER: self.control_token}
+
+
+async def serve_until_signal(settings: Settings) -> signal.Signals:
+    received: asyncio.Queue[signal.Signals] = asyncio.Queue()
+    async with running_service(settings):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
+        return await received.get()
+
+
+@contextlib.asynccontextmanager
+async def running_service(settings: Settings) -> AsyncIterator[ScoringServer]:
+    async with contextlib.AsyncExitStack() as stack:
+        listener = stack.enter_context(_bound(settings.host, settings.port))
+        location = trace_db_location(settings.trace_db)
+        database = await stack.enter_async_context(open_database(location))
+        try:
+            await stack.enter_async_context(locks.exclusive(database, "scoring"))
+        except locks.Busy:
+            raise StoreError(
+                f"Another scoring service is using {database.name}. "
+                "Stop it, or give this one a --trace-db of its own."
+            ) from None
+        token_file = _token_file(settings, database)
+        control_token = load_control_token(token_file)
+
+        ledger = Ledger(database)
+        await ledger.load()
+        routes = Routes(ledger, settings, control_token)
+        if settings.data_dir is not None:
+            await routes.registrar.register_folder(settings.data_dir)
+        await stack.enter_async_context(_saving_clocks(ledger))
+        await stack.enter_async_context(_answering(routes, listener))
+
+        host, port = listener.getsockname()[:2]
+        log.info("Scoring service listening at %s", _url(host, port))
+        log.info("Database: %s\nControl token: in %s", database.name, token_file)
+        if settings.trust_loopback:
+            log.warning("--trust-loopback: whatever can connect from this machine is the operator.")
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        yield ScoringServer(_url(reachable, port), control_token)
+
+
+class _HttpServer(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's: uvicorn would end the process before the clocks are saved."""
+        yield
+
+
+@contextlib.asynccontextmanager
+async def _answering(routes: Routes, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        routes.app(),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,  # An agent's token is in the query.
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    server = _HttpServer(config)
+    listener.listen(_BACKLOG)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        routes.evaluations.close()
+        while not server.started and not serving.done():
+            await asyncio.sleep(0.01)
+        server.should_exit = True
+        await serving
+
+
+@contextlib.asynccontextmanager
+async def _saving_clocks(ledger: Ledger) -> AsyncIterator[None]:
+    stop = asyncio.Event()
+    saving = asyncio.create_task(ledger.keep_saving_clocks(stop))
+    try:
+        yield
+    finally:
+        stop.set()
+        await saving
+
+
+@contextlib.contextmanager
+def _bound(host: str, port: int) -> Iterator[socket.socket]:
+    with contextlib.ExitStack() as stack:
+        try:
+            # IPv4 first, as for `localhost`. With the protocol named, asyncio sets TCP_NODELAY.
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            family, kind, protocol, _, address = min(found, key=lambda each: each[0])
+            listener = stack.enter_context(socket.socket(family, kind, protocol))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(address)
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", error)
+            raise ConfigError(f"Cannot listen on {host}, port {port}: {cause}.") from None
+        yield listener
+
+
+def _token_file(settings: Settings, database: Database) -> Path:
+    if settings.control_token_file is not None:
+        return real_path(settings.control_token_file)
+    return (database.path or Path(TRACE_DB).absolute()).with_name(TOKEN_FILE_NAME)
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
