@@ -134,8 +134,9 @@ async def measure(service: Service, *, kill: bool) -> None:
     print(f"  {stored} attempts stored in {seconds:.1f} s; numbers gapless, bests right")
     print(f"  restart to the first reply: {service.start_seconds:.1f} s")
     for name, sample in (("idle", idle), ("loaded", loaded)):
+        median = statistics.median(sample)
         print(
-            f"  /time_remaining {name:6}  n {len(sample):4}  p50 {statistics.median(sample):5.1f} ms"
+            f"  /time_remaining {name:6}  n {len(sample):4}  p50 {median:5.1f} ms"
             f"  p95 {p95(sample):5.1f} ms  max {max(sample):5.1f} ms"
         )
     verdict = "met" if p95(loaded) < TARGET_P95_MS else "MISSED"

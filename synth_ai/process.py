@@ -12,10 +12,12 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
+
+from synth_ai.threads import run_in_thread
 
 Ending = Literal["exited", "launch_failed", "timeout", "output_limit"]
 
@@ -58,42 +60,34 @@ async def run_process(
 
     `env` replaces the environment. A relative `argv[0]` with a slash starts from `cwd`.
     """
-    started = time.monotonic()
+    life = _Lifetime()
     try:
-        process = subprocess.Popen(
-            argv,
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=cwd,
-            env=env,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        problem = f"could not be started: {_launch_cause(error)}"
-        return ProcessResult("launch_failed", None, time.monotonic() - started, problem=problem)
-
-    child = _Child(process, max_stdout_bytes, max_stderr_bytes)
-    try:
-        child.watch(stdin)
-        await child.wait(timeout)
-        timed_out = process.returncode is None and child.overflow is None
+        try:
+            # A launch takes milliseconds, and far longer on a busy machine: not on the loop.
+            process = await run_in_thread(life.begin, argv, cwd, env)
+        except (OSError, ValueError) as error:
+            problem = f"could not be started: {_launch_cause(error)}"
+            return ProcessResult("launch_failed", None, life.seconds, problem=problem)
+        with _Pipes(process, stdin, max_stdout_bytes, max_stderr_bytes, life.interrupt) as pipes:
+            await _wait(life.interrupt, timeout)
+            timed_out = process.returncode is None and pipes.overflow is None
+            await life.end()
+            pipes.drain()
     finally:
-        await child.end()
+        await life.close()
 
-    ending: Ending = "timeout" if timed_out else "output_limit" if child.overflow else "exited"
+    ending: Ending = "timeout" if timed_out else "output_limit" if pipes.overflow else "exited"
     return ProcessResult(
         ending=ending,
         exit_code=process.returncode,
-        wall_seconds=(child.exited_at or time.monotonic()) - started,
-        stdout=bytes(child.stdout.kept),
-        stderr_tail=child.stderr.kept.decode(errors="replace"),
-        stdout_bytes=child.stdout.count,
-        stderr_bytes=child.stderr.count,
+        wall_seconds=life.seconds,
+        stdout=bytes(pipes.stdout.kept),
+        stderr_tail=pipes.stderr.kept.decode(errors="replace"),
+        stdout_bytes=pipes.stdout.count,
+        stderr_bytes=pipes.stderr.count,
         problem=f"did not end within {timeout:g} s"
         if timed_out
-        else child.overflow or _exit_problem(process.returncode),
+        else pipes.overflow or _exit_problem(process.returncode),
     )
 
 
@@ -130,20 +124,102 @@ class _Output:
             pass
 
 
-class _Child:
+class _Lifetime:
+    """A child from its launch to its end. The launch and the wait each have a thread."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._launching = threading.Lock()
+        self._is_over = False
+        self._began_at = time.monotonic()
+        self._exited_at: float | None = None
+        self._exited = asyncio.Event()
+        # Set when there is no more reason to wait.
+        self.interrupt = asyncio.Event()
+
+    @property
+    def seconds(self) -> float:
+        return (self._exited_at or time.monotonic()) - self._began_at
+
+    def begin(
+        self, argv: Sequence[str], cwd: Path | str | None, env: Mapping[str, str] | None
+    ) -> subprocess.Popen[bytes]:
+        with self._launching:
+            if self._is_over:
+                raise ValueError("the call was cancelled")
+            self._began_at = time.monotonic()
+            self._process = process = subprocess.Popen(
+                argv,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+            )
+            _live_groups.add(process.pid)
+        threading.Thread(target=self._reap, args=[process], daemon=True).start()
+        return process
+
+    async def end(self) -> None:
+        with self._launching:  # Waits out a launch under way, so that its child is not missed.
+            was_over, self._is_over = self._is_over, True
+        if self._process and not was_over:
+            _kill_group(self._process.pid)
+            await _wait(self._exited, _REAP_SECONDS)
+
+    async def close(self) -> None:
+        try:
+            await self.end()
+        finally:
+            if process := self._process:
+                for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+                    pipe.close()
+
+    def _reap(self, process: subprocess.Popen[bytes]) -> None:
+        process.wait()
+        self._exited_at = time.monotonic()
+        # Here, and not on a loop that may be busy: an empty group's id is free to be reused.
+        _kill_group(process.pid)
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._exited.set)
+            self._loop.call_soon_threadsafe(self.interrupt.set)
+
+
+class _Pipes:
+    """Feeds a child and reads from it, on the loop, for the length of a `with` block."""
+
     def __init__(
-        self, process: subprocess.Popen[bytes], max_stdout: int, max_stderr: int | None
+        self,
+        process: subprocess.Popen[bytes],
+        stdin: bytes,
+        max_stdout: int,
+        max_stderr: int | None,
+        overflowed: asyncio.Event,
     ) -> None:
         assert process.stdin and process.stdout and process.stderr
-        _live_groups.add(process.pid)
-        self._process = process
         self._loop = asyncio.get_running_loop()
         self._stdin = process.stdin
-        self._exited = asyncio.Event()
-        self._finished = asyncio.Event()
+        self._unsent = memoryview(stdin)
+        self._overflowed = overflowed
         self.stdout = _Output(process.stdout, max_stdout, keep=slice(max_stdout))
         self.stderr = _Output(process.stderr, max_stderr, keep=slice(-STDERR_TAIL_BYTES, None))
-        self.exited_at: float | None = None
+
+    def __enter__(self) -> "_Pipes":
+        for pipe in (self._stdin, self.stdout.pipe, self.stderr.pipe):
+            os.set_blocking(pipe.fileno(), False)
+        for output in (self.stdout, self.stderr):
+            self._loop.add_reader(output.pipe, self._read, output)
+        self._loop.add_writer(self._stdin, self._feed)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._stdin.closed:
+            self._loop.remove_writer(self._stdin)
+        for output in (self.stdout, self.stderr):
+            self._loop.remove_reader(output.pipe)
 
     @property
     def overflow(self) -> str | None:
@@ -152,59 +228,24 @@ class _Child:
                 return f"wrote more than the limit of {output.limit:,} bytes to {name}"
         return None
 
-    def watch(self, stdin: bytes) -> None:
-        for pipe in (self._stdin, self.stdout.pipe, self.stderr.pipe):
-            os.set_blocking(pipe.fileno(), False)
-        threading.Thread(target=self._reap, name="synth-ai-child", daemon=True).start()
-        for output in (self.stdout, self.stderr):
-            self._loop.add_reader(output.pipe, self._read, output)
-        self._loop.add_writer(self._stdin, self._feeder(memoryview(stdin)))
-
-    async def wait(self, timeout: float | None) -> None:
-        await _wait(self._finished, timeout)
-
-    async def end(self) -> None:
-        _kill_group(self._process.pid)
-        self._close_stdin()
-        try:
-            await _wait(self._exited, _REAP_SECONDS)
-            self.stdout.drain()
-            self.stderr.drain()
-        finally:
-            for output in (self.stdout, self.stderr):
-                self._loop.remove_reader(output.pipe)
-                output.pipe.close()
-
-    def _reap(self) -> None:
-        self._process.wait()
-        self.exited_at = time.monotonic()
-        # Here, and not on a loop that may be busy: an empty group's id is free to be reused.
-        _kill_group(self._process.pid)
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._exited.set)
-            self._loop.call_soon_threadsafe(self._finished.set)
+    def drain(self) -> None:
+        self.stdout.drain()
+        self.stderr.drain()
 
     def _read(self, output: _Output) -> None:
         output.read()
         if output.is_over:
-            self._finished.set()
+            self._overflowed.set()
 
-    def _feeder(self, unsent: memoryview) -> Callable[[], None]:
-        def feed() -> None:
-            nonlocal unsent
-            try:
-                unsent = unsent[os.write(self._stdin.fileno(), unsent[:_CHUNK_BYTES]) :]
-            except BlockingIOError:
-                return
-            except BrokenPipeError:
-                unsent = unsent[:0]
-            if not unsent:
-                self._close_stdin()
-
-        return feed
-
-    def _close_stdin(self) -> None:
-        if not self._stdin.closed:
+    def _feed(self) -> None:
+        try:
+            sent = os.write(self._stdin.fileno(), self._unsent[:_CHUNK_BYTES])
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            sent = len(self._unsent)
+        self._unsent = self._unsent[sent:]
+        if not self._unsent:
             self._loop.remove_writer(self._stdin)
             self._stdin.close()
 

@@ -135,6 +135,21 @@ def test_cancelling_ends_the_group():
     assert_grandchild_ends()
 
 
+def test_cancelling_at_any_moment_of_the_launch_leaves_no_child_or_descriptor():
+    async def cancel_each():
+        for step in range(40):
+            task = asyncio.create_task(launch(["sleep", "600.125"]))
+            await asyncio.sleep(step / 10_000)
+            task.cancel()
+            await asyncio.wait([task])
+
+    before = len(os.listdir("/dev/fd"))
+    asyncio.run(cancel_each())
+    children = subprocess.run(["ps", "-A", "-o", "ppid=,args="], capture_output=True, text=True)
+    assert f"{os.getpid()} sleep 600.125" not in children.stdout
+    assert len(os.listdir("/dev/fd")) <= before
+
+
 def test_the_group_ends_when_the_program_leaves_a_loop_running():
     code = f"""
 import asyncio, os, threading, time
@@ -155,9 +170,9 @@ def test_hundreds_at_once_off_the_main_thread_leak_no_descriptor():
     async def all_at_once():
         # Each child waits for a line from the gate, so that all of them are alive together.
         gate = os.open("gate", os.O_RDWR)
-        script = "cat; read line < gate"
+        script = "cat; : > up-$$; read line < gate"
         tasks = [asyncio.create_task(launch(script, stdin=b"%d" % n)) for n in range(count)]
-        await asyncio.sleep(0)
+        await asyncio.to_thread(wait_until, lambda: len(list(Path().glob("up-*"))) == count)
         os.write(gate, b"\n" * count)
         results = await asyncio.gather(*tasks)
         os.close(gate)

@@ -21,6 +21,9 @@ from synth_ai.scoring.settings import Settings
 from synth_ai.store.scoring import Attempt, Run
 from synth_ai.threads import run_in_thread
 
+# Starting a thread for each of a burst of submissions would stall the other routes.
+_CHECKS_AT_ONCE = 4
+
 log = logging.getLogger(__name__)
 
 
@@ -31,6 +34,7 @@ class Evaluations:
         self._control_token = control_token
         self._redactor = Redactor.from_environment(control_token)
         self._turns = asyncio.Semaphore(settings.evaluations_at_once)
+        self._checking = asyncio.Semaphore(_CHECKS_AT_ONCE)
         self._under_way: set[asyncio.Task[Attempt]] = set()
         self._is_closed = False
 
@@ -82,7 +86,8 @@ class Evaluations:
         return Attempt(uuid.uuid4().hex, now.wall, run.clock.elapsed(now), late)
 
     async def _evaluate(self, run: Run, submission: Submission, attempt: Attempt) -> Attempt:
-        await run_in_thread(submission.check)
+        async with self._checking:
+            await run_in_thread(submission.check)
         async with self._turns:
             scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)))
             try:
