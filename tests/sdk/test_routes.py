@@ -41,13 +41,13 @@ def key(isolated, monkeypatch):
     monkeypatch.setenv("ENVIRONMENT_API_KEY", KEY)
 
 
-def make_app(**fields):
+def make_app(app_id="app", **fields):
     defaults = {
         "describe_taskset": dict,
         "provide_task_instances": lambda seeds: ({**INFO, "seed": seed} for seed in seeds),
         "rollout": lambda request, _: REPLY,
     }
-    return create_task_app(TaskAppConfig("app", "App", "", TaskInfo(**INFO), **defaults | fields))
+    return create_task_app(TaskAppConfig(app_id, "App", "", TaskInfo(**INFO), **defaults | fields))
 
 
 def client_of(app, **options):
