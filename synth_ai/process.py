@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import threading
@@ -89,6 +90,15 @@ async def run_process(
         if timed_out
         else pipes.overflow or _exit_problem(process.returncode),
     )
+
+
+def allow_open_files(wanted: int) -> None:
+    """Raise this process's limit, as far as it may. A child takes three, and macOS allows 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        most = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 class _Output:

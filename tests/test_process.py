@@ -1,5 +1,6 @@
 import asyncio
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai.process import STDERR_TAIL_BYTES, run_process
+from synth_ai.process import STDERR_TAIL_BYTES, allow_open_files, run_process
 from tests.support import wait_until
 
 MIB = 2**20
@@ -163,9 +164,13 @@ while not os.path.exists("pid"):
     assert_grandchild_ends()
 
 
-def test_hundreds_at_once_off_the_main_thread_leak_no_descriptor():
+def test_hundreds_at_once_off_the_main_thread_leak_no_descriptor(request):
     count = 300
     os.mkfifo("gate")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    request.addfinalizer(lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    allow_open_files(4096)
 
     async def all_at_once():
         # Each child waits for a line from the gate, so that all of them are alive together.

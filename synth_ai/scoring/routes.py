@@ -18,6 +18,7 @@ from synth_ai.scoring.refusal import Refusal
 from synth_ai.scoring.registration import DEFAULT_BATCH, Registrar, Registration
 from synth_ai.scoring.settings import Settings
 from synth_ai.store.scoring import Attempt, Run
+from synth_ai.threads import run_in_thread
 
 Reply = dict[str, Any]
 
@@ -95,7 +96,7 @@ class Routes:
             raise Refusal(500, message, **standing)
         return {
             **standing,
-            "raw_scores": _raw_scores(attempt, stored, for_operator=bool(named)),
+            "raw_scores": await _raw_scores(attempt, stored, for_operator=bool(named)),
             "per_instance_improvement": attempt.improvements,
             "aggregate_improvement": attempt.aggregate,
             "failed_instances": attempt.failed_instances,
@@ -109,7 +110,7 @@ class Routes:
         return {
             **_best(stored),
             "best_per_instance_improvement": best.improvements if best else {},
-            "best_raw_scores": _raw_scores(best, stored, for_operator=bool(named)) if best else {},
+            "best_raw_scores": await _raw_scores(best, stored, for_operator=bool(named)),
             "total_attempts": stored.total_attempts,
             "attempts_remaining": self.evaluations.attempts_remaining(stored),
             **named,
@@ -221,9 +222,12 @@ def _best(run: Run) -> Reply:
     }
 
 
-def _raw_scores(attempt: Attempt, run: Run, *, for_operator: bool) -> Reply:
-    raw_scores = attempt.raw_scores or {}
-    return raw_scores if for_operator else masked(raw_scores, run)
+async def _raw_scores(attempt: Attempt | None, run: Run, *, for_operator: bool) -> Reply:
+    if attempt is None or not attempt.raw_scores:
+        return {}
+    if for_operator:
+        return attempt.raw_scores
+    return await run_in_thread(masked, attempt.raw_scores, run)
 
 
 def _endpoint(

@@ -14,6 +14,7 @@ import uvicorn
 from synth_ai.config.files import trace_db_location
 from synth_ai.defaults import TRACE_DB
 from synth_ai.errors import ConfigError, StoreError
+from synth_ai.process import allow_open_files
 from synth_ai.scoring.access import (
     CONTROL_HEADER,
     TOKEN_FILE_NAME,
@@ -28,6 +29,8 @@ from synth_ai.store.database import Database, open_database
 # For replies to be sent. Evaluators are not waited for.
 _SHUTDOWN_SECONDS = 10
 _BACKLOG = 2048
+# Each waiting submission holds a connection.
+_OPEN_FILES = 8192
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +57,7 @@ async def serve_until_signal(settings: Settings) -> signal.Signals:
 
 @contextlib.asynccontextmanager
 async def running_service(settings: Settings) -> AsyncIterator[ScoringServer]:
+    allow_open_files(_OPEN_FILES)
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_bound(settings.host, settings.port))
         location = trace_db_location(settings.trace_db)

@@ -18,6 +18,7 @@ from tests.support import wait_until
 
 TIMEOUT = 6
 ACTIONS = ["start", "pause", "resume", "begin", "end", "wait", "heartbeat", "restart", "kill"]
+ACTIONS += ["start", "resume", *["begin", "end"] * 3]  # So that evaluations often overlap.
 # Two runs, because they share the stored uptime.
 STEPS = st.lists(
     st.tuples(st.sampled_from(ACTIONS), st.integers(0, 1), st.integers(0, 3)),
@@ -97,6 +98,7 @@ async def play(steps, database):
         for task, each in models.items():
             clock, now = ledger.by_name(task, batch).clock, ledger.now()
             assert clock.elapsed(now) == each.charged
+            assert clock.evaluations == each.evaluations
             assert clock.remaining(now, TIMEOUT) == max(0, TIMEOUT - each.charged)
             assert clock.total_paused(now) == each.free
             assert clock.is_late(now, TIMEOUT) == (each.paused or each.charged >= TIMEOUT)

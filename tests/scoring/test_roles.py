@@ -177,5 +177,6 @@ def test_no_token_or_key_is_stored_printed_or_given_to_an_evaluator(trace_db):
     printed = Path("service.log").read_text()
     everything = f"{rows}{log_rows()}{reply}{printed}"
     assert "attempt 2 failed" in printed
+    assert "listening at http://127.0.0.1:" in printed
     assert not [secret for secret in (control_token, TOKEN, key) if secret in everything]
     assert ("Other users can read" in printed) == bool(os.stat("token").st_mode & 0o044)
