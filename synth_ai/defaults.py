@@ -1,3 +1,4 @@
 """Defaults that both the command line's help and the machinery need."""
 
 TRACE_DB = "traces/v3/synth_ai.db"
+OFFICIAL = "official"  # The name of the score that the app itself gives.

@@ -12,11 +12,14 @@ _compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=str)
 
 
 def loads(text: str) -> Any:
-    """Parse JSON. Raises ValueError, also for nesting that the parser cannot follow."""
+    """Parse JSON. Raises ValueError, also for nesting too deep to be walked safely later."""
     try:
-        return _decoder.decode(text)
+        value = _decoder.decode(text)
+        if text.count("[") + text.count("{") <= MAX_DEPTH or not _is_too_deep(value):
+            return value
     except RecursionError:
-        raise ValueError(f"nested more than {MAX_DEPTH} levels deep") from None
+        pass
+    raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
 
 
 def dumps(value: Any, *, indent: int | None = None) -> str:
@@ -62,3 +65,17 @@ def _without_non_finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_without_non_finite(item) for item in value]
     return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for container in level
+            for item in (container.values() if type(container) is dict else container)
+            if type(item) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True

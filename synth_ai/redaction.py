@@ -125,7 +125,9 @@ def _pieces(text: str, secret: str, min_inner_length: int) -> Iterator[tuple[int
         start = text.find(block)
         while start >= 0:
             rest = secret[offset:]
-            length = len(os.path.commonprefix([rest, text[start : start + len(rest)]]))
+            length = MIN_LENGTH
+            while length < len(rest) and text.startswith(rest[length], start + length):
+                length += 1
             if offset == 0 or length == len(rest) or length >= min_inner_length:
                 yield start, start + length
             start = text.find(block, start + length)

@@ -1,8 +1,46 @@
 """Options that several commands share, so that one idea has one flag."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import click
 
 from synth_ai.defaults import TRACE_DB
+
+Decorator = Callable[[Any], Any]
+
+
+def setting(flag: str, metavar: str, help: str, **more: Any) -> Decorator:
+    """An option with a TOML key of the same name. It has no default, so the file's value shows."""
+    return click.option(flag, metavar=metavar, help=help, **more)
+
+
+def switch(flag: str, help: str) -> Decorator:
+    return click.option(flag, is_flag=True, default=None, help=help)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that were really passed, by TOML key, with `--set` on top."""
+    from synth_ai.config.resolve import merge, parse_assignments
+
+    passed = {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in flags.items()
+        if value is not None and value != ()
+    }
+    return merge(passed, parse_assignments(passed.pop("set", ())))
+
+
+_COUNT = click.IntRange(min=1)
 
 trace_db = click.option(
     "--trace-db",
@@ -10,7 +48,46 @@ trace_db = click.option(
     help=f"The trace database. [default: trace_db in ./eval.toml, else {TRACE_DB}]",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+verbose = click.option("--verbose", "-v", is_flag=True, help="Print a line for every attempt.")
 env_file = click.option(
     "--env-file", multiple=True, metavar="PATH", help="Read keys from this file. Repeatable."
 )
 run = click.argument("run", default="latest")
+name = setting("--name", "NAME", "A name by which other commands find the run.")
+seeds = setting("--seeds", "LIST", "Seeds and ranges, as in 0-99,200, or `all`. [default: 0-4]")
+repeats = setting("--repeats", "N", "Run each seed N times. [default: 1]", type=_COUNT)
+inference_url = setting("--inference-url", "URL", "The OpenAI-compatible server of the model.")
+api_key_env = setting("--api-key-env", "NAME", "The variable that holds that server's key.")
+assignments = setting(
+    "--set", "KEY=VALUE", "Any setting, as in policy_config.temperature=0.", multiple=True
+)
+concurrency = setting("--concurrency", "N|auto", "Rollouts at once. [default: 1]")
+timeout = setting("--timeout", "SECONDS", "The time for one rollout. [default: 300]", type=float)
+retries = setting("--retries", "N", "Further tries after a passing fault. [default: 2]", type=int)
+max_error_rate = setting(
+    "--max-error-rate", "X", "The share of rollouts that may fail. [default: 0]", type=float
+)
+max_per_minute = setting("--max-per-minute", "N", "Start at most N rollouts a minute.")
+budgets = together(
+    setting("--budget-tokens", "N", "Stop once the run has used N tokens."),
+    setting("--budget-usd", "X", "Stop once the run has cost X dollars."),
+    setting("--budget-seconds", "N", "Stop once the run has worked for N seconds."),
+)
+ray = together(
+    setting("--ray", "local|ADDRESS|off", "Run the app and the judges on Ray."),
+    setting("--workers", "N", "The number of Ray workers.", type=_COUNT),
+)
+pacing = together(concurrency, max_per_minute, timeout, retries, max_error_rate, budgets, ray)
+measuring = together(
+    setting("--score", "NAME", "Group, compare and gate on this judge or metric."),
+    switch("--lower-is-better", "A lower score is the better one."),
+    setting("--group-by", "KEY", "Break the results down by this metadata key."),
+    setting("--cluster-by", "KEY", "Seeds with the same value of KEY are not independent."),
+)
+gates = together(
+    setting("--fail-under", "X", "Exit with 4 if the mean is under X.", type=float),
+    switch("--fail-on-regression", "Exit with 4 if an arm is clearly worse than the baseline."),
+    setting(
+        "--margin", "X", "How much worse is no regression. [default: 0]", type=click.FloatRange(0)
+    ),
+)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai.config.files import find_path
-from synth_ai.config.settings import OFFICIAL
+from synth_ai.defaults import OFFICIAL
 from synth_ai.errors import ConfigError
 
 _SOURCES = ("module", "path", "builtin")

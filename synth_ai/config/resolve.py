@@ -12,7 +12,7 @@ from synth_ai.config.files import eval_table, find_path, nearest, warn_unknown
 from synth_ai.config.judge_tables import read_judges
 from synth_ai.config.settings import ArmSettings, Settings, Table
 from synth_ai.errors import ConfigError
-from synth_ai.jsontext import mapping
+from synth_ai.jsontext import mapping, sequence
 
 log = logging.getLogger(__name__)
 
@@ -34,16 +34,20 @@ def resolve_settings(config_file: Path | None, given: Mapping[str, Any]) -> Sett
 
 def resolve_table(config_file: Path | None, given: Mapping[str, Any]) -> Table:
     """The merged settings in the form that `Settings` takes, not yet checked."""
-    for key in given:
-        if key not in KNOWN_KEYS:
-            raise ConfigError(f"There is no setting `{key}`.{nearest(key, KNOWN_KEYS)}")
+    refuse_unknown(given)
     table = _read_file(config_file) if config_file else {}
-    table = _lay_over(table, dict(given))
+    table = lay_over(table, dict(given))
     table["judges"] = read_judges(table.pop("judge", None), table.get("judges"), config_file)
     table.setdefault("env_name", mapping(table.pop("env", None)).get("env_name"))
     _choose_target(table)
     _expand_models(table)
     return table
+
+
+def refuse_unknown(given: Iterable[str]) -> None:
+    for key in given:
+        if key not in KNOWN_KEYS:
+            raise ConfigError(f"There is no setting `{key}`.{nearest(key, KNOWN_KEYS)}")
 
 
 def check(table: Table, config_file: Path | None, given: Mapping[str, Any]) -> Settings:
@@ -110,6 +114,12 @@ def _read_file(path: Path) -> Table:
         table["env_file"] = [str(find_path(str(file), path)) for file in files]
     if str(table.get("app_id")).endswith(".py"):
         table["app_id"] = str(find_path(table["app_id"], path))
+    if file := mapping(table.get("dataset")).get("path"):
+        table["dataset"]["path"] = str(find_path(str(file), path))
+    for layer in (table, *map(mapping, mapping(table.get("arms")).values())):
+        program = next(iter(sequence(layer.get("command"))), None)
+        if isinstance(program, str) and "/" in program:
+            layer["command"][0] = str(find_path(program, path))
     for name, arm in mapping(table.get("arms")).items():
         warn_unknown(mapping(arm), ArmSettings.model_fields, f"{path}, arm `{name}`")
         for key in set(mapping(arm)) - set(ArmSettings.model_fields):
@@ -117,10 +127,13 @@ def _read_file(path: Path) -> Table:
     return table
 
 
-def _lay_over(table: Table, given: Table) -> Table:
+def lay_over(table: Table, given: Table) -> Table:
+    """The table with the given settings on top."""
     for layer in (table, given):
         if "metadata" in layer:
             layer["metadata"] = _metadata_table(layer["metadata"])
+        if isinstance(layer.get("ray"), str):
+            layer["ray"] = {"address": layer["ray"]}
         if isinstance(query := layer.get("metadata_sql"), dict):
             layer["metadata_sql"] = query.get("query") or query.get("sql") or query
     # In a file the inner tables beat these keys, but nothing in a file may beat a flag.

@@ -4,19 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
 )
 
+from synth_ai.config.ray import RaySettings
 from synth_ai.config.seeds import MAX_ROLLOUTS, normalise_seeds
-from synth_ai.defaults import TRACE_DB
+from synth_ai.config.strict import Strict
+from synth_ai.defaults import OFFICIAL, TRACE_DB
 
 MAX_CONCURRENCY = 10_000
-OFFICIAL = "official"
 
 
 def _listed(value: Any) -> Any:
@@ -34,17 +33,6 @@ Positive = Annotated[float, Field(gt=0)]
 Table = dict[str, Any]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Url = Annotated[str, AfterValidator(_http_url)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        defer_build=True,
-        protected_namespaces=(),
-    )
 
 
 class JudgeSettings(Strict):
@@ -95,6 +83,7 @@ class ArmSettings(Strict):
 
 class Settings(ArmSettings):
     app_id: str | None = None
+    dataset: Table | None = None
     name: str | None = None
     env_file: Texts = []
     trace_db: str = TRACE_DB
@@ -117,6 +106,8 @@ class Settings(ArmSettings):
     retries: Annotated[int, Field(ge=0, le=100)] = 2
     max_per_minute: Positive | None = None
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0
+    ray: RaySettings | None = None
+    workers: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] | None = None
     prices: dict[str, Price] = {}
     budget_tokens: Annotated[int, Field(ge=1)] | None = None
     budget_usd: Positive | None = None
@@ -144,6 +135,13 @@ class Settings(ArmSettings):
         if text.isdecimal() and 1 <= int(text) <= MAX_CONCURRENCY:
             return int(text)
         raise ValueError(f"must be `auto` or a whole number from 1 to {MAX_CONCURRENCY:,}")
+
+    @field_validator(
+        "budget_tokens", "budget_usd", "budget_seconds", "max_per_minute", mode="before"
+    )
+    @classmethod
+    def _lifted(cls, value: Any) -> Any:
+        return None if value == "none" else value
 
     @field_validator("ops", mode="before")
     @classmethod

@@ -25,11 +25,35 @@ def interval(bounds: Sequence[float] | None, digits: int = 3) -> str:
     return "-" if bounds is None else f"[{bounds[0]:.{digits}f}, {bounds[1]:.{digits}f}]"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """Lines of aligned columns."""
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, rule: bool = False) -> list[str]:
+    """Lines of aligned columns, with dashes under the header if `rule`."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    if rule:
+        cells.insert(1, ["-" * width for width in widths])
     return [
         "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in cells
     ]
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def dollars(amount: float | None) -> str:
+    return "-" if amount is None else f"${amount:,.{2 if amount >= 1 or not amount else 4}f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, size, least in (
+        ("d", 86400, 172800),
+        ("h", 3600, 5400),
+        ("min", 60, 90),
+        ("s", 1, 1),
+    ):
+        if seconds >= least:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds * 1000:.3g} ms"

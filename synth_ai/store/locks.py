@@ -65,7 +65,9 @@ def _try_lock(path: Path) -> int | None:
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
-        raise StoreError(f"Cannot write beside the database, to {path}: {error.strerror}.") from None
+        raise StoreError(
+            f"Cannot write beside the database, to {path}: {error.strerror}."
+        ) from None
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # The last holder may have removed the file between the two calls above.

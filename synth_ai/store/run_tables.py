@@ -34,6 +34,7 @@ runs = Table(
     Column("created_at", Double, nullable=False),
     Column("elapsed_s", Double, nullable=False),
     Column("sittings", Integer, nullable=False),
+    Column("retry_failed", Boolean, nullable=False),
     Column("arms", JsonText, nullable=False),
     Column("judges", JsonText, nullable=False),
     Column("settings", JsonText, nullable=False),

@@ -1,0 +1,60 @@
+"""`synth-ai eval`."""
+
+from typing import Any
+
+import click
+
+from synth_ai.cli import options
+from synth_ai.cli.options import setting, switch
+
+
+@click.command("eval")
+@click.argument("app_id", metavar="[APP]", required=False)
+@click.option("--config", metavar="PATH", help="The TOML file. [default: ./eval.toml, or found]")
+@setting("--url", "URL", "Use the app at this URL, instead of running it in this process.")
+@setting("--model", "NAME", "The model. Give it twice to compare two.", multiple=True)
+@options.inference_url
+@options.api_key_env
+@options.env_file
+@options.seeds
+@setting("--split", "NAME", "The split of the app's data. [default: train]")
+@setting("--metadata", "KEY=VALUE", "Keep the seeds with this metadata.", multiple=True)
+@setting("--metadata-sql", "QUERY", "Keep the seeds that a query on `tasks` selects.")
+@setting("--sample", "N", "Draw N of the seeds, the same ones each time.", type=int)
+@setting("--limit", "N", "Keep the first N seeds.", type=int)
+@options.repeats
+@options.pacing
+@setting("--baseline", "RUN", "Compare with this stored run, or with RUN:ARM.")
+@switch("--stop-when-decided", "End a comparison once the winner is clear.")
+@options.measuring
+@options.gates
+@options.assignments
+@options.name
+@options.trace_db
+@click.option("--dry-run", is_flag=True, help="Show the settings, seeds and first request only.")
+@options.as_json
+@options.verbose
+def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **flags: Any) -> None:
+    """Run a task app, judge the replies and store everything.
+
+    APP is an id, an alias or a .py file. A flag beats the config file's key of the same name.
+    """
+    from pathlib import Path
+
+    from synth_ai.cli.console import Console
+    from synth_ai.cli.working import show_dry_run, work
+    from synth_ai.config.discovery import discover_config
+    from synth_ai.config.resolve import resolve_settings
+    from synth_ai.engine.job import load_job
+    from synth_ai.engine.starting import start_run
+
+    with Console(as_json=as_json, verbose=verbose) as console:
+        given = options.given(flags)
+        file = Path(config).expanduser() if config else discover_config(given.get("app_id"))
+        settings = resolve_settings(file, given)
+        console.hide_keys_of(settings)
+        job = load_job(settings, file, choose=console.chooser)
+        if dry_run:
+            show_dry_run(job, console)
+        else:
+            work(job, console, start_run)

@@ -1,0 +1,37 @@
+"""What the commands that only read the store share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from synth_ai import jsontext
+from synth_ai.config.files import trace_db_location
+from synth_ai.store.database import Database, open_database
+from synth_ai.store.runs import Run, find_run
+
+T = TypeVar("T")
+
+
+def with_store(trace_db: str | None, action: Callable[[Database], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with open_database(trace_db_location(trace_db), create=False) as database:
+            return await action(database)
+
+    return asyncio.run(main())
+
+
+def print_result(as_json: bool, document: Any, lines: Iterable[str]) -> None:
+    click.echo(jsontext.dumps(document, indent=2) if as_json else "\n".join(lines))
+
+
+def stored_run(trace_db: str | None, reference: str) -> tuple[Run, str]:
+    """The run, and the database's location in a form that holds from any folder."""
+
+    async def find(database: Database) -> tuple[Run, str]:
+        return await find_run(database, reference), str(
+            database.path or trace_db_location(trace_db)
+        )
+
+    return with_store(trace_db, find)

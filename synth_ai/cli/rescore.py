@@ -1,0 +1,41 @@
+"""`synth-ai rescore`."""
+
+from typing import Any
+
+import click
+
+from synth_ai.cli import options
+
+
+@click.command("rescore")
+@options.run
+@click.option(
+    "--config", metavar="PATH", help="Take the judges from here. [default: the run's own]"
+)
+@options.setting("--concurrency", "N", "Replies judged at once. [default: the run's]")
+@options.env_file
+@options.assignments
+@options.trace_db
+@options.as_json
+@options.verbose
+def command(
+    run: str, config: str | None, trace_db: str | None, as_json: bool, verbose: bool, **flags: Any
+) -> None:
+    """Apply new or changed judges to a stored run, with no rollout.
+
+    A judge's errors are tried again. A changed judge's earlier scores stay, as NAME@1.
+    """
+    from pathlib import Path
+
+    from synth_ai.cli.console import Console
+    from synth_ai.cli.reading import stored_run
+    from synth_ai.cli.working import work
+    from synth_ai.engine.restoring import restore_judges, with_absolute_paths
+    from synth_ai.engine.resuming import rescore_run
+
+    with Console(as_json=as_json, verbose=verbose) as console:
+        given = with_absolute_paths(options.given(flags))
+        stored, location = stored_run(trace_db, run)
+        job = restore_judges(stored, Path(config).expanduser() if config else None, given)
+        console.hide_keys_of(job.settings)
+        work(job, console, rescore_run(stored.id), location)

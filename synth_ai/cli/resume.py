@@ -1,0 +1,45 @@
+"""`synth-ai resume`."""
+
+from typing import Any
+
+import click
+
+from synth_ai.cli import options
+
+
+@click.command("resume")
+@options.run
+@click.option(
+    "--allow-changed", is_flag=True, help="Go on though the app, data or a judge changed."
+)
+@options.setting("--seeds", "LIST", "Add these seeds to the run.")
+@options.setting("--repeats", "N", "Raise the run's repeats to N.", type=int)
+@options.pacing
+@options.setting("--url", "URL", "Where the app is now.")
+@options.env_file
+@options.assignments
+@options.trace_db
+@options.as_json
+@options.verbose
+def command(
+    run: str, allow_changed: bool, trace_db: str | None, as_json: bool, verbose: bool, **flags: Any
+) -> None:
+    """Finish a run: its pending and failed rollouts, and its missing judgements.
+
+    RUN is an id, the start of one, a name, or `latest` (the default). Settings that are not
+    given stay as the run stored them.
+    """
+    from synth_ai.cli.console import Console
+    from synth_ai.cli.kinds import kind_of
+    from synth_ai.cli.reading import stored_run
+    from synth_ai.cli.working import work
+    from synth_ai.engine.restoring import in_folder_of, with_absolute_paths
+    from synth_ai.engine.resuming import resume_run
+
+    with Console(as_json=as_json, verbose=verbose) as console:
+        given = with_absolute_paths(options.given(flags))
+        stored, location = stored_run(trace_db, run)
+        with in_folder_of(stored):
+            job = kind_of(stored).restore(stored, given)
+            console.hide_keys_of(job.settings)
+            work(job, console, resume_run(stored.id, allow_changed=allow_changed), location)

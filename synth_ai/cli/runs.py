@@ -1,0 +1,61 @@
+"""`synth-ai runs`."""
+
+import click
+
+from synth_ai.cli import options
+
+
+@click.group("runs", invoke_without_command=True)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 2**31),
+    default=20,
+    metavar="N",
+    help="How many. [default: 20]",
+)
+@options.trace_db
+@options.as_json
+@click.pass_context
+def command(context: click.Context, limit: int, trace_db: str | None, as_json: bool) -> None:
+    """List the stored runs, the newest first."""
+    if context.invoked_subcommand:
+        return
+    import dataclasses
+
+    from synth_ai.cli.reading import print_result, with_store
+    from synth_ai.report.listing import list_entry, listing_lines
+    from synth_ai.report.model import SCHEMA
+    from synth_ai.store.database import Database
+    from synth_ai.store.runs import list_runs
+
+    async def show(database: Database) -> None:
+        found = await list_runs(database, limit + 1)
+        runs = [await database.read(list_entry, run) for run in found[:limit]]
+        lines = listing_lines(runs) if runs else [f"{database.name} holds no runs yet."]
+        if len(found) > limit:
+            lines.append("There are older ones; raise --limit to see them.")
+        document = {"schema": SCHEMA, "runs": [dataclasses.asdict(run) for run in runs]}
+        print_result(as_json, document, lines)
+
+    with_store(trace_db, show)
+
+
+@command.command("delete")
+@click.argument("run")
+@options.trace_db
+@click.pass_context
+def delete(context: click.Context, run: str, trace_db: str | None) -> None:
+    """Delete a run, with its replies, scores and traces."""
+    from synth_ai.cli.reading import with_store
+    from synth_ai.store import locks
+    from synth_ai.store.database import Database
+    from synth_ai.store.runs import delete_run, find_run
+
+    async def remove(database: Database) -> None:
+        found = await find_run(database, run)
+        async with locks.exclusive(database, found.lock_name):
+            await database.write(delete_run, found.id)
+        click.echo(f"Deleted run {found.id}.")
+
+    assert context.parent is not None
+    with_store(trace_db or context.parent.params["trace_db"], remove)

@@ -1,0 +1,1 @@
+"""From settings to stored results: the plan, its scheduling, and the judging."""

@@ -1,0 +1,86 @@
+"""Which seeds of two runs stand for the same task, and what a comparison is made on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from synth_ai.defaults import OFFICIAL
+from synth_ai.errors import DataError, StoreError
+from synth_ai.store import figures
+from synth_ai.store.database import Database
+from synth_ai.store.figures import ScoreName
+from synth_ai.store.runs import Run, find_run
+
+DEFAULT_SCORE_RANGE = (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Side:
+    """One arm of one run."""
+
+    run: Run
+    arm: str
+
+    @property
+    def reference(self) -> str:
+        return f"{self.run.id}:{self.arm}"
+
+
+async def find_sides(database: Database, reference: str) -> list[Side]:
+    """Every arm of `RUN`, or the one that `RUN:ARM` names."""
+    try:
+        run, arm = await find_run(database, reference), None
+    except StoreError:
+        if ":" not in reference:
+            raise
+        reference, _, arm = reference.partition(":")
+        run = await find_run(database, reference)
+    names = [each["name"] for each in run.arms]
+    if arm is not None and arm not in names:
+        raise StoreError(f"Run {run.id} has no arm `{arm}`. It has: {', '.join(names)}.")
+    return [Side(run, name) for name in names if arm in (None, name)]
+
+
+def score_named(run: Run, name: str) -> ScoreName:
+    return ScoreName(name, is_metric=name != OFFICIAL and name not in run.judges)
+
+
+def score_range(run: Run, score: str) -> tuple[float, float]:
+    """The settings' range is that of the score compared on, and the app's that of its own."""
+    stated: Any = run.settings.get("score_range") if score == run.settings.get("score") else None
+    if not stated and score == OFFICIAL:
+        stated = run.app_info.get("score_range")
+    return (stated[0], stated[1]) if stated else DEFAULT_SCORE_RANGE
+
+
+def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, int]:
+    """For each seed of `run`, the baseline's seed for the same task."""
+    refusal = f"Runs {baseline.id} and {run.id} cannot be compared"
+    # Hashes of whole tasks prove them equal. Lacking those, everything around them must be.
+    is_exact = baseline.app_info.get("hashes_tasks") and run.app_info.get("hashes_tasks")
+    if not is_exact:
+        for what, one, other in (
+            ("apps", baseline.app_id, run.app_id),
+            ("splits", baseline.app_info.get("split"), run.app_info.get("split")),
+        ):
+            if one != other and None not in (one, other):
+                raise DataError(f"{refusal}: they are of different {what}, {one} and {other}.")
+        if baseline.app_info.get("data") != run.app_info.get("data"):
+            raise DataError(f"{refusal}: the app described a different task set in each.")
+    theirs = {
+        seed if key is None else key: (seed, digest)
+        for seed, key, digest in figures.task_identities(connection, baseline.id)
+    }
+    matches, different = {}, []
+    for seed, key, digest in figures.task_identities(connection, run.id):
+        their_seed, their_digest = theirs.get(seed if key is None else key, (None, None))
+        if their_seed is not None:
+            matches[seed] = their_seed
+            if digest != their_digest and None not in (digest, their_digest):
+                different.append(f"seed {seed}" if key is None else f"`{key}`")
+    if different:
+        raise DataError(f"{refusal}: {different[0]} is a different task in each.")
+    if not matches:
+        raise DataError(f"{refusal}: they have no task in common.")
+    return matches

@@ -1,0 +1,85 @@
+"""From a job to a plan: the run's record, its tasks and its slots."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from synth_ai import jsontext
+from synth_ai.config.seeds import MAX_ROLLOUTS
+from synth_ai.config.settings import Settings
+from synth_ai.config.stored import secret_sources, without_secrets
+from synth_ai.engine.job import Job
+from synth_ai.engine.selection import TaskSpool, choose_seeds
+from synth_ai.engine.setup import Setup
+from synth_ai.errors import ConfigError
+from synth_ai.jsontext import mapping
+from synth_ai.store.runs import PlannedSlot, Run, Task
+
+
+@dataclass
+class Plan:
+    run: Run
+    tasks: Iterable[Task]
+    slots: Iterable[PlannedSlot]
+
+
+async def plan_eval(job: Job, setup: Setup, tasks: TaskSpool) -> Plan:
+    repeats = count_repeats(await choose_seeds(setup, setup.settings, tasks), setup.settings)
+    arms = [arm.name for arm in setup.arms]
+    return Plan(new_run("eval", job, setup), tasks, lay_out(repeats, {}, arms))
+
+
+def new_run(kind: str, job: Job, setup: Setup) -> Run:
+    """Call this after the tasks are collected, when all is known about the app."""
+    catalog, settings = setup.catalogs[0], setup.settings
+    return Run(
+        kind=kind,
+        app_id=job.app.config.app_id if job.app else catalog.app_id or settings.app_id,
+        name=settings.name,
+        arms=[{"name": arm.name, "model": arm.model} for arm in setup.arms],
+        settings=without_secrets(settings.model_dump(), setup.redactor),
+        origin={**job.origin, "secrets": secret_sources(settings)},
+        app_info=describe_app(job, setup),
+        judges={judge.name: judge.version for judge in setup.judges},
+    )
+
+
+def describe_app(job: Job, setup: Setup) -> dict[str, Any]:
+    catalog = setup.catalogs[0]
+    return {
+        "code": job.code_fingerprint,
+        "service": jsontext.fingerprint([each.info.get("service") for each in setup.catalogs]),
+        "data": jsontext.fingerprint(catalog.taskset),
+        "hashes_tasks": catalog.hashes_tasks,
+        "split": setup.arms[0].split,
+        "score_range": catalog.score_range,
+        "rubric": setup.redactor.tree(mapping(catalog.info.get("rubrics"))),
+    }
+
+
+def count_repeats(seeds: Sequence[int], settings: Settings) -> dict[int, int]:
+    """How often each seed is to run, in the order in which the seeds go."""
+    if len(seeds) * settings.repeats * max(len(settings.arms), 1) > MAX_ROLLOUTS:
+        raise ConfigError(
+            f"A run holds at most {MAX_ROLLOUTS:,} rollouts: seeds times repeats times arms."
+        )
+    listed = Counter(seeds)
+    order = list(listed)
+    if settings.stop_when_decided:
+        # An early stop must have seen a fair sample, however the tasks are sorted.
+        random.Random(settings.sample_seed).shuffle(order)
+    return {seed: listed[seed] * settings.repeats for seed in order}
+
+
+def lay_out(
+    repeats: Mapping[int, int], already_planned: Mapping[int, int], arms: Sequence[str]
+) -> Iterator[PlannedSlot]:
+    """A seed's arms go side by side, each first equally often, so that drift hits all alike."""
+    turn = 0
+    for seed, count in repeats.items():
+        for repeat in range(already_planned.get(seed, 0), count):
+            for place in range(len(arms)):
+                yield PlannedSlot(arms[(turn + place) % len(arms)], seed, repeat)
+            turn += 1

@@ -1,0 +1,73 @@
+"""Turning what a target or a judge gave into what is stored, with no key left in it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from synth_ai import jsontext
+from synth_ai.redaction import Redactor
+from synth_ai.store.traces import DerivedTrace
+from synth_ai.targets.outcomes import Failure, Usage
+from synth_ai.targets.replies import Reply
+
+_SHOWN_CHARACTERS = 200
+_KEPT_CHARACTERS = 4000
+
+
+class Reading(NamedTuple):
+    text: str | None
+    reply: Reply | None
+    failure: Failure | None
+
+    @property
+    def usage(self) -> Usage:
+        if self.reply:
+            return self.reply.usage
+        return self.failure.usage if self.failure else Usage()
+
+
+def read_result(result: str | Failure, redactor: Redactor) -> Reading:
+    if isinstance(result, Failure):
+        return Reading(None, None, _redacted(result, redactor))
+    try:
+        reply = Reply.parse(result)
+    except ValueError as error:
+        text = redactor.message(result[: 2 * _KEPT_CHARACTERS])[:_KEPT_CHARACTERS]
+        message = f"the reply is not a JSON object ({error}): {text[:_SHOWN_CHARACTERS]!r}"
+        return Reading(None, None, Failure("not JSON", message, text))
+    if redactor.suspects(result):
+        # Only strings are masked, so that the reply stays valid JSON.
+        reply = Reply(redactor.tree(reply.data))
+        result = jsontext.dumps(reply.data)
+    return Reading(result, reply, reply.failure)
+
+
+def derive_trace(
+    run_id: str,
+    position: int,
+    labels: dict[str, object],
+    reply: Reply,
+    judge_scores: dict[str, float | None],
+) -> DerivedTrace:
+    """`labels` say which slot it is."""
+    score = reply.score
+    metadata = {
+        **labels,
+        "run_id": run_id,
+        "prompt_index": reply.prompt_index,
+        **{key: reply.label(key) for key in ("task_id", "task_split", "task_rubric_id")},
+        "official_score": score,
+        "judge_scores": judge_scores,
+        "prompt": reply.prompt,
+        "completion": reply.completion,
+    }
+    trace, steps = reply.data.get("trace"), len(reply.steps)
+    return DerivedTrace(trace, f"{run_id}-{position:08}", metadata, reply.messages, score, steps)
+
+
+def _redacted(failure: Failure, redactor: Redactor) -> Failure:
+    return replace(
+        failure,
+        kind=redactor.message(failure.kind),
+        message=redactor.message(failure.message),
+        detail=failure.detail and redactor.message(failure.detail),
+    )

@@ -1,0 +1,191 @@
+"""Going on with a stored run: checking that nothing changed, extending it, judging it again."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from functools import partial
+
+from sqlalchemy import Connection
+
+from synth_ai.config.seeds import format_seeds, parse_seeds
+from synth_ai.config.settings import Settings
+from synth_ai.config.stored import redactor_for, secret_sources, without_secrets
+from synth_ai.engine.control import Observer
+from synth_ai.engine.executor import LocalExecutor
+from synth_ai.engine.host import Host
+from synth_ai.engine.job import Job
+from synth_ai.engine.planning import count_repeats, describe_app, lay_out
+from synth_ai.engine.selection import TaskSpool, choose_seeds
+from synth_ai.engine.setup import Setup, all_judges, set_up
+from synth_ai.engine.sitting import sit
+from synth_ai.engine.starting import Ending, Work
+from synth_ai.errors import ConfigError
+from synth_ai.judges.loading import Judge
+from synth_ai.judges.running import JudgeRunner
+from synth_ai.store import locks, recording
+from synth_ai.store.database import Database
+from synth_ai.store.runs import PlannedSlot, Run, Task, extend_run, find_run, save_run
+from synth_ai.store.slots import repeats_by_seed, tasks_after
+from synth_ai.targets.catalog import SEEDS_AT_ONCE
+
+# Settings that change how a run goes or is reported, but not what any result means.
+_FREE_SETTINGS = frozenset(
+    {
+        *("concurrency", "timeout", "retries", "max_per_minute", "max_error_rate", "prices"),
+        *("budget_tokens", "budget_usd", "budget_seconds", "seeds", "repeats", "limit", "sample"),
+        *("name", "env_file", "trace_db", "url", "api_key_env", "judges", "score_range"),
+        *("ray", "workers"),
+        *("group_by", "cluster_by", "fail_under", "fail_on_regression", "margin"),
+    }
+)
+
+
+def resume_run(run_id: str, *, allow_changed: bool = False) -> Work:
+    """The work of finishing the run's rollouts and judgements."""
+    return partial(_resume, run_id, allow_changed)
+
+
+def rescore_run(run_id: str) -> Work:
+    """The work of applying a job's judges to the stored replies, with no app and no rollout."""
+    return partial(_rescore, run_id)
+
+
+async def _resume(
+    run_id: str, allow_changed: bool, job: Job, database: Database, host: Host, observer: Observer
+) -> Ending:
+    async with _taken(database, run_id) as run, set_up(job, host) as setup:
+        with contextlib.closing(TaskSpool()) as tasks:
+            settings = without_secrets(setup.settings.model_dump(), setup.redactor)
+            changed_seeds = await _changed_seeds(database, run, setup)
+            if changes := _changes(run, job, setup, settings, changed_seeds):
+                if not allow_changed:
+                    raise ConfigError(
+                        f"Run {run.id} cannot go on, since {' and '.join(changes)} changed. "
+                        "Undo that, start a new run, or pass --allow-changed to mix the results."
+                    )
+                run.changes.append({"at": time.time(), "changed": changes})
+            new_slots = await _extension(database, run, setup, settings, tasks)
+            run.settings = settings
+            run.origin |= {"secrets": secret_sources(setup.settings)}
+            run.origin["env_files"] = list(
+                dict.fromkeys(job.origin["env_files"] + run.origin["env_files"])
+            )
+            run.app_info = describe_app(job, setup)
+            await database.write(_update, run, setup.judges, changed_seeds, tasks, new_slots)
+        return Ending(run, await sit(database, run, setup, host, observer))
+
+
+async def _rescore(
+    run_id: str, job: Job, database: Database, host: Host, observer: Observer
+) -> Ending:
+    settings, redactor = job.settings, redactor_for(job.settings)
+    async with _taken(database, run_id) as run:
+        judges = all_judges(settings, job.judges, run.app_info.get("rubric"))
+        stored = without_secrets(settings.model_dump(), redactor)
+        by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
+        run.settings["judges"] = list(by_name.values())
+        await database.write(_update, run, judges, [], [], [])
+        with contextlib.closing(JudgeRunner(host.user_loop)) as runner:
+            setup = Setup(settings, [], [], judges, LocalExecutor({}, runner), redactor)
+            return Ending(run, await sit(database, run, setup, host, observer))
+
+
+@contextlib.asynccontextmanager
+async def _taken(database: Database, run_id: str) -> AsyncIterator[Run]:
+    """The run as it is once no other process can change it."""
+    async with locks.exclusive(database, (await find_run(database, run_id)).lock_name):
+        yield await find_run(database, run_id)
+
+
+async def _changed_seeds(database: Database, run: Run, setup: Setup) -> list[Task]:
+    """The tasks that are no longer what the run stored, as they are now."""
+    changed, after = [], None
+    while stored := await database.read(tasks_after, run.id, after, SEEDS_AT_ONCE):
+        now = await setup.catalogs[0].tasks([task.seed for task in stored])
+        changed += [
+            new._replace(metadata=setup.redactor.tree(new.metadata))
+            for old, new in zip(stored, now, strict=True)
+            if old.hash not in (None, new.hash)
+        ]
+        after = stored[-1].seed
+    return changed
+
+
+def _changes(
+    run: Run, job: Job, setup: Setup, settings: dict[str, object], tasks: Sequence[Task]
+) -> list[str]:
+    before, now, changes = run.app_info, describe_app(job, setup), []
+    if before["code"] != now["code"]:
+        changes.append(f"the app's code ({job.app.path})" if job.app else "the app")
+    elif before["service"] != now["service"]:
+        changes.append("the app's id or version")
+    if tasks:
+        seeds = format_seeds(parse_seeds([task.seed for task in tasks[:20]]))
+        changes.append(f"the data (seed {seeds}{' and more' if len(tasks) > 20 else ''})")
+    elif before["data"] != now["data"] and not (before["hashes_tasks"] and now["hashes_tasks"]):
+        changes.append("the data (the app's task set)")
+    changes += [
+        f"judge `{judge.name}`"
+        for judge in setup.judges
+        if run.judges.get(judge.name, judge.version) != judge.version
+    ]
+    return changes + [
+        f"the setting `{key}`"
+        for key, value in settings.items()
+        if key not in _FREE_SETTINGS and run.settings.get(key, value) != value
+    ]
+
+
+async def _extension(
+    database: Database, run: Run, setup: Setup, stored: dict[str, object], tasks: TaskSpool
+) -> Iterable[PlannedSlot]:
+    """The slots that new `seeds` or `repeats` add. The tasks of new seeds go into `tasks`."""
+    settings, before = setup.settings, run.settings
+    has_new_seeds = any(before[key] != stored[key] for key in ("seeds", "limit", "sample"))
+    if not has_new_seeds and before["repeats"] == settings.repeats:
+        return []
+    _check_extension(run, settings)
+    planned = await database.read(repeats_by_seed, run.id, setup.arms[0].name)
+    repeats = {
+        seed: max(count // before["repeats"], 1) * settings.repeats
+        for seed, count in planned.items()
+    }
+    if has_new_seeds:
+        repeats |= count_repeats(await choose_seeds(setup, settings, tasks), settings)
+        tasks.keep_only(repeats.keys() - planned.keys())
+    return lay_out(repeats, planned, [arm.name for arm in setup.arms])
+
+
+def _check_extension(run: Run, settings: Settings) -> None:
+    if run.kind != "eval":
+        raise ConfigError(f"A {run.kind} run has a fixed design, and cannot be extended.")
+    if settings.repeats < run.settings["repeats"]:
+        raise ConfigError(f"Run {run.id} already has {run.settings['repeats']} repeats.")
+    if settings.stop_when_decided and settings.repeats != run.settings["repeats"]:
+        raise ConfigError("A run that stops when decided can take more seeds, but no more repeats.")
+
+
+def _update(
+    connection: Connection,
+    run: Run,
+    judges: Sequence[Judge],
+    changed_tasks: Sequence[Task],
+    new_tasks: Iterable[Task],
+    new_slots: Iterable[PlannedSlot],
+) -> None:
+    for judge in judges:
+        if run.judges.get(judge.name, judge.version) != judge.version:
+            _retire(connection, run, judge.name)
+        run.judges[judge.name] = judge.version
+    recording.replace_tasks(connection, run.id, changed_tasks)
+    extend_run(connection, run.id, new_tasks, new_slots)
+    save_run(connection, run)
+
+
+def _retire(connection: Connection, run: Run, name: str) -> None:
+    """Keep a changed judge's earlier scores, as `name@1`, `name@2` and so on."""
+    number = 1
+    while f"{name}@{number}" in run.judges:
+        number += 1
+    recording.rename_judge(connection, run.id, name, f"{name}@{number}")
+    run.judges[f"{name}@{number}"] = None

@@ -1,0 +1,161 @@
+"""Taking each pending slot through its attempts."""
+
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+
+from synth_ai.config.arms import Arm
+from synth_ai.engine.context import Context
+from synth_ai.engine.control import Crew
+from synth_ai.engine.judging import Finished, Judging
+from synth_ai.engine.limits import AutoGate, Gate, Pace
+from synth_ai.engine.results import Reading, read_result
+from synth_ai.errors import AppError
+from synth_ai.inference.backoff import backoff_seconds
+from synth_ai.store.recording import Attempt, Score
+from synth_ai.store.slots import OpenSlot, open_slots
+from synth_ai.targets.outcomes import Failure, Outcome
+
+# Quick failures finish ahead of slow successes, so a streak must also outlast twice the limit.
+_LEAST_FAILURE_STREAK = 20
+# Refusals that `auto` provokes by probing are not the slot's fault, up to this many.
+_FORGIVEN_REFUSALS = 8
+
+
+class Scheduler:
+    def __init__(
+        self,
+        context: Context,
+        arms: Sequence[Arm],
+        judging: Judging,
+        is_wanted: Callable[[str], bool],
+    ) -> None:
+        """`is_wanted` says whether an arm still needs rollouts."""
+        settings = context.settings
+        self._context = context
+        self._control = context.control
+        self._arms = {arm.name: arm for arm in arms}
+        self._judging = judging
+        self._is_wanted = is_wanted
+        self._gate = Gate(settings.concurrency) if settings.concurrency != "auto" else AutoGate()
+        self._pace = Pace(settings.max_per_minute) if settings.max_per_minute else None
+        self._streaks: Counter[str] = Counter()
+        self._arms_that_scored: set[str] = set()
+
+    async def work(self) -> None:
+        crew, wave = Crew(self._control), None
+        try:
+            async for slot in self._pending():
+                if slot.wave != wave:
+                    wave = slot.wave
+                    await crew.finish()
+                await self._gate.enter()
+                if self._control.stopping.is_set():
+                    self._gate.leave()
+                    break
+                crew.start(self._work_on(slot))
+            await crew.finish()
+        finally:
+            await crew.cancel()
+
+    async def _pending(self) -> AsyncIterator[OpenSlot]:
+        database, run, after = self._context.database, self._context.run, -1
+        while page := await database.read(open_slots, run.id, after):
+            for slot in page:
+                yield slot
+            after = page[-1].position
+
+    async def _work_on(self, slot: OpenSlot) -> None:
+        """Entered with a place at the gate, which is kept while waiting to retry."""
+        context, gate, arm = self._context, self._gate, self._arms[slot.arm]
+        retries = context.settings.retries if context.run.retry_failed else 0
+        forgiven = _FORGIVEN_REFUSALS if isinstance(gate, AutoGate) and retries else 0
+        failures = 0
+        try:
+            while self._is_wanted(slot.arm):
+                if self._pace:
+                    await self._control.sleep(self._pace.wait_seconds())
+                if self._control.stopping.is_set():
+                    return
+                started, limit = time.monotonic(), gate.limit
+                outcome = await context.executor.rollout(
+                    slot.arm, arm.request(slot.seed, slot.repeat), context.settings.timeout
+                )
+                reading = read_result(outcome.result, context.redactor)
+                failure = reading.failure
+                overloaded = failure is not None and failure.overloaded
+                gate.observe(started, None if failure else outcome.latency_s, overloaded)
+                if overloaded and forgiven and limit > 1:
+                    forgiven, retries = forgiven - 1, retries + 1
+                again = failure is not None and failure.retryable and failures < retries
+                self._record(slot, slot.attempts + failures + 1, outcome, reading, again)
+                if not again:
+                    self._watch_for_an_outage(slot, failure)
+                retry_after = failure.retry_after if failure else None
+                del outcome, reading
+                await context.writer.keep_up(gate.limit)
+                if not again:
+                    return
+                failures += 1
+                await self._control.sleep(backoff_seconds(failures, retry_after))
+                if gate.limit < limit:
+                    gate.leave()
+                    await gate.enter()
+        finally:
+            gate.leave()
+
+    def _record(
+        self, slot: OpenSlot, number: int, outcome: Outcome, reading: Reading, again: bool
+    ) -> None:
+        context, failure = self._context, reading.failure
+        reply = None if failure else reading.reply
+        usage = context.spend(
+            reading.usage,
+            self._arms[slot.arm].model,
+            f"the reply for seed {slot.seed}" if reply else None,
+        )
+        task_id = reply.label("task_id") if reply else None
+        attempt = Attempt(
+            slot.position,
+            number,
+            slot.arm,
+            context.run.sittings,
+            outcome.started_at,
+            outcome.latency_s,
+            *usage,
+            error_kind=failure.kind if failure else None,
+            error=failure.message if failure else None,
+            detail=failure.detail if failure else None,
+            status="scored" if reply else "pending" if again else "failed",
+            score=reply.score if reply else None,
+            outcome=reply.outcome if reply else None,
+            task_id=None if task_id is None else str(task_id),
+            reply=reading.text,
+        )
+        then = None
+        if reply and reading.text:
+            for name, value in reply.metrics.items():
+                error = "not a finite number" if value is None else None
+                context.writer.add_score(Score(slot.position, name, True, value, error=error))
+            finished = Finished(
+                slot.position, slot.arm, slot.seed, slot.repeat, slot.task, reading.text, reply
+            )
+            then = partial(self._judging.add, finished)
+        context.writer.add_attempt(attempt, then)
+        context.observer.attempted(slot, attempt)
+
+    def _watch_for_an_outage(self, slot: OpenSlot, failure: Failure | None) -> None:
+        context = self._context
+        if failure is None:
+            self._streaks[slot.arm] = 0
+            self._arms_that_scored.add(slot.arm)
+        elif failure.misconfigured and slot.arm not in self._arms_that_scored:
+            problem = f"Seed {slot.seed} failed, and so would the rest: {failure.message}"
+            self._control.abort(None, AppError(problem.rstrip(".") + "."))
+        # Slots that failed before do not count, or they would stop every resume at the same place.
+        elif not slot.attempts and context.run.retry_failed and context.settings.max_error_rate < 1:
+            self._streaks[slot.arm] += 1
+            streak = self._streaks[slot.arm]
+            if streak >= max(_LEAST_FAILURE_STREAK, 2 * self._gate.limit):
+                self._control.stop(f"Stopped early, after {streak} rollouts in a row had failed.")

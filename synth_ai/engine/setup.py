@@ -1,0 +1,178 @@
+"""Starting a job's targets and asking them what they offer."""
+
+import asyncio
+import contextlib
+import logging
+import resource
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
+from synth_ai.config.settings import Settings
+from synth_ai.config.stored import redactor_for
+from synth_ai.engine.executor import Executor, LocalExecutor
+from synth_ai.engine.host import Host
+from synth_ai.engine.job import Job
+from synth_ai.engine.limits import most_in_flight
+from synth_ai.errors import AppError, ConfigError
+from synth_ai.inference.keys import grant, origin
+from synth_ai.jsontext import mapping
+from synth_ai.judges.context import JudgeContext
+from synth_ai.judges.loading import Judge, load_builtin
+from synth_ai.judges.running import JudgeRunner
+from synth_ai.redaction import Redactor
+from synth_ai.targets.catalog import Catalog
+from synth_ai.targets.importing import explained
+from synth_ai.targets.outcomes import Target
+from synth_ai.threads import run_in_thread
+
+log = logging.getLogger(__name__)
+
+_SPARE_FILES = 128
+_SHUTDOWN_SECONDS_WHEN_INTERRUPTED = 3
+# `--timeout` is meant for rollouts, and a short one must not cut off an app that starts slowly.
+_LEAST_STARTUP_SECONDS = 120
+
+
+@dataclass
+class Setup:
+    settings: Settings  # With the model filled in, if the app chose it.
+    arms: list[Arm]
+    catalogs: list[Catalog]  # One for each distinct target, the baseline's first.
+    judges: list[Judge]
+    executor: Executor
+    redactor: Redactor
+
+
+@contextlib.asynccontextmanager
+async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
+    """Raises at once, with the cause, if a target cannot be reached or refuses the key."""
+    settings = job.settings
+    arms = resolve_arms(settings)
+    _allow_open_files(settings, arms)
+    resources = contextlib.AsyncExitStack()
+    try:
+        targets = job.targets or await _open_targets(job, arms, host, resources)
+        timeout = max(settings.timeout, _LEAST_STARTUP_SECONDS)
+        distinct = {target.name: target for target in targets.values()}.values()
+        catalogs = [await Catalog(target, arms[0].split, timeout).read() for target in distinct]
+        if any(arm.model is None and not arm.command for arm in arms) and not job.targets:
+            settings = settings.model_copy(update={"model": await _model(job, catalogs[0])})
+        runner = resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
+        yield Setup(
+            settings,
+            resolve_arms(settings),
+            catalogs,
+            all_judges(settings, job.judges, mapping(catalogs[0].info.get("rubrics"))),
+            LocalExecutor(targets, runner),
+            redactor_for(settings),
+        )
+    finally:
+        await _release(resources, host)
+
+
+def all_judges(
+    settings: Settings, loaded: Mapping[str, Judge], rubric: dict[str, Any] | None
+) -> list[Judge]:
+    """The user's own judges and the built-in ones, in the order of the settings."""
+    baseline = resolve_arms(settings)[0]
+    url = run_inference_url(settings)
+    return [
+        loaded.get(judge.name)
+        or load_builtin(
+            judge,
+            JudgeContext(
+                rubric or None, url, baseline.model, settings.api_key_env, judge.api_key_env
+            ),
+        )
+        for judge in settings.judges
+    ]
+
+
+def model_keys(settings: Settings, arm: Arm) -> dict[str, str]:
+    """The keys of model servers that this arm's rollouts may use, by origin."""
+    is_own_url = origin(arm.inference_url or "") == origin(run_inference_url(settings) or "")
+    return grant(arm.inference_url, arm.api_key_env) if arm.api_key_env or is_own_url else {}
+
+
+async def _open_targets(
+    job: Job, arms: list[Arm], host: Host, resources: contextlib.AsyncExitStack
+) -> dict[str, Target]:
+    targets: dict[str, Target] = {}
+    # URLs first, so that they never see a one-off key made for an app in this process.
+    for arm in arms:
+        if arm.url:
+            from synth_ai.targets.url import connect
+
+            targets[arm.name] = await resources.enter_async_context(connect(arm.url))
+        elif arm.command:
+            from synth_ai.targets.command import CommandTarget
+
+            targets[arm.name] = CommandTarget(arm.command)
+    if local := [arm for arm in arms if arm.is_in_process]:
+        from synth_ai.targets.asgi import AsgiTarget, environment_key, lifespan
+        from synth_ai.task.server import create_task_app
+
+        assert job.app is not None
+        keys = {arm.name: model_keys(job.settings, arm) for arm in local}
+        name = f"the app `{job.app.config.app_id}`"
+        resources.enter_context(environment_key())
+        with explained(f"Cannot build {name}"):
+            app = create_task_app(job.app.config)
+        timeout = max(job.settings.timeout, _LEAST_STARTUP_SECONDS)
+        await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
+        for arm in local:
+            targets[arm.name] = AsgiTarget(app, name, host.user_loop, keys[arm.name])
+    return {arm.name: targets[arm.name] for arm in arms}
+
+
+async def _model(job: Job, catalog: Catalog) -> str | None:
+    offered = catalog.models
+    if len(offered) > 1 and job.choose:
+        return offered[await run_in_thread(job.choose, "Which model?", offered)]
+    if catalog.default_model or len(offered) == 1:
+        log.info("Using the app's default model, %s.", offered[0])
+        return offered[0]
+    if catalog.is_decorated:
+        return None  # It may need none, and `policy.chat` says what to pass if it does.
+    choices = f" It offers: {', '.join(offered)}." if offered else ""
+    raise AppError(f"No model is set, and {catalog.name} has no default. Pass --model.{choices}")
+
+
+def _allow_open_files(settings: Settings, arms: list[Arm]) -> None:
+    in_flight = most_in_flight(settings.concurrency)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * in_flight + _SPARE_FILES
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return
+    with contextlib.suppress(ValueError, OSError):
+        raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+        soft = raised
+    if soft < in_flight + _SPARE_FILES and settings.concurrency != "auto":
+        problem = (
+            f"A concurrency of {in_flight} needs more open files than the limit of {soft}. "
+            "Raise it with `ulimit -n`, or lower --concurrency."
+        )
+        if not all(arm.is_in_process for arm in arms):
+            raise ConfigError(problem)
+        log.warning(problem)
+
+
+async def _release(resources: contextlib.AsyncExitStack, host: Host) -> None:
+    """Shut down, but do not keep a user who has pressed Ctrl-C waiting for it."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(None) as deadline:
+
+            def hurry() -> None:
+                if not deadline.expired():
+                    deadline.reschedule(host.loop.time() + _SHUTDOWN_SECONDS_WHEN_INTERRUPTED)
+
+            host.on_interrupt = hurry
+            if host.interrupted_at is not None:
+                hurry()
+            try:
+                await resources.aclose()
+            finally:
+                host.on_interrupt = lambda: None

@@ -1,0 +1,1 @@
+"""Judges: loading them, running them, and the built-in ones."""

@@ -1,0 +1,138 @@
+"""Calling judges, each under its time limit and out of the way of the rollouts."""
+
+import asyncio
+import inspect
+import numbers
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from synth_ai.jsontext import finite, mapping
+from synth_ai.judges.loading import Judge
+from synth_ai.targets.outcomes import Usage
+from synth_ai.targets.replies import Reply
+from synth_ai.threads import needs_main_thread, run_in_thread
+from synth_ai.tracebacks import describe, user_traceback
+from synth_ai.userloop import DeadlinePassed, LoopStuck, UserLoop
+
+
+class Verdict(NamedTuple):
+    value: float | None
+    reason: str | None = None
+    error: str | None = None
+    duration_s: float | None = None
+    usage: Usage | None = None
+    model: str | None = None
+
+
+class Case(NamedTuple):
+    """What a judge is asked about."""
+
+    seed: int
+    reply: str
+    task_metadata: dict[str, Any] | None
+
+    def payload(self) -> dict[str, Any]:
+        """A fresh copy on every call, since a judge may change it."""
+        reply = Reply.parse(self.reply)
+        return {
+            "seed": self.seed,
+            "prompt_index": reply.prompt_index,
+            "prompt": reply.prompt,
+            "completion": reply.completion,
+            "metrics": reply.data.get("metrics"),
+            "response": reply.data,
+            "trace": reply.data.get("trace"),
+            "task": dict(self.task_metadata or {}) if reply.task is None else reply.task,
+            "messages": reply.messages,
+        }
+
+
+class JudgeRunner:
+    """Sync judges get a thread each, and async ones share a loop that the app does not use."""
+
+    def __init__(self, main_loop: UserLoop) -> None:
+        self._main_loop = main_loop
+        self._own_loop: UserLoop | None = None
+        self._on_main_thread: set[str] = set()
+
+    def close(self) -> None:
+        if self._own_loop:
+            self._own_loop.stop()
+
+    async def judge(self, judge: Judge, case: Case) -> Verdict:
+        """Never raises: whatever goes wrong is this judge's error on this slot."""
+        started = time.perf_counter()
+        try:
+            verdict = _read_result(await self._call(judge, case))
+        except (DeadlinePassed, LoopStuck):
+            verdict = Verdict(None, error=f"no score within {judge.timeout:g} s (judge_timeout)")
+        except Exception as error:
+            verdict = Verdict(None, user_traceback(error), describe(error))
+        return verdict._replace(duration_s=time.perf_counter() - started)
+
+    async def _call(self, judge: Judge, case: Case) -> Any:
+        def call() -> Any:
+            return judge.function(case.payload(), **judge.options)
+
+        async def call_on_loop() -> Any:
+            result = call()
+            return await result if inspect.isawaitable(result) else result
+
+        if judge.name not in self._on_main_thread:
+            try:
+                if inspect.iscoroutinefunction(judge.function):
+                    return await self._on_own_loop(call_on_loop, judge.timeout)
+                result = await _on_thread(call, judge.timeout)
+                if inspect.isawaitable(result):
+                    return await self._on_own_loop(lambda: result, judge.timeout)
+                return result
+            except Exception as error:
+                if not needs_main_thread(error):
+                    raise
+                self._on_main_thread.add(judge.name)
+        return await self._main_loop.run(call_on_loop, judge.timeout)
+
+    async def _on_own_loop(self, start: Callable[[], Awaitable[Any]], timeout: float) -> Any:
+        while True:
+            if self._own_loop is None or self._own_loop.is_stuck:
+                self.close()
+                self._own_loop = UserLoop.on_new_thread()
+            # The judge that got it stuck has had its timeout. The others go on, on a new loop.
+            with suppress(LoopStuck):
+                return await self._own_loop.run(start, timeout)
+
+
+async def _on_thread(call: Callable[[], Any], timeout: float) -> Any:
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+            return await run_in_thread(call)
+    except TimeoutError:
+        if deadline.expired():
+            raise DeadlinePassed from None
+        raise
+
+
+def _read_result(result: Any) -> Verdict:
+    fields = dict(result) if isinstance(result, Mapping) else {"score": result}
+    score = fields.get("score")
+    if hasattr(score, "item") and getattr(score, "shape", None) == ():  # NumPy's and PyTorch's.
+        score = score.item()  # type: ignore[union-attr]
+    value = finite(float(score)) if isinstance(score, numbers.Real | Decimal) else None
+    error = None
+    if value is None:
+        error = str(
+            fields.get("error")
+            or f"it returned {repr(result)[:200]}, not a finite number, a bool or a mapping "
+            "with `score`"
+        )
+    reason, usage = fields.get("reason"), mapping(fields.get("usage"))
+    return Verdict(
+        value,
+        None if reason is None else str(reason),
+        error,
+        usage=Usage.read(usage) if usage else None,
+        model=str(usage.get("model") or "") or None,
+    )

@@ -1,0 +1,35 @@
+"""What a report measures and how: a run's own settings, with a command's flags on top."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from synth_ai.defaults import OFFICIAL
+from synth_ai.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Criteria:
+    score: str = OFFICIAL
+    lower_is_better: bool = False
+    group_by: str | None = None
+    cluster_by: str | None = None
+    fail_under: float | None = None
+    fail_on_regression: bool = False
+    margin: float = 0
+
+    @classmethod
+    def of(cls, run: Run, given: Mapping[str, Any] | None = None) -> "Criteria":
+        stored, given = dict(run.settings), given or {}
+        if given.get("score", stored.get("score")) != stored.get("score"):
+            # These were said of the run's own score, and need not hold for another.
+            for key in ("lower_is_better", "fail_under", "margin"):
+                stored.pop(key, None)
+        values = {**stored, **given}
+        return cls(**{f.name: values[f.name] for f in dataclasses.fields(cls) if f.name in values})
+
+    @property
+    def sense(self) -> int:
+        """1 if a rise is an improvement, else -1."""
+        return -1 if self.lower_is_better else 1

@@ -1,0 +1,131 @@
+"""From per-seed results to a mean with its interval."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection
+
+from synth_ai.engine.filters import as_text, require_column
+from synth_ai.errors import ConfigError
+from synth_ai.report.model import Estimate
+from synth_ai.stats.intervals import Interval, mean_interval
+from synth_ai.stats.moments import mean
+from synth_ai.stats.repeats import pass_at_k, pass_hat_k
+from synth_ai.store import figures
+from synth_ai.store.figures import SeedResult
+
+Labels = Mapping[int, str]
+
+MAX_GROUPS = 1000
+NO_LABEL = "(none)"
+_USUAL_K = (1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
+
+
+def read_labels(
+    connection: Connection, run_id: str, setting: str, key: str | None
+) -> Labels | None:
+    """Each seed's value of a metadata key. A seed without one is left out."""
+    if key is None:
+        return None
+    labels: dict[int, str] = {}
+    texts: dict[str, str] = {}  # So that equal labels share one string.
+    keys: dict[str, object] = {}
+    for seed, columns in figures.task_columns(connection, run_id):
+        keys |= columns
+        if columns.get(key) is not None:
+            text = as_text(columns[key])
+            labels[seed] = texts.setdefault(text, text)
+    require_column(setting, key, list(keys), None)
+    if setting == "group_by" and len(texts) > MAX_GROUPS:
+        raise ConfigError(f"`group_by`: `{key}` has {len(texts):,} values, over {MAX_GROUPS:,}.")
+    return labels
+
+
+def label_order(label: str) -> tuple[bool, int, str]:
+    """Whole numbers by value, then the rest by name."""
+    return not label.isdecimal(), len(label) if label.isdecimal() else 0, label
+
+
+class Tally:
+    """Collects the seeds of one arm, or of one group of it."""
+
+    def __init__(self, score_range: Interval, clusters: Labels | None) -> None:
+        self._range = score_range
+        self._cluster_of = clusters
+        self._clusters: list[str | int] = []
+        self._means = array("d")
+        self._with_failures = array("d")
+        self._passes: Counter[tuple[int, int]] = Counter()
+        self._rollouts = 0
+        self._is_binary = True
+        self._is_in_range = True
+        self._may_be_negative = score_range[0] < 0
+
+    def add(self, seed: SeedResult) -> None:
+        if seed.results or seed.failed:
+            self._with_failures.append((seed.total or 0) / (seed.results + seed.failed))
+        if seed.total is None or seed.lowest is None or seed.highest is None:
+            return
+        self._means.append(seed.total / seed.results)
+        self._rollouts += seed.results
+        if self._cluster_of is not None:
+            self._clusters.append(self._cluster_of.get(seed.seed, seed.seed))
+        if not self._range[0] <= seed.lowest <= seed.highest <= self._range[1]:
+            self._is_in_range = False
+            self._may_be_negative |= seed.lowest < 0
+        if seed.fractional:
+            self._is_binary = False
+        else:
+            self._passes[seed.results, int(seed.total)] += 1
+
+    def estimate(self) -> Estimate:
+        if not self._means:
+            return Estimate(0, 0, None, None, None)
+        interval = mean_interval(
+            self._means,
+            # On a wider scale, scores that happen to be all 0 or 1 are not passes and fails.
+            binary=self._is_pass_fail,
+            bounds=self._range if self._is_in_range else None,
+            clusters=self._clusters if self._cluster_of is not None else None,
+        )
+        as_zero = None if self._may_be_negative else mean(self._with_failures)
+        estimate = Estimate(len(self._means), self._rollouts, mean(self._means), interval, as_zero)
+        # Every seed must have k results, or the hard seeds that failed would drop out of it.
+        most_k = min((results for results, _ in self._passes), default=0)
+        if self._is_pass_fail and self._rollouts > len(self._means):
+            ks = sorted({k for k in (*_USUAL_K, most_k) if k <= most_k})
+            estimate.pass_at_k, estimate.pass_hat_k = (
+                {
+                    str(k): sum(
+                        (formula(results, passed, k) or 0) * seeds
+                        for (results, passed), seeds in self._passes.items()
+                    )
+                    / len(self._means)
+                    for k in ks
+                }
+                for formula in (pass_at_k, pass_hat_k)
+            )
+        return estimate
+
+    @property
+    def _is_pass_fail(self) -> bool:
+        return self._is_binary and self._range == (0, 1)
+
+
+def estimate(
+    seeds: Iterable[SeedResult], score_range: Interval, clusters: Labels | None
+) -> Estimate:
+    tally = Tally(score_range, clusters)
+    for seed in seeds:
+        tally.add(seed)
+    return tally.estimate()
+
+
+def estimate_groups(
+    seeds: Iterable[SeedResult], score_range: Interval, clusters: Labels | None, groups: Labels
+) -> dict[str, Estimate]:
+    tallies: defaultdict[str, Tally] = defaultdict(lambda: Tally(score_range, clusters))
+    for seed in seeds:
+        tallies[groups.get(seed.seed, NO_LABEL)].add(seed)
+    return {label: tallies[label].estimate() for label in sorted(tallies, key=label_order)}

@@ -1,0 +1,157 @@
+"""The summary of a run. Field names are those of the JSON, and unknown is None, never 0."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from synth_ai import jsontext
+from synth_ai.stats.intervals import Interval
+
+SCHEMA = 1
+
+
+@dataclass
+class Estimate:
+    """A mean over seeds, each seed first averaged over its repeats."""
+
+    n: int  # Seeds.
+    rollouts: int
+    mean: float | None
+    ci: Interval | None
+    mean_failed_as_zero: float | None
+    pass_at_k: dict[str, float] | None = None
+    pass_hat_k: dict[str, float] | None = None
+
+
+@dataclass
+class Usage:
+    """Totals, known only if every scored rollout reported its part."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+
+
+@dataclass(kw_only=True)
+class JudgeSummary(Estimate):
+    errors: int
+    first_error: str | None
+    pearson: float | None
+    spearman: float | None
+    kappa: float | None
+    mean_duration_s: float | None
+    usage: Usage
+
+
+@dataclass
+class Latency:
+    mean: float | None
+    p50: float | None
+    p95: float | None
+
+
+@dataclass
+class Outcomes:
+    n: int
+    correct: int
+    mean: float | None
+
+
+@dataclass
+class FailureCause:
+    kind: str
+    count: int
+    message: str
+    seeds: list[int]  # The first few.
+
+
+@dataclass
+class ArmSummary:
+    name: str
+    model: str | None
+    planned: int
+    scored: int
+    failed: int
+    pending: int
+    attempts: int
+    official: Estimate
+    outcome: Outcomes
+    judges: dict[str, JudgeSummary]
+    metrics: dict[str, JudgeSummary]
+    groups: dict[str, Estimate]  # Of the score named by `score`.
+    usage: Usage
+    usage_reported: Usage  # The sums of whatever was reported, complete or not.
+    latency_s: Latency
+    failures: list[FailureCause]
+
+
+@dataclass
+class Flips:
+    """The seeds on which the arm did better or worse than the baseline, largest change first."""
+
+    better: int
+    worse: int
+    better_seeds: list[int]  # The first few.
+    worse_seeds: list[int]
+
+
+@dataclass
+class Comparison:
+    baseline: str
+    arm: str
+    score: str
+    pairs: int
+    baseline_mean: float | None
+    arm_mean: float | None
+    flips: Flips
+    lost_pairs: int
+    delta: float | None = None  # The arm less the baseline.
+    ci: Interval | None = None
+    p_value: float | None = None  # Corrected for the number of comparisons.
+    p_value_raw: float | None = None
+    method: str = ""
+    lost_could_overturn: bool = False
+    pairs_needed: int | None = None
+    verdict: str = "inconclusive"
+    sentence: str = ""
+    # Per rollout, the arm less the baseline.
+    tokens_delta: float | None = None
+    cost_usd_delta: float | None = None
+    latency_s_delta: float | None = None
+    groups: dict[str, "Comparison"] = field(default_factory=dict)
+
+
+@dataclass
+class Gate:
+    name: str
+    passed: bool
+    message: str
+
+
+@dataclass
+class Summary:
+    run_id: str
+    name: str | None
+    kind: str
+    app_id: str | None
+    status: str
+    stop_reason: str | None
+    created_at: str
+    elapsed_s: float
+    split: str | None
+    score: str
+    group_by: str | None
+    cluster_by: str | None
+    arms: list[ArmSummary]
+    comparisons: list[Comparison]
+    gates: list[Gate]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {"schema": SCHEMA, **jsontext.loads(jsontext.dumps(dataclasses.asdict(self)))}
+
+    def __str__(self) -> str:
+        from synth_ai.report.terminal import summary_lines
+
+        return "\n".join(summary_lines(self))

@@ -1,0 +1,259 @@
+"""A run's summary, computed from the store alone, whether it ended now or last month."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection
+
+from synth_ai.config.files import nearest
+from synth_ai.defaults import OFFICIAL
+from synth_ai.engine.pairing import Side, find_sides, score_named, score_range
+from synth_ai.errors import ConfigError, DataError, StoreError
+from synth_ai.report import estimates
+from synth_ai.report.comparison import compare
+from synth_ai.report.criteria import Criteria
+from synth_ai.report.estimates import Labels, read_labels
+from synth_ai.report.model import (
+    ArmSummary,
+    Estimate,
+    FailureCause,
+    JudgeSummary,
+    Latency,
+    Outcomes,
+    Summary,
+    Usage,
+)
+from synth_ai.report.verdicts import regression_gates, threshold_gates
+from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
+from synth_ai.stats.moments import mean
+from synth_ai.stats.quantiles import percentile
+from synth_ai.store import figures
+from synth_ai.store.database import Database
+from synth_ai.store.figures import ArmCounts, ScoreCounts, ScoreName, Spent
+from synth_ai.store.runs import Run
+
+_MOST_METRICS = 50
+
+
+async def summarise(
+    database: Database, run: Run, given: Mapping[str, Any] | None = None
+) -> Summary:
+    """With the run's own comparisons: against its `baseline`, or else among its arms."""
+    baseline, *arms = sides = [Side(run, arm["name"]) for arm in run.arms]
+    notes = []
+    if reference := run.settings.get("baseline"):
+        try:
+            baseline, arms = (await find_sides(database, reference))[0], sides
+        except StoreError:
+            notes.append(f"The baseline {reference} is no longer in this database.")
+    criteria = Criteria.of(run, given)
+
+    def read(connection: Connection) -> Summary:
+        summary = _describe(connection, sides, criteria)
+        summary.notes += notes
+        if problem := _unknown_score(summary.arms, criteria.score):
+            if given and "score" in given:
+                raise ConfigError(problem)
+            summary.notes.append(problem)
+        try:
+            summary.comparisons = compare(connection, baseline, arms, criteria) if arms else []
+        except DataError as error:
+            summary.notes.append(str(error))
+        return _with_gates(summary, summary.arms, criteria)
+
+    return await database.read(read)
+
+
+async def sides_to_compare(
+    database: Database, first: str, second: str | None
+) -> tuple[Side, list[Side]]:
+    """The baseline and the arms that one or two references to runs mean."""
+    baseline, *arms = sides = await find_sides(database, first)
+    if second is not None:
+        arms = [side for side in await find_sides(database, second) if side != baseline]
+    elif reference := baseline.run.settings.get("baseline"):
+        baseline, arms = (await find_sides(database, reference))[0], sides
+    if not arms:
+        raise ConfigError(
+            f"Run {baseline.run.id} has nothing to be compared with. Name two different runs, "
+            "as in `synth-ai compare BASELINE RUN`."
+        )
+    return baseline, arms
+
+
+async def summarise_comparison(
+    database: Database, baseline: Side, arms: Sequence[Side], given: Mapping[str, Any]
+) -> Summary:
+    """Only the gates that are `given` apply. Raises if the sides cannot be compared."""
+    unset = {"fail_under": None, "fail_on_regression": False}
+    criteria = Criteria.of(arms[0].run, {**unset, **given})
+
+    def read(connection: Connection) -> Summary:
+        comparisons = compare(connection, baseline, arms, criteria)
+        summary = _describe(connection, arms, criteria)
+        other = _describe(connection, [baseline], criteria)
+        for side in (other, summary):
+            if problem := _unknown_score(side.arms, criteria.score):
+                raise ConfigError(f"Run {side.run_id}: {problem}")
+        summary.notes += [note for note in other.notes if note not in summary.notes]
+        summary.arms, summary.comparisons = other.arms + summary.arms, comparisons
+        names = [comparisons[0].baseline, *(comparison.arm for comparison in comparisons)]
+        for arm, name in zip(summary.arms, names, strict=True):
+            arm.name = name
+        return _with_gates(summary, summary.arms[1:], criteria)
+
+    return await database.read(read)
+
+
+def official_estimates(connection: Connection, run: Run) -> dict[str, Estimate]:
+    """Each arm's headline alone, for a list of runs."""
+    clusters = read_labels(connection, run.id, "cluster_by", run.settings.get("cluster_by"))
+    return {
+        arm["name"]: _estimate(connection, Side(run, arm["name"]), ScoreName(), clusters)
+        for arm in run.arms
+    }
+
+
+def estimate_of(arm: ArmSummary, score: str) -> Estimate | None:
+    return arm.official if score == OFFICIAL else arm.judges.get(score) or arm.metrics.get(score)
+
+
+def total_usage(spent: Spent, counts: ArmCounts) -> Usage:
+    tokens = (None, None) if counts.without_tokens else spent[:2]
+    return Usage(*tokens, None if counts.without_cost else spent.cost_usd)
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def _describe(connection: Connection, sides: Sequence[Side], criteria: Criteria) -> Summary:
+    run = sides[0].run
+    clusters = read_labels(connection, run.id, "cluster_by", criteria.cluster_by)
+    groups = read_labels(connection, run.id, "group_by", criteria.group_by)
+    counts, spent = figures.arm_counts(connection, run.id), figures.spent_by_arm(connection, run.id)
+    arms = [
+        _arm(connection, side, counts[side.arm], spent.get(side.arm, Spent()), clusters)
+        for side in sides
+    ]
+    if groups is not None:
+        score, bounds = score_named(run, criteria.score), score_range(run, criteria.score)
+        for side, arm in zip(sides, arms, strict=True):
+            seeds = figures.seed_results(connection, run.id, side.arm, score)
+            arm.groups = estimates.estimate_groups(seeds, bounds, clusters, groups)
+    notes = [
+        f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
+        for change in run.changes
+    ]
+    if run.status == "decided":
+        notes.append(
+            f"Run {run.id} stopped once it was decided. Only a figure marked anytime-valid "
+            "allows for that; read the others as descriptive."
+        )
+    return Summary(
+        run_id=run.id,
+        name=run.name,
+        kind=run.kind,
+        app_id=run.app_id,
+        status=run.status,
+        stop_reason=run.stop_reason,
+        created_at=iso_time(run.created_at),
+        elapsed_s=run.elapsed_s,
+        split=run.app_info.get("split"),
+        score=criteria.score,
+        group_by=criteria.group_by,
+        cluster_by=criteria.cluster_by,
+        arms=arms,
+        comparisons=[],
+        gates=[],
+        notes=notes,
+    )
+
+
+def _arm(
+    connection: Connection, side: Side, counts: ArmCounts, spent: Spent, clusters: Labels | None
+) -> ArmSummary:
+    run = side.run
+    only_arm = side.arm if len(run.arms) > 1 else None
+    scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
+    judges = [ScoreName(name) for name in run.judges]
+    metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
+    judge_summaries, metric_summaries = (
+        {
+            score.name: _judge(
+                connection,
+                side,
+                scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent()),
+                clusters,
+            )
+            for score in names
+        }
+        for names in (judges, metrics)
+    )
+    times = figures.latencies(connection, run.id, side.arm)
+    return ArmSummary(
+        name=side.arm,
+        model=next(arm["model"] for arm in run.arms if arm["name"] == side.arm),
+        planned=counts.planned,
+        scored=counts.scored,
+        failed=counts.failed,
+        pending=counts.pending,
+        attempts=counts.attempts,
+        official=_estimate(connection, side, ScoreName(), clusters),
+        outcome=Outcomes(counts.outcomes, counts.correct, counts.mean_outcome),
+        judges=judge_summaries,
+        metrics=metric_summaries,
+        groups={},
+        usage=total_usage(spent, counts),
+        usage_reported=Usage(*spent),
+        latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
+        if times
+        else Latency(None, None, None),
+        failures=[
+            FailureCause(*group)
+            for group in (
+                figures.failure_groups(connection, run.id, side.arm) if counts.failed else ()
+            )
+        ],
+    )
+
+
+def _estimate(
+    connection: Connection, side: Side, score: ScoreName, clusters: Labels | None
+) -> Estimate:
+    seeds = figures.seed_results(connection, side.run.id, side.arm, score)
+    return estimates.estimate(seeds, score_range(side.run, score.name), clusters)
+
+
+def _judge(
+    connection: Connection, side: Side, counts: ScoreCounts, clusters: Labels | None
+) -> JudgeSummary:
+    estimate = _estimate(connection, side, counts.score, clusters)
+    official, own = figures.beside_official(connection, side.run.id, side.arm, counts.score)
+    return JudgeSummary(
+        **dataclasses.asdict(estimate),
+        errors=counts.errors,
+        first_error=counts.first_error,
+        pearson=pearson(official, own),
+        spearman=spearman(official, own),
+        kappa=cohen_kappa(official, own),
+        mean_duration_s=counts.mean_duration_s,
+        usage=Usage(*counts.spent),
+    )
+
+
+def _unknown_score(arms: Sequence[ArmSummary], score: str) -> str | None:
+    known = {OFFICIAL: None} | {name: None for arm in arms for name in arm.judges | arm.metrics}
+    if score in known:
+        return None
+    return f"There is no score `{score}`.{nearest(score, known)} There are: {', '.join(known)}."
+
+
+def _with_gates(summary: Summary, arms: Sequence[ArmSummary], criteria: Criteria) -> Summary:
+    means = {arm.name: estimate_of(arm, criteria.score) for arm in arms}
+    summary.gates = threshold_gates(means, criteria) + regression_gates(
+        summary.comparisons, criteria
+    )
+    return summary

@@ -1,0 +1,260 @@
+"""Totals and columns of numbers over a whole run. Long results stream, to keep memory flat."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, and_, case, func, select
+
+from synth_ai.defaults import OFFICIAL
+from synth_ai.store import run_tables as tables
+
+_slots, _scores = tables.slots.c, tables.scores.c
+_attempts, _tasks = tables.attempts.c, tables.tasks.c
+
+
+class ScoreName(NamedTuple):
+    """The app's own score, a judge's, or a metric that the app reports."""
+
+    name: str = OFFICIAL
+    is_metric: bool = False
+
+
+class ArmCounts(NamedTuple):
+    planned: int = 0
+    scored: int = 0
+    failed: int = 0
+    attempts: int = 0
+    without_tokens: int = 0
+    without_cost: int = 0
+    outcomes: int = 0
+    correct: int = 0
+    mean_outcome: float | None = None
+    with_score: int = 0
+    total_score: float | None = None
+
+    @property
+    def pending(self) -> int:
+        return self.planned - self.scored - self.failed
+
+
+class Spent(NamedTuple):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class ScoreCounts(NamedTuple):
+    score: ScoreName
+    scored: int
+    errors: int
+    first_error: str | None
+    mean_duration_s: float | None
+    spent: Spent
+
+
+class FailureGroup(NamedTuple):
+    kind: str
+    slots: int
+    message: str
+    seeds: list[int]  # The first few.
+
+
+class SeedResult(NamedTuple):
+    """One seed of one arm, over its repeats."""
+
+    seed: int
+    results: int
+    total: float | None
+    lowest: float | None
+    highest: float | None
+    fractional: int  # How many results were neither 0 nor 1.
+    failed: int  # Failed slots, and errors of the judge.
+
+
+class SeedCosts(NamedTuple):
+    seed: int
+    task_id: str | None
+    tokens: float | None
+    cost_usd: float | None
+    latency_s: float | None
+
+
+class SlotResult(NamedTuple):
+    position: int
+    arm: str
+    seed: int
+    settled: bool
+    value: float | None
+
+
+def arm_counts(connection: Connection, run_id: str) -> dict[str, ArmCounts]:
+    scored = _slots.status == "scored"
+    query = select(
+        _slots.arm,
+        func.count(),
+        _count(scored),
+        _count(_slots.status == "failed"),
+        func.sum(_slots.attempts),
+        _count(scored & (_slots.input_tokens.is_(None) | _slots.output_tokens.is_(None))),
+        _count(scored & _slots.cost_usd.is_(None)),
+        func.count(_slots.outcome),
+        _count(_slots.outcome >= 0.5),
+        func.avg(_slots.outcome),
+        func.count(_slots.score),
+        func.sum(_slots.score),
+    )
+    rows = connection.execute(query.where(_slots.run_id == run_id).group_by(_slots.arm))
+    return {arm: ArmCounts(*counts) for arm, *counts in rows}
+
+
+def spent_by_arm(connection: Connection, run_id: str) -> dict[str, Spent]:
+    """Over every attempt, since a failed one is paid for too."""
+    query = select(_attempts.arm, *(func.sum(_attempts[name]) for name in Spent._fields))
+    rows = connection.execute(query.where(_attempts.run_id == run_id).group_by(_attempts.arm))
+    return {arm: _spent(*sums) for arm, *sums in rows}
+
+
+def score_counts(connection: Connection, run_id: str, arm: str | None = None) -> list[ScoreCounts]:
+    query = select(
+        _scores.name,
+        _scores.is_metric,
+        func.count(_scores.value),
+        func.count(_scores.error),
+        func.min(_scores.error),
+        func.avg(_scores.duration_s),
+        *(func.sum(_scores[name]) for name in Spent._fields),
+    ).where(_scores.run_id == run_id)
+    if arm is not None:
+        query = query.join(tables.slots, _same_slot()).where(_slots.arm == arm)
+    return [
+        ScoreCounts(ScoreName(name, is_metric), scored, errors, error, duration, _spent(*sums))
+        for name, is_metric, scored, errors, error, duration, *sums in connection.execute(
+            query.group_by(_scores.name, _scores.is_metric).order_by(_scores.name)
+        )
+    ]
+
+
+def failure_groups(connection: Connection, run_id: str, arm: str) -> list[FailureGroup]:
+    """The commonest cause first."""
+    failed = (_slots.run_id == run_id, _slots.arm == arm, _slots.status == "failed")
+    kinds = select(_slots.error_kind, func.count()).where(*failed).group_by(_slots.error_kind)
+    groups = []
+    for kind, count in connection.execute(kinds.order_by(func.count().desc()).limit(20)).all():
+        first = select(_slots.seed, _slots.error).where(*failed, _slots.error_kind == kind)
+        rows = connection.execute(first.order_by(_slots.seed).limit(8)).all()
+        seeds = list(dict.fromkeys(row.seed for row in rows))
+        groups.append(FailureGroup(kind, count, rows[0].error, seeds))
+    return groups
+
+
+def seed_results(
+    connection: Connection, run_id: str, arm: str, score: ScoreName
+) -> Iterator[SeedResult]:
+    """In the order of their seeds."""
+    source, value, erred = _score_source(score)
+    query = select(
+        _slots.seed,
+        func.count(value),
+        func.sum(value),
+        func.min(value),
+        func.max(value),
+        _count((value != 0) & (value != 1)),
+        _count(erred),
+    ).select_from(source)
+    return map(SeedResult._make, _by_seed(connection, query, run_id, arm))
+
+
+def seed_costs(connection: Connection, run_id: str, arm: str) -> Iterator[SeedCosts]:
+    """Means over the scored repeats, in the order of their seeds."""
+    query = select(
+        _slots.seed,
+        func.min(_slots.task_id),
+        func.avg((_slots.input_tokens + _slots.output_tokens).cast(_slots.score.type)),
+        func.avg(_slots.cost_usd),
+        func.avg(_slots.latency_s),
+    ).where(_slots.status == "scored")
+    return map(SeedCosts._make, _by_seed(connection, query, run_id, arm))
+
+
+def latencies(connection: Connection, run_id: str, arm: str) -> Sequence[float]:
+    """Of the scored slots, in rising order."""
+    query = select(_slots.latency_s).where(
+        _slots.run_id == run_id, _slots.arm == arm, _slots.status == "scored"
+    )
+    query = query.where(_slots.latency_s.is_not(None)).order_by(_slots.latency_s)
+    return array("d", (latency for (latency,) in _stream(connection, query)))
+
+
+def beside_official(
+    connection: Connection, run_id: str, arm: str, score: ScoreName
+) -> tuple[Sequence[float], Sequence[float]]:
+    """The official score and this one, for each slot that has both."""
+    source, value, _ = _score_source(score)
+    query = select(_slots.score, value).select_from(source)
+    query = query.where(_slots.run_id == run_id, _slots.arm == arm)
+    official, other = array("d"), array("d")
+    for x, y in _stream(connection, query.where(_slots.score.is_not(None), value.is_not(None))):
+        official.append(x)
+        other.append(y)
+    return official, other
+
+
+def results_in_order(
+    connection: Connection, run_id: str, score: ScoreName, after: int, limit: int
+) -> list[SlotResult]:
+    """A slot is settled once it has this score or is not going to get one."""
+    source, value, erred = _score_source(score)
+    awaits_judge = score.name != OFFICIAL and not score.is_metric
+    settled = (erred | value.is_not(None)) if awaits_judge else _slots.status != "pending"
+    query = select(_slots.position, _slots.arm, _slots.seed, settled, value).select_from(source)
+    query = query.where(_slots.run_id == run_id, _slots.position > after)
+    rows = connection.execute(query.order_by(_slots.position).limit(limit))
+    return list(map(SlotResult._make, rows))
+
+
+def task_columns(connection: Connection, run_id: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    query = select(_tasks.seed, _tasks.metadata, _tasks.taskset_row).where(_tasks.run_id == run_id)
+    for seed, metadata, row in _stream(connection, query):
+        yield seed, {**(metadata or {}), **(row or {}), "seed": seed}
+
+
+def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
+    """Each task's seed, key and hash."""
+    query = select(_tasks.seed, _tasks.key, _tasks.hash).where(_tasks.run_id == run_id)
+    return _stream(connection, query.order_by(_tasks.seed))
+
+
+def _score_source(score: ScoreName) -> tuple[FromClause, ColumnElement[Any], ColumnElement[bool]]:
+    """The tables to read, the score's column, and the test for a failure."""
+    failed = _slots.status == "failed"
+    if score == ScoreName():
+        return tables.slots, _slots.score, failed
+    named = and_(_same_slot(), _scores.name == score.name, _scores.is_metric == score.is_metric)
+    erred = failed | _scores.error.is_not(None)
+    return tables.slots.outerjoin(tables.scores, named), _scores.value, erred
+
+
+def _same_slot() -> ColumnElement[bool]:
+    return and_(_scores.run_id == _slots.run_id, _scores.position == _slots.position)
+
+
+def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
+    return func.count(case((condition, 1)))
+
+
+def _by_seed(connection: Connection, query: Any, run_id: str, arm: str) -> Iterator[Any]:
+    query = query.where(_slots.run_id == run_id, _slots.arm == arm)
+    return _stream(connection, query.group_by(_slots.seed).order_by(_slots.seed))
+
+
+def _stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:
+    with connection.execute(query, execution_options={"yield_per": 2000}) as result:
+        for rows in result.partitions():
+            yield from rows
+
+
+def _spent(input_tokens: Any, output_tokens: Any, cost_usd: float | None) -> Spent:
+    # PostgreSQL sums big integers as decimals.
+    counts = [None if count is None else int(count) for count in (input_tokens, output_tokens)]
+    return Spent(counts[0], counts[1], cost_usd)

@@ -1,0 +1,154 @@
+"""Creating, finding, changing and deleting runs."""
+
+import dataclasses
+import itertools
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Table, delete, func, insert, select, update
+
+from synth_ai.errors import StoreError
+from synth_ai.store import locks
+from synth_ai.store import run_tables as tables
+from synth_ai.store.bulk import insert_rows
+from synth_ai.store.database import Database
+from synth_ai.store.traces import delete_sessions
+
+LATEST = "latest"
+_ROWS_AT_ONCE = 1024
+
+_runs = tables.runs
+
+
+@dataclass
+class Run:
+    kind: str
+    app_id: str | None
+    name: str | None
+    arms: list[dict[str, Any]]  # `name` and `model`; the first is the baseline.
+    settings: dict[str, Any]  # Without keys.
+    origin: dict[str, Any]  # The folder, config file, app file and env files that it came from.
+    app_info: dict[str, Any]  # Fingerprints of the app and its data, and the range of its scores.
+    judges: dict[str, str | None] = field(default_factory=dict)  # Name to version; None if retired.
+    changes: list[dict[str, Any]] = field(default_factory=list)  # What --allow-changed let through.
+    extra: dict[str, Any] = field(default_factory=dict)  # For the run's kind.
+    retry_failed: bool = True  # Whether a failed slot may ever be tried again.
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    status: str = "running"
+    stop_reason: str | None = None
+    created_at: float = field(default_factory=time.time)
+    elapsed_s: float = 0.0
+    sittings: int = 0  # How many times a process has worked on it.
+
+    @property
+    def lock_name(self) -> str:
+        return f"run {self.id}"
+
+
+class Task(NamedTuple):
+    """What a seed stands for."""
+
+    seed: int
+    key: str | None  # The app's own name for the task. Runs pair on it in place of the seed.
+    hash: str | None
+    metadata: dict[str, Any] | None
+    taskset_row: dict[str, Any] | None
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """What filters and groups see."""
+        return {**(self.metadata or {}), **(self.taskset_row or {}), "seed": self.seed}
+
+
+class PlannedSlot(NamedTuple):
+    arm: str
+    seed: int
+    repeat: int
+    wave: int = 0  # A wave starts only when the one before it has ended.
+
+
+def create_run(
+    connection: Connection, run: Run, tasks: Iterable[Task], slots: Iterable[PlannedSlot]
+) -> None:
+    connection.execute(insert(_runs).values(dataclasses.asdict(run)))
+    extend_run(connection, run.id, tasks, slots)
+
+
+def extend_run(
+    connection: Connection, run_id: str, tasks: Iterable[Task], slots: Iterable[PlannedSlot]
+) -> None:
+    last = select(func.max(tables.slots.c.position)).where(tables.slots.c.run_id == run_id)
+    first = connection.scalar(select(func.coalesce(last.scalar_subquery(), -1) + 1)) or 0
+    _insert(connection, tables.tasks, ("run_id", *Task._fields), ((run_id, *t) for t in tasks))
+    _insert(
+        connection,
+        tables.slots,
+        ("run_id", "position", "status", "attempts", *PlannedSlot._fields),
+        ((run_id, place, "pending", 0, *slot) for place, slot in enumerate(slots, first)),
+    )
+
+
+def save_run(connection: Connection, run: Run) -> None:
+    connection.execute(update(_runs).where(_runs.c.id == run.id).values(dataclasses.asdict(run)))
+
+
+async def find_run(database: Database, reference: str) -> Run:
+    """The run with this id, the newest of this name, the only one with this prefix, or `latest`."""
+    found = await database.read(_matching, reference) if database.version else []
+    if len(found) > 1:
+        ids = ", ".join(run.id for run in found)
+        raise StoreError(f"`{reference}` fits several runs ({ids}). Give more of the id.")
+    if not found and reference == LATEST:
+        raise StoreError(f"{database.name} holds no runs yet. `synth-ai eval` makes one.")
+    if not found:
+        raise StoreError(f"No run `{reference}` in {database.name}. `synth-ai runs` lists them.")
+    return await _with_true_status(database, found[0])
+
+
+async def list_runs(database: Database, limit: int | None = None) -> list[Run]:
+    """The newest first."""
+    found = await database.read(_newest, limit) if database.version else []
+    return [await _with_true_status(database, run) for run in found]
+
+
+def delete_run(connection: Connection, run_id: str) -> None:
+    slots = tables.slots.c
+    sessions = select(slots.session_id).where(slots.run_id == run_id, slots.session_id.is_not(None))
+    delete_sessions(connection, connection.scalars(sessions).all())
+    for table in (tables.scores, tables.replies, tables.attempts, tables.slots, tables.tasks):
+        connection.execute(delete(table).where(table.c.run_id == run_id))
+    connection.execute(delete(_runs).where(_runs.c.id == run_id))
+
+
+async def _with_true_status(database: Database, run: Run) -> Run:
+    """A run that was killed had no chance to say so."""
+    if run.status == "running" and not await locks.is_held(database, run.lock_name):
+        # Read again, since it may have ended properly a moment ago.
+        run = next(iter(await database.read(_matching, run.id)), run)
+        run.status = "interrupted" if run.status == "running" else run.status
+    return run
+
+
+def _matching(connection: Connection, reference: str) -> list[Run]:
+    if reference == LATEST:
+        return _newest(connection, 1)
+    exact = _newest(connection, 1, (_runs.c.id == reference) | (_runs.c.name == reference))
+    if exact or not (reference.isascii() and reference.isalnum()):
+        return exact
+    return _newest(connection, 5, _runs.c.id.startswith(reference))
+
+
+def _newest(connection: Connection, limit: int | None, *conditions: Any) -> list[Run]:
+    query = select(_runs).where(*conditions).order_by(_runs.c.created_at.desc()).limit(limit)
+    return [Run(**row) for row in connection.execute(query).mappings()]
+
+
+def _insert(
+    connection: Connection, table: Table, columns: tuple[str, ...], rows: Iterable[tuple[Any, ...]]
+) -> None:
+    remaining = iter(rows)
+    while chunk := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
+        insert_rows(connection, table, columns, chunk)

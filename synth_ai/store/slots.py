@@ -1,0 +1,145 @@
+"""Reading a run's slots one by one, a page at a time."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, and_, func, select
+
+from synth_ai.store import run_tables as tables
+from synth_ai.store.database import Database
+from synth_ai.store.recording import Score
+from synth_ai.store.runs import Task
+
+PAGE = 1000
+# Replies are read a few at a time, since each may be large.
+REPLY_PAGE = 32
+
+_slots, _tasks, _scores = tables.slots.c, tables.tasks.c, tables.scores.c
+_replies, _attempts = tables.replies.c, tables.attempts.c
+_WITH_TASKS = tables.slots.outerjoin(
+    tables.tasks, and_(_tasks.run_id == _slots.run_id, _tasks.seed == _slots.seed)
+)
+
+
+class OpenSlot(NamedTuple):
+    position: int
+    arm: str
+    seed: int
+    repeat: int
+    wave: int
+    attempts: int
+    task: dict[str, Any] | None
+
+
+class StoredSlot(NamedTuple):
+    position: int
+    arm: str
+    seed: int
+    repeat: int
+    wave: int
+    status: str
+    attempts: int
+    score: float | None
+    outcome: float | None
+    latency_s: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    task_id: str | None
+    error_kind: str | None
+    error: str | None
+    session_id: str | None
+    task_key: str | None
+    task: dict[str, Any] | None
+    reply: str | None  # Of the last attempt.
+    scores: list[Score]
+
+
+def open_slots(connection: Connection, run_id: str, after: int) -> list[OpenSlot]:
+    query = (
+        select(*(_slots[name] for name in OpenSlot._fields[:-1]), _tasks.metadata)
+        .select_from(_WITH_TASKS)
+        .where(_slots.run_id == run_id, _slots.position > after, _slots.status == "pending")
+        .order_by(_slots.position)
+        .limit(PAGE)
+    )
+    return list(map(OpenSlot._make, connection.execute(query)))
+
+
+def unfinished_positions(
+    connection: Connection, run_id: str, judges: Collection[str], after: int
+) -> Sequence[int]:
+    """Scored slots that lack their trace rows, or a score from one of the judges."""
+    judged = select(func.count(_scores.value)).where(
+        _scores.run_id == _slots.run_id,
+        _scores.position == _slots.position,
+        _scores.name.in_(judges),
+        _scores.is_metric.is_(False),
+    )
+    lacking = _slots.session_id.is_(None) | (judged.scalar_subquery() < len(judges))
+    query = select(_slots.position).where(
+        _slots.run_id == run_id, _slots.position > after, _slots.status == "scored", lacking
+    )
+    return connection.scalars(query.order_by(_slots.position).limit(PAGE)).all()
+
+
+def slots_at(connection: Connection, run_id: str, positions: Sequence[int]) -> list[StoredSlot]:
+    """The slots with their replies and scores, in the order asked for."""
+    scores = defaultdict(list)
+    query = select(*(_scores[name] for name in Score._fields))
+    for row in connection.execute(
+        query.where(_scores.run_id == run_id, _scores.position.in_(positions))
+    ):
+        scores[row.position].append(Score._make(row))
+    last_reply = and_(
+        _replies.run_id == _slots.run_id,
+        _replies.position == _slots.position,
+        _replies.number == _slots.attempts,
+    )
+    columns = [_slots[name] for name in StoredSlot._fields[:-4]]
+    rows = connection.execute(
+        select(*columns, _tasks.key, _tasks.metadata, _replies.body)
+        .select_from(_WITH_TASKS.outerjoin(tables.replies, last_reply))
+        .where(_slots.run_id == run_id, _slots.position.in_(positions))
+    )
+    found = {row.position: StoredSlot._make((*row, scores[row.position])) for row in rows}
+    return [found[position] for position in positions if position in found]
+
+
+async def each_slot(database: Database, run_id: str) -> AsyncIterator[StoredSlot]:
+    """Every slot in the order of the plan, in constant memory."""
+    start = 0
+    while page := await database.read(slots_at, run_id, range(start, start + REPLY_PAGE)):
+        for slot in page:
+            yield slot
+        start += REPLY_PAGE
+
+
+def positions_by_seed(
+    connection: Connection, run_id: str, limit: int, seed: int | None = None
+) -> Sequence[int]:
+    query = select(_slots.position).where(_slots.run_id == run_id)
+    if seed is not None:
+        query = query.where(_slots.seed == seed)
+    query = query.order_by(_slots.seed, _slots.repeat, _slots.position)
+    return connection.scalars(query.limit(limit)).all()
+
+
+def attempts_of(connection: Connection, run_id: str, position: int) -> list[dict[str, Any]]:
+    query = select(*(c for c in _attempts if c.name not in ("run_id", "position", "arm")))
+    query = query.where(_attempts.run_id == run_id, _attempts.position == position)
+    return list(map(dict, connection.execute(query.order_by(_attempts.number)).mappings()))
+
+
+def tasks_after(connection: Connection, run_id: str, after: int | None, limit: int) -> list[Task]:
+    """In the order of their seeds."""
+    query = select(*(_tasks[name] for name in Task._fields)).where(_tasks.run_id == run_id)
+    if after is not None:
+        query = query.where(_tasks.seed > after)
+    return list(map(Task._make, connection.execute(query.order_by(_tasks.seed).limit(limit))))
+
+
+def repeats_by_seed(connection: Connection, run_id: str, arm: str) -> dict[int, int]:
+    query = select(_slots.seed, func.count()).where(_slots.run_id == run_id, _slots.arm == arm)
+    return dict(connection.execute(query.group_by(_slots.seed)).tuples().all())

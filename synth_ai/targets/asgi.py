@@ -1,0 +1,151 @@
+"""A task app in this process."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import httpx
+from fastapi import FastAPI
+
+from synth_ai import jsontext
+from synth_ai.errors import AppError
+from synth_ai.inference.keys import granted_keys
+from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, timed_out, too_large
+from synth_ai.targets.responses import read_response
+from synth_ai.task.auth import normalize_environment_api_key
+from synth_ai.tracebacks import describe, user_traceback
+from synth_ai.userloop import DeadlinePassed, LoopStuck, UserLoop
+
+log = logging.getLogger(__name__)
+
+_BASE_URL = httpx.URL("http://task-app")
+_ROLLOUT_URL = _BASE_URL.join("/rollout")
+_KEY_VARIABLE = "ENVIRONMENT_API_KEY"
+_ONE_OFF_KEY = secrets.token_hex(16)
+_one_off_users: list[None] = []
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class AsgiTarget:
+    def __init__(self, app: FastAPI, name: str, loop: UserLoop, keys: Mapping[str, str]) -> None:
+        """`keys` are those of model servers, which reach the app beside the request."""
+        self.name = name
+        self._app = app
+        self._loop = loop
+        self._keys = keys
+        self._transport = httpx.ASGITransport(self._with_size_limit)
+        key = (normalize_environment_api_key() or "").encode(errors="surrogateescape")
+        self._headers = httpx.Headers({b"x-api-key": key, b"content-type": b"application/json"})
+
+    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
+        body = jsontext.dumps(request).encode()
+        return await self._call("POST", _ROLLOUT_URL, body, timeout)
+
+    async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
+        url = _BASE_URL.copy_with(path=path, params=query)
+        return (await self._call("GET", url, b"", timeout)).result
+
+    async def _call(self, method: str, url: httpx.URL, body: bytes, timeout: float) -> Outcome:
+        queued_at = time.time()
+        try:
+            return await self._loop.run(lambda: self._send(method, url, body), timeout)
+        except DeadlinePassed:
+            return Outcome(queued_at, timeout, timed_out(timeout))
+        except LoopStuck:
+            raise AppError(
+                f"{self.name} blocks its event loop with a call that cannot be interrupted. "
+                "Make the callback a plain `def`, or serve the app and use --url."
+            ) from None
+        except Exception as error:
+            return Outcome(queued_at, None, _raised(error))
+
+    async def _send(self, method: str, url: httpx.URL, body: bytes) -> Outcome:
+        granted_keys.set(self._keys)
+        request = httpx.Request(method, url, headers=self._headers, content=body)
+        started_at, started = time.time(), time.perf_counter()
+        result: str | Failure
+        try:
+            response = await self._transport.handle_async_request(request)
+            retry_after = None if response.is_success else response.headers.get("retry-after")
+            result = read_response(response.status_code, await response.aread(), retry_after)
+        except _TooLarge:
+            result = too_large()
+        except Exception as error:
+            result = _raised(error)
+        return Outcome(started_at, time.perf_counter() - started, result)
+
+    async def _with_size_limit(self, scope: Any, receive: Any, send: Any) -> None:
+        size = 0
+
+        async def send_counted(message: Any) -> None:
+            nonlocal size
+            size += len(message.get("body", b""))
+            if size > MAX_REPLY_BYTES:
+                raise _TooLarge
+            await send(message)
+
+        await self._app(scope, receive, send_counted)
+
+
+@contextlib.contextmanager
+def environment_key() -> Iterator[None]:
+    """Make sure that the app has a key, with a one-off one if none is set."""
+    if normalize_environment_api_key() not in (None, _ONE_OFF_KEY):
+        yield
+        return
+    os.environ[_KEY_VARIABLE] = _ONE_OFF_KEY
+    _one_off_users.append(None)
+    try:
+        yield
+    finally:
+        _one_off_users.pop()
+        if not _one_off_users and os.environ.get(_KEY_VARIABLE) == _ONE_OFF_KEY:
+            del os.environ[_KEY_VARIABLE]
+
+
+@contextlib.asynccontextmanager
+async def lifespan(app: FastAPI, name: str, loop: UserLoop, timeout: float) -> AsyncIterator[None]:
+    """Run the app's start-up, and its shutdown on leaving. ASGITransport does neither."""
+    has_started: Future[None] = Future()
+    may_end: Future[None] = Future()
+    has_started.set_running_or_notify_cancel()
+    may_end.set_running_or_notify_cancel()
+
+    async def live() -> None:
+        async with app.router.lifespan_context(app):
+            has_started.set_result(None)
+            await asyncio.wrap_future(may_end)
+
+    life = asyncio.ensure_future(loop.run(live, None))
+    try:
+        waits = (life, asyncio.wrap_future(has_started))
+        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if life.done() and (error := life.exception()):
+            raise AppError(f"{name} failed to start.\n{user_traceback(error)}")
+        if not has_started.done():
+            raise AppError(f"{name} did not start within {timeout:g} s (see --timeout).")
+        try:
+            yield
+        finally:
+            may_end.set_result(None)
+            await asyncio.wait([life], timeout=timeout)
+            if not life.done():
+                log.warning("The shutdown of %s took over %g s and was cut off.", name, timeout)
+            elif (error := life.exception()) and not isinstance(error, LoopStuck):
+                log.warning("The shutdown of %s failed: %s", name, describe(error))
+    finally:
+        life.cancel()
+
+
+def _raised(error: Exception) -> Failure:
+    # Over a network this is a 500, so it is retried as one.
+    return Failure(type(error).__name__, describe(error), user_traceback(error), retryable=True)

@@ -1,0 +1,72 @@
+"""What comes back from a target."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from synth_ai.jsontext import finite, mapping
+from synth_ai.textfiles import MIB
+
+MAX_REPLY_BYTES = 64 * MIB
+_MAX_TOKENS = 10**12
+
+
+class Usage(NamedTuple):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+    @classmethod
+    def read(cls, reported: Any) -> "Usage":
+        """From an object with these fields, or with OpenAI's."""
+        fields = mapping(reported)
+        cost = finite(fields.get("cost_usd"))
+        return cls(
+            _token_count(fields.get("input_tokens", fields.get("prompt_tokens"))),
+            _token_count(fields.get("output_tokens", fields.get("completion_tokens"))),
+            cost if cost is not None and cost >= 0 else None,
+        )
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str  # Failures are grouped by this.
+    message: str
+    detail: str | None = None  # A traceback, or the start of a body.
+    retryable: bool = False
+    retry_after: float | None = None
+    overloaded: bool = False  # A sign that fewer requests at once would do better.
+    misconfigured: bool = False  # A wrong URL or key, with which nothing can succeed.
+    usage: Usage = field(default_factory=Usage)
+
+
+class Outcome(NamedTuple):
+    started_at: float
+    latency_s: float | None
+    result: str | Failure  # The reply's text, if there is one to read.
+
+
+class Target(Protocol):
+    """Where rollouts happen."""
+
+    name: str
+
+    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome: ...
+
+    async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
+        """The text of one of the protocol's GET routes."""
+
+
+def timed_out(timeout: float) -> Failure:
+    # Never retried: a second chance for slow episodes would favour the short ones.
+    return Failure("timeout", f"no reply within {timeout:g} s (see --timeout)", overloaded=True)
+
+
+def too_large() -> Failure:
+    return Failure(
+        "reply too large", f"the reply is over the limit of {MAX_REPLY_BYTES // MIB} MiB"
+    )
+
+
+def _token_count(value: Any) -> int | None:
+    count = finite(value)
+    return int(count) if count is not None and 0 <= count <= _MAX_TOKENS else None

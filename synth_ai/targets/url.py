@@ -1,0 +1,137 @@
+"""A task app behind a URL. aiohttp carries it, since httpx's pool collapses under load."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from synth_ai import jsontext
+from synth_ai.errors import ConfigError
+from synth_ai.inference.network import proxy_for, tls_context
+from synth_ai.redaction import hide_url_secrets
+from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, timed_out, too_large
+from synth_ai.targets.responses import read_response
+from synth_ai.task.auth import normalize_environment_api_key
+
+_MAX_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_CONNECT_SECONDS = 30
+# Below uvicorn's five seconds, so that a connection is not reused just as the server closes it.
+_KEEP_ALIVE_SECONDS = 4
+
+
+class UrlTarget:
+    def __init__(self, base: URL, session: aiohttp.ClientSession) -> None:
+        self.name = hide_url_secrets(str(base))
+        self._base = base
+        self._session = session
+        self._rollout_url = self._url("/rollout")
+        self._proxy = proxy_for(str(base))
+        self._headers = {"Content-Type": "application/json"}
+        if key := normalize_environment_api_key():
+            if not (key.isascii() and key.isprintable()):
+                raise ConfigError("ENVIRONMENT_API_KEY holds characters that no header can carry.")
+            self._headers["X-API-Key"] = key
+
+    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
+        outcome = await self._call(self._rollout_url, jsontext.dumps(request).encode(), timeout)
+        failure = outcome.result
+        if isinstance(failure, Failure) and failure.kind in ("HTTP 404", "HTTP 405", "HTTP 501"):
+            message = f"POST /rollout gave {failure.kind}. Is --url the base URL of a task app?"
+            return outcome._replace(result=replace(failure, message=message, misconfigured=True))
+        return outcome
+
+    async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
+        return (await self._call(self._url(path).extend_query(query), None, timeout)).result
+
+    def _url(self, path: str) -> URL:
+        return self._base.with_path(self._base.path.rstrip("/") + path).with_query(self._base.query)
+
+    async def _call(self, url: URL, body: bytes | None, timeout: float) -> Outcome:
+        started_at, clock = time.time(), SimpleNamespace(sent=time.perf_counter())
+        result: str | Failure
+        try:
+            async with asyncio.timeout(timeout):
+                result = await self._follow(url, body, clock)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            is_deadline = type(error) is TimeoutError and error.errno is None
+            result = timed_out(timeout) if is_deadline else _connection_fault(error)
+        return Outcome(started_at, time.perf_counter() - clock.sent, result)
+
+    async def _follow(self, url: URL, body: bytes | None, clock: SimpleNamespace) -> str | Failure:
+        headers, proxy = self._headers, self._proxy
+        for hop in range(_MAX_REDIRECTS + 1):
+            async with self._session.request(
+                "GET" if body is None else "POST",
+                url,
+                data=body,
+                headers=headers,
+                proxy=proxy,
+                allow_redirects=False,
+                trace_request_ctx=None if hop else clock,
+            ) as response:
+                location = response.headers.get("Location")
+                if response.status not in _REDIRECTS or not location:
+                    return await _read(response)
+            url = url.join(URL(location))
+            proxy = proxy_for(str(url))
+            if url.origin() != self._base.origin():
+                headers = {"Content-Type": "application/json"}
+            if response.status == 303:  # The work has begun, and its result is to be fetched.
+                body = None
+        return Failure("redirects", f"more than {_MAX_REDIRECTS} redirects", misconfigured=True)
+
+
+@contextlib.asynccontextmanager
+async def connect(url: str) -> AsyncIterator[UrlTarget]:
+    try:
+        base = URL(url)
+        base.origin()
+    except ValueError:
+        raise ConfigError(f"{hide_url_secrets(url)} is not a valid URL.") from None
+    tracing = aiohttp.TraceConfig()
+    tracing.on_connection_create_end.append(_restart_clock)
+    connector = aiohttp.TCPConnector(
+        limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls_context()
+    )
+    async with aiohttp.ClientSession(
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trace_configs=[tracing],
+    ) as session:
+        yield UrlTarget(base, session)
+
+
+async def _restart_clock(_session: Any, context: Any, _parameters: Any) -> None:
+    """Waiting for a connection is not the app's latency."""
+    if context.trace_request_ctx:
+        context.trace_request_ctx.sent = time.perf_counter()
+
+
+async def _read(response: aiohttp.ClientResponse) -> str | Failure:
+    body = bytearray()
+    while chunk := await response.content.readany():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            return too_large()
+    return read_response(response.status, bytes(body), response.headers.get("Retry-After"))
+
+
+def _connection_fault(error: Exception) -> Failure:
+    if isinstance(error, aiohttp.ClientSSLError):
+        message = f"{error}. To trust a private certificate authority, set SSL_CERT_FILE"
+        return Failure("connection", message, misconfigured=True)
+    cause = str(error) or type(error).__name__
+    if isinstance(error, aiohttp.ClientConnectorError):
+        number = error.errno or 0
+        reason = os.strerror(number) if number > 0 else error.strerror
+        cause = f"cannot connect to {error.host}:{error.port} ({reason})"
+    return Failure("connection", hide_url_secrets(cause), retryable=True, overloaded=True)
