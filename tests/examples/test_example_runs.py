@@ -1,0 +1,73 @@
+"""The examples' configs and judges, through the real command."""
+
+import contextlib
+import sqlite3
+from importlib.util import find_spec
+
+import pytest
+
+from tests.model_server import ModelServer
+from tests.support import ROOT, free_port, need, run_cli, started, strict_json, wait_for_port
+
+EXAMPLES = ROOT / "examples"
+
+
+def evaluate(folder, database, *options):
+    result = run_cli("eval", "--json", "--trace-db", database, *options, cwd=folder, timeout=600)
+    assert "Warning" not in result.stderr
+    (arm,) = strict_json(result.stdout)["arms"]
+    return arm
+
+
+@pytest.mark.parametrize("folder", [ROOT, EXAMPLES / "lanterns"], ids=["root", "own folder"])
+def test_lanterns_runs_with_no_key_and_no_model(folder, trace_db):
+    arm = evaluate(folder, trace_db)
+    assert (arm["model"], arm["scored"]) == ("planner", 60)
+    assert arm["official"]["mean"] == pytest.approx(0.9)
+    assert 0 < arm["judges"]["efficiency"]["mean"] < 0.9
+
+
+def test_frozen_lake(trace_db):
+    need(find_spec("gymnasium"), "needs gymnasium")
+    arm = evaluate(EXAMPLES / "frozen_lake", trace_db, "--metadata", "size=3")
+    assert (arm["model"], arm["scored"]) == ("random", 20)
+
+
+def test_reasoning_gym(trace_db):
+    need(find_spec("reasoning_gym"), "needs reasoning-gym")
+    with ModelServer("No idea") as server:
+        options = "--model", "m", "--inference-url", server.url, "--metadata", "dataset=gcd"
+        arm = evaluate(EXAMPLES / "reasoning", trace_db, *options)
+    assert (arm["scored"], arm["official"]["mean"], arm["usage"]["output_tokens"]) == (10, 0, 20)
+    assert server.requests[0].body["max_tokens"] == 1024
+
+
+@pytest.mark.parametrize("served", [False, True], ids=["in-process", "by URL"])
+def test_banking77_on_a_real_model(served, model_url, shared_data, trace_db, monkeypatch):
+    monkeypatch.setenv("BANKING77_DIR", str(shared_data / "banking77"))
+    monkeypatch.setenv("ENVIRONMENT_API_KEY", "environment-key-for-tests")
+    folder = EXAMPLES / "banking77"
+    options = ["--model", "smollm2-135m", "--inference-url", model_url]
+    options += ["--seeds", "0-19", "--metadata", "length=short", "--concurrency", "1"]
+    with contextlib.ExitStack() as stack:
+        if served:
+            port = free_port()
+            stack.enter_context(started("serve", "banking77", "--port", port, cwd=folder))
+            wait_for_port(port)
+            options += ["--url", f"http://127.0.0.1:{port}"]
+        arm = evaluate(folder, trace_db, *options)
+
+    count = arm["scored"]
+    assert 0 < count == arm["planned"] == arm["judges"]["only_a_label"]["n"] < 20
+    assert arm["official"]["mean"] > 0
+    with contextlib.closing(sqlite3.connect(trace_db)) as database:
+        messages = database.execute("SELECT message_type, count(*) FROM messages GROUP BY 1")
+        # Ten examples and the query.
+        assert dict(messages) == {"system": count, "user": 11 * count, "assistant": 11 * count}
+        calls, input_tokens, output_tokens = database.execute(
+            "SELECT count(*), sum(input_tokens), sum(output_tokens) FROM events "
+            "WHERE event_type = 'cais' AND model_name = 'smollm2-135m'"
+        ).fetchone()
+    assert calls == count
+    assert arm["usage"]["input_tokens"] == input_tokens > 100 * count
+    assert arm["usage"]["output_tokens"] == output_tokens >= count
