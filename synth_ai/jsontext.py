@@ -5,36 +5,51 @@ import json
 import math
 from typing import Any
 
+import pydantic_core
+
 MAX_DEPTH = 200
+_MAX_DIGITS = 4300  # Python reads no longer integer, so none is written.
+_ALL_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 
 _decoder = json.JSONDecoder(parse_constant=lambda _: None)
-_compact = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=str)
+_canonical = json.JSONEncoder(sort_keys=True, default=str)
 
 
 def loads(text: str) -> Any:
     """Parse JSON. Raises ValueError, also for nesting too deep to be walked safely later."""
     try:
+        return pydantic_core.from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        pass  # The quick parser takes no NaN or lone surrogate, and its errors have no position.
+    try:
         value = _decoder.decode(text)
-        if text.count("[") + text.count("{") <= MAX_DEPTH or not _is_too_deep(value):
+        if not _is_too_deep(value):
             return value
     except RecursionError:
         pass
     raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
 
 
+def encode(value: Any) -> bytes:
+    """Compact JSON in UTF-8."""
+    try:
+        return pydantic_core.to_json(value, inf_nan_mode="null")
+    except ValueError:  # A lone surrogate has no UTF-8 form, but it has an escape.
+        return _escaped(value, None).encode()
+
+
 def dumps(value: Any, *, indent: int | None = None) -> str:
     """ASCII-only JSON, so that NUL and lone surrogates survive any file or database."""
-    if indent is not None:
-        return json.dumps(_without_non_finite(value), indent=indent, default=str)
-    try:
-        return _compact.encode(value)
-    except ValueError:
-        return _compact.encode(_without_non_finite(value))
+    if indent is None:
+        compact = encode(value)
+        if compact.isascii() and (len(compact) <= _MAX_DIGITS or not _has_huge_number(compact)):
+            return compact.decode()
+    return _escaped(value, indent)
 
 
 def fingerprint(value: Any) -> str:
     """A short hash that is equal for equal values, whatever the order of their keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(_canonical.encode(value).encode()).hexdigest()[:16]
 
 
 def finite(value: Any) -> float | None:
@@ -55,6 +70,18 @@ def mapping(value: Any) -> dict[str, Any]:
 def sequence(value: Any) -> list[Any]:
     """The value if it is an array, else an empty one."""
     return value if isinstance(value, list) else []
+
+
+def _has_huge_number(encoded: bytes) -> bool:
+    return b"0" * (_MAX_DIGITS + 1) in encoded.translate(_ALL_DIGITS_ALIKE)
+
+
+def _escaped(value: Any, indent: int | None) -> str:
+    options: dict[str, Any] = {"indent": indent} if indent else {"separators": (",", ":")}
+    try:
+        return json.dumps(value, allow_nan=False, default=str, **options)
+    except ValueError:
+        return json.dumps(_without_non_finite(value), default=str, **options)
 
 
 def _without_non_finite(value: Any) -> Any:

@@ -14,7 +14,7 @@ _MAX_CHARACTERS = 20_000
 
 def describe(error: BaseException) -> str:
     """The exception's type and message."""
-    return traceback.format_exception_only(error)[-1].strip()[:_MAX_CHARACTERS]
+    return "".join(traceback.format_exception_only(error)).strip()[:_MAX_CHARACTERS]
 
 
 def user_traceback(error: BaseException) -> str:

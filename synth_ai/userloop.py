@@ -56,20 +56,33 @@ class _Mailbox:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._letters: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
-        self._is_woken = False
+        self._is_woken = self._is_wake_scheduled = False
 
     def post(self, function: Callable[..., Any], *args: Any) -> None:
+        """From any thread."""
         self._letters.append((function, args))
-        if not self._is_woken:
-            self._is_woken = True
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._deliver, context=contextvars.Context())
+        self._wake()
 
-    def _deliver(self) -> None:
+    def post_with_others(self, function: Callable[..., Any], *args: Any) -> None:
+        """From a loop, which first finishes its round, so the threads trade the GIL less often."""
+        self._letters.append((function, args))
+        if not self._is_wake_scheduled:
+            self._is_wake_scheduled = True
+            asyncio.get_running_loop().call_soon(self._wake, context=contextvars.Context())
+
+    def deliver(self) -> None:
+        """On the receiving loop."""
         self._is_woken = False
         for _ in range(len(self._letters)):
             function, args = self._letters.popleft()
             function(*args)
+
+    def _wake(self) -> None:
+        self._is_wake_scheduled = False
+        if not self._is_woken:
+            self._is_woken = True
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self.deliver, context=contextvars.Context())
 
 
 class UserLoop:
@@ -136,7 +149,7 @@ class UserLoop:
             engine.call_later(_TICK_SECONDS, self._watch, time.monotonic())
         call = _Call(engine.create_future(), time.monotonic() + (timeout or math.inf))
         self._calls.add(call)
-        self._inbox.post(self._begin, call, start)
+        self._inbox.post_with_others(self._begin, call, start)
         try:
             value, error = await call.result
         except asyncio.CancelledError:
@@ -173,13 +186,15 @@ class UserLoop:
         self._tasks.discard(call.task)
         del self._owners[call.task]
         call.task = None
-        self._outbox.post(_settle, call, value, error)
+        self._outbox.post_with_others(_settle, call, value, error)
 
     def _abandon(self, call: _Call) -> None:
         call.abandoned_at = time.monotonic()
         self._inbox.post(lambda: call.task and call.task.cancel())
 
     def _watch(self, last_tick: float) -> None:
+        assert self._outbox
+        self._outbox.deliver()  # Results must not wait behind a call that blocks.
         now = time.monotonic()
         holder = None if self._has_answered else self._running_call()
         if holder is None or holder is not self._holder:

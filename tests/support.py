@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
@@ -84,3 +85,27 @@ def wait_for_port(port):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     wait_until(listening, f"port {port}")
+
+
+def cli_json(*args, **options):
+    return strict_json(run_cli(*args, "--json", **options).stdout)
+
+
+def exported(*args, **options):
+    """The rollouts of a stored run, through `export`."""
+    return [strict_json(line) for line in run_cli("export", *args, **options).stdout.splitlines()]
+
+
+def query(sql, database="traces/v3/synth_ai.db"):
+    with contextlib.closing(sqlite3.connect(database)) as connection:
+        return connection.execute(sql).fetchall()
+
+
+def count_scored(database="traces/v3/synth_ai.db"):
+    """Safe to poll while a run is still creating its database."""
+    try:
+        if Path(database).exists():
+            return query("SELECT count(*) FROM run_slots WHERE status = 'scored'", database)[0][0]
+    except sqlite3.OperationalError:
+        pass
+    return 0

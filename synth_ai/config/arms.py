@@ -30,6 +30,7 @@ class Arm:
     policy_config: Table
     ops: list[str]
     record: Table
+    retries: int
 
     @property
     def model(self) -> str | None:
@@ -59,6 +60,7 @@ class Arm:
             "trace_correlation_id": request_id,
             "mode": "eval",
             "repeat": repeat,
+            "retries": self.retries,
             "env": env,
             "policy": {"policy_name": self.policy_name or self.model, "config": self.policy_config},
             "ops": self.ops,
@@ -92,6 +94,7 @@ def _resolve(name: str, own: ArmSettings, run: Settings) -> Arm:
         policy_config=policy_config,
         ops=run.ops or ["agent", "env"] * _llm_calls(policy_config),
         record={"return_trace": run.return_trace, "trace_format": run.trace_format},
+        retries=run.retries,
     )
 
 

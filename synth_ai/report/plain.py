@@ -57,3 +57,8 @@ def duration(seconds: float | None) -> str:
         if seconds >= least:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds * 1000:.3g} ms"
+
+
+def cause(kind: str, message: str) -> str:
+    """A failure's kind and message, without saying an exception's name twice."""
+    return message if message.partition(":")[0].endswith(kind) else f"{kind}: {message}"

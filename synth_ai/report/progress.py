@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, TextIO
 
 from synth_ai.engine.control import Observer
-from synth_ai.report.plain import count, duration, one_line
+from synth_ai.jsontext import mapping, sequence
+from synth_ai.report.plain import cause, count, duration, one_line
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.recording import Attempt, Score
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import OpenSlot
+from synth_ai.targets.replies import Reply
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -61,10 +63,12 @@ class Progress(Observer):
             self._totals[slot.arm] = results + 1, total + attempt.score
         if attempt.status == "failed" or (attempt.error and self._is_verbose):
             again = " (will be retried)" * (attempt.status == "pending")
-            cause = one_line(f"{attempt.error_kind}: {attempt.error}", 300)
-            self._say_problem(f"{self._name(slot)} error={cause}{again}")
+            problem = one_line(cause(attempt.error_kind or "", attempt.error or ""), 300)
+            self._say_problem(f"{self._name(slot)} error={problem}{again}")
         elif attempt.status == "scored" and self._shows_each:
-            facts = {"mean_return": attempt.score, "outcome": attempt.outcome}
+            steps = Reply.parse(attempt.reply or "{}").steps
+            calls = len(sequence(mapping(steps[0]).get("tool_calls"))) if steps else None
+            facts = {"mean_return": attempt.score, "outcome": attempt.outcome, "tool_calls": calls}
             known = "".join(f" {key}={value}" for key, value in facts.items() if value is not None)
             task = f" task_id={one_line(attempt.task_id, 80)}" if attempt.task_id else ""
             self._say(f"{self._name(slot)} status=200{known}{task}")

@@ -15,6 +15,7 @@ from synth_ai.report.plain import (
 )
 from synth_ai.report.summary import estimate_of
 from synth_ai.report.verdicts import p_text
+from synth_ai.store.figures import FAILED_SEEDS_LISTED
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Reply
 
@@ -115,9 +116,8 @@ def _judge(name: str, judge: JudgeSummary, summary: Summary) -> Iterator[str]:
     yield f"  [{name}] mean: {number(judge.mean)}"
     if judge.pearson is not None:
         yield f"    Pearson r: {judge.pearson:.3f}"
-    named = (("Spearman rho", judge.spearman), ("Cohen's kappa", judge.kappa))
-    if agreement := [f"{label}: {value:.3f}" for label, value in named if value is not None]:
-        yield "    " + ", ".join(agreement)
+        kappa = "" if judge.kappa is None else f", Cohen's kappa: {judge.kappa:.3f}"
+        yield f"    Spearman rho: {number(judge.spearman)}{kappa}"
     yield from _details(judge, summary)
     if usage := _usage(judge.usage, judge.usage):
         yield f"    Tokens: {usage}"
@@ -153,7 +153,7 @@ def _failures(summary: Summary) -> Iterator[str]:
         if arm.failures:
             yield f"Failures of {arm.name}" if len(summary.arms) > 1 else "Failures"
         for cause in arm.failures:
-            more = ", ..." if cause.count > len(cause.seeds) else ""
+            more = ", ..." if cause.count > FAILED_SEEDS_LISTED else ""
             seeds = ", ".join(map(str, cause.seeds))
             yield f"  {cause.count:,} x {one_line(cause.kind, 80)} (seed {seeds}{more})"
             yield f"      {one_line(cause.message, 300)}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.jsontext import mapping, sequence
-from synth_ai.report.plain import duration, number, one_line, printable
+from synth_ai.report.plain import cause, duration, number, one_line, printable
 from synth_ai.report.rollouts import reply_of, rollout_record
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import StoredSlot
@@ -48,16 +48,17 @@ def _lines(record: dict[str, Any]) -> Iterator[str]:
         yield f"Rewards by step: {', '.join(number(jsontext.finite(r), 2) for r in rewards)}"
     for name, value in record["metrics"].items():
         yield f"[{name}] {number(value)}"
-    for name, value in record["judge_scores"].items():
+    for name, seconds in record["judge_durations_s"].items():
+        value = record["judge_scores"].get(name)
         error = record["judge_errors"].get(name)
         result = f"error: {error}" if error else number(value)
-        yield f"[{name}] {result} ({duration(record['judge_durations_s'].get(name))})"
+        yield f"[{name}] {result} ({duration(seconds)})"
         if reason := record["judge_reasons"].get(name):
             yield _indented(reason)
     if record["input_tokens"] or record["output_tokens"]:
         yield f"Tokens: {record['input_tokens']} in, {record['output_tokens']} out"
     for attempt in record["attempt_log"]:
-        result = f"{attempt['error_kind']}: {attempt['error']}" if attempt["error_kind"] else "ok"
+        result = cause(attempt["error_kind"], attempt["error"]) if attempt["error_kind"] else "ok"
         yield f"Attempt {attempt['number']} ({duration(attempt['latency_s'])}): {result}"
     details = [attempt["detail"] for attempt in record["attempt_log"] if attempt["detail"]]
     if details and record["status"] != "scored":

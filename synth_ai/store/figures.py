@@ -9,6 +9,8 @@ from sqlalchemy import ColumnElement, Connection, FromClause, Select, and_, case
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import run_tables as tables
 
+FAILED_SEEDS_LISTED = 8
+
 _slots, _scores = tables.slots.c, tables.scores.c
 _attempts, _tasks = tables.attempts.c, tables.tasks.c
 
@@ -142,7 +144,7 @@ def failure_groups(connection: Connection, run_id: str, arm: str) -> list[Failur
     groups = []
     for kind, count in connection.execute(kinds.order_by(func.count().desc()).limit(20)).all():
         first = select(_slots.seed, _slots.error).where(*failed, _slots.error_kind == kind)
-        rows = connection.execute(first.order_by(_slots.seed).limit(8)).all()
+        rows = connection.execute(first.order_by(_slots.seed).limit(FAILED_SEEDS_LISTED)).all()
         seeds = list(dict.fromkeys(row.seed for row in rows))
         groups.append(FailureGroup(kind, count, rows[0].error, seeds))
     return groups

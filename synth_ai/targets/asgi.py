@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -16,8 +17,9 @@ from fastapi import FastAPI
 from synth_ai import jsontext
 from synth_ai.errors import AppError
 from synth_ai.inference.keys import granted_keys
-from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, timed_out, too_large
+from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, Usage, timed_out, too_large
 from synth_ai.targets.responses import read_response
+from synth_ai.task._spending import Meter, meters
 from synth_ai.task.auth import normalize_environment_api_key
 from synth_ai.tracebacks import describe, user_traceback
 from synth_ai.userloop import DeadlinePassed, LoopStuck, UserLoop
@@ -47,7 +49,7 @@ class AsgiTarget:
         self._headers = httpx.Headers({b"x-api-key": key, b"content-type": b"application/json"})
 
     async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
-        body = jsontext.dumps(request).encode()
+        body = jsontext.encode(request)
         return await self._call("POST", _ROLLOUT_URL, body, timeout)
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
@@ -56,20 +58,25 @@ class AsgiTarget:
 
     async def _call(self, method: str, url: httpx.URL, body: bytes, timeout: float) -> Outcome:
         queued_at = time.time()
+        spent: list[Meter] = []
         try:
-            return await self._loop.run(lambda: self._send(method, url, body), timeout)
+            outcome = await self._loop.run(lambda: self._send(method, url, body, spent), timeout)
         except DeadlinePassed:
-            return Outcome(queued_at, timeout, timed_out(timeout))
+            outcome = Outcome(queued_at, timeout, timed_out(timeout))
         except LoopStuck:
             raise AppError(
-                f"{self.name} blocks its event loop with a call that cannot be interrupted. "
-                "Make the callback a plain `def`, or serve the app and use --url."
+                f"Stopped, since {self.name} blocks its event loop with a call that cannot be "
+                "interrupted. Make the callback a plain `def`, or serve the app and use --url."
             ) from None
         except Exception as error:
-            return Outcome(queued_at, None, _raised(error))
+            outcome = Outcome(queued_at, None, _raised(error))
+        if spent and isinstance(outcome.result, Failure):
+            return outcome._replace(result=replace(outcome.result, usage=Usage.read(spent[0]())))
+        return outcome
 
-    async def _send(self, method: str, url: httpx.URL, body: bytes) -> Outcome:
+    async def _send(self, method: str, url: httpx.URL, body: bytes, spent: list[Meter]) -> Outcome:
         granted_keys.set(self._keys)
+        meters.set(spent)
         request = httpx.Request(method, url, headers=self._headers, content=body)
         started_at, started = time.time(), time.perf_counter()
         result: str | Failure

@@ -41,7 +41,7 @@ class UrlTarget:
             self._headers["X-API-Key"] = key
 
     async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
-        outcome = await self._call(self._rollout_url, jsontext.dumps(request).encode(), timeout)
+        outcome = await self._call(self._rollout_url, jsontext.encode(request), timeout)
         failure = outcome.result
         if isinstance(failure, Failure) and failure.kind in ("HTTP 404", "HTTP 405", "HTTP 501"):
             message = f"POST /rollout gave {failure.kind}. Is --url the base URL of a task app?"

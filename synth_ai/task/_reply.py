@@ -12,6 +12,7 @@ from synth_ai.task._conversation import Call, Conversation, Message
 from synth_ai.task._result import Result
 from synth_ai.task.contracts import RolloutRequest
 from synth_ai.task.episode import Episode, Step
+from synth_ai.task.json import _Plain, to_jsonable
 
 _MESSAGE_TYPES = {"user": "user", "assistant": "assistant", "tool": "tool_result"}
 
@@ -33,13 +34,13 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
     url = request.policy.config.get("inference_url")
     metadata = {
         "task": played.task,
-        "messages": conversation.messages,
+        "messages": to_jsonable(conversation.messages),
         "usage": conversation.usage(),
         "calls": [_call_figures(call) for call in conversation.calls],
     }
     if conversation.tools:
-        metadata["tools"] = conversation.tools
-    return {
+        metadata["tools"] = to_jsonable(conversation.tools)
+    reply = {
         "run_id": request.run_id,
         "trajectories": [
             {
@@ -48,6 +49,7 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
                 "steps": _wire_steps(played, steps),
                 "final": {"observation": {"completion": _completion(conversation, steps)}},
                 "length": len(steps),
+                "decision_samples": None,
                 "inference_url": hide_url_secrets(url) if isinstance(url, str) else "",
             }
         ],
@@ -57,12 +59,17 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
             "num_steps": len(steps),
             "num_episodes": 1,
             "outcome_score": score,
-            "details": played.result.details,
+            "events_score": None,
+            "details": to_jsonable(played.result.details),
         },
+        "branches": {},
+        "aborted": False,
+        "trace_correlation_id": None,
         "ops_executed": len(steps) + len(conversation.calls),
         "trace": _trace(request.run_id, played, steps) if request.record.return_trace else None,
         "pipeline_metadata": metadata,
     }
+    return _Plain(reply)
 
 
 def _call_figures(call: Call) -> dict[str, Any]:
@@ -85,6 +92,8 @@ def _wire_steps(played: Played, steps: list[Step]) -> list[dict[str, Any]]:
             "obs": {} if step.observation is None else {"observation": step.observation},
             "tool_calls": [],
             "reward": step.reward,
+            "done": False,
+            "truncated": None,
             "info": None if step.action is None else {"action": step.action},
         }
         for step in steps

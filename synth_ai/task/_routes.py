@@ -5,7 +5,6 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
-import pydantic_core
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
@@ -17,7 +16,7 @@ from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._secrets import BODY
 from synth_ai.task.auth import normalize_environment_api_key, require_api_key_dependency
 from synth_ai.task.contracts import RolloutRequest, RolloutResponse, TaskInfo
-from synth_ai.task.json import to_jsonable
+from synth_ai.task.json import _Plain, to_jsonable
 
 
 def key_check(config: TaskAppConfig) -> list[Any]:
@@ -147,18 +146,15 @@ async def refuse_invalid_request(_request: Request, error: Exception) -> Respons
 
 def _normalised(model: type[RolloutResponse | TaskInfo], value: Any) -> Any:
     """A valid mapping as its model, with the defaults filled in. Anything else as it is."""
-    if isinstance(value, Mapping):
+    if type(value) is not _Plain and isinstance(value, Mapping):
         with suppress(ValidationError):
             return model.model_validate(value)
     return value
 
 
 def _json(value: Any, status_code: int = 200) -> Response:
-    plain = to_jsonable(value)
-    try:
-        body = pydantic_core.to_json(plain)
-    except pydantic_core.PydanticSerializationError:  # A lone surrogate has no UTF-8 form.
-        body = jsontext.dumps(plain).encode()
+    is_plain = all(type(item) is _Plain for item in (value if type(value) is list else [value]))
+    body = jsontext.encode(value if is_plain else to_jsonable(value))
     return Response(body, status_code, media_type="application/json")
 
 

@@ -50,6 +50,7 @@ class RolloutRequest(BaseModel):
     safety: RolloutSafetyConfig = Field(default_factory=RolloutSafetyConfig)
     training_session_id: str | None = None
     synth_base_url: str | None = None
+    retries: int | None = None  # For each model call.
     repeat: int = 0
 
 

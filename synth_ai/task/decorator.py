@@ -13,9 +13,11 @@ from synth_ai.task._callbacks import Callback
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._reply import Played, build_reply
 from synth_ai.task._result import BadResult, number, read_result
+from synth_ai.task._spending import meters
 from synth_ai.task.contracts import RolloutRequest, TaskInfo
 from synth_ai.task.episode import Episode
 from synth_ai.task.errors import http_exception
+from synth_ai.task.json import _Plain, to_jsonable
 from synth_ai.task.policy import ModelError, Policy
 
 __all__ = ["task_app"]
@@ -108,9 +110,9 @@ class _App:
     def provide_task_instances(
         self, seeds: Iterable[int], split: str | None = None
     ) -> list[dict[str, Any]]:
-        shared = dict(self.info)
+        shared = to_jsonable(self.info)
         return [
-            {**shared, "task_metadata": _tasks.metadata(task), "task_hash": _tasks.task_hash(task)}
+            _Plain(shared, task_metadata=_tasks.metadata(task), task_hash=_tasks.task_hash(task))
             for task in (self._tasks.get(seed, split) for seed in seeds)
         ]
 
@@ -118,7 +120,9 @@ class _App:
         started_at, config = time.time(), request.env.config
         split = str(config.get("split") or self._tasks.default_split)
         episode = Episode(request.env.seed or 0, split, request.repeat, config)
-        policy = Policy(request.policy.config, model=self._model)
+        policy = Policy(request.policy.config, model=self._model, retries=request.retries)
+        if (watching := meters.get()) is not None:
+            watching.append(policy._conversation.usage)
         try:
             task, returned = await self._play(policy, episode)
             result = read_result(await returned if inspect.isawaitable(returned) else returned)

@@ -15,6 +15,10 @@ _READY = frozenset({str, int, bool, type(None)})
 _CONTRACTS = "synth_ai.task.contracts"
 
 
+class _Plain(dict[str, Any]):
+    """A reply that is known to be complete and to hold only JSON's types. It is sent as it is."""
+
+
 def to_jsonable(value: Any) -> Any:
     """A copy made of dicts, lists, text, finite numbers, bools and None."""
     return value if type(value) in _READY else _convert(value, ())

@@ -56,9 +56,12 @@ class CallLimitError(ModelError):
 class Policy:
     """The model under test. It keeps no history: each call sends the messages that it is given."""
 
-    def __init__(self, config: Mapping[str, Any], *, model: str | None = None) -> None:
+    def __init__(
+        self, config: Mapping[str, Any], *, model: str | None = None, retries: int | None = None
+    ) -> None:
         self.config: dict[str, Any] = dict(config)
         self.model: str | None = self.config.get("model") or model
+        self._retries = client.DEFAULT_RETRIES if retries is None else retries
         self._conversation = Conversation()
         # Keys are granted through the context, which the app's own threads do not inherit.
         self._context = contextvars.copy_context()
@@ -124,7 +127,7 @@ class Policy:
                     f"The app asked for more than max_llm_calls = {limit} model calls. "
                     "Raise the limit, or have the app catch CallLimitError and return a score."
                 )
-            retries = client.DEFAULT_RETRIES if retries is None else retries
+            retries = self._retries if retries is None else retries
             call = client.start(url, body, api_key=key, retries=retries)
             self._calls_started += 1
             self._in_flight.add(call)

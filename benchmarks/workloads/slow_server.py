@@ -1,0 +1,29 @@
+"""A task app whose every rollout takes a second. It prints its URL once it listens."""
+
+import asyncio
+
+from aiohttp import web
+
+
+async def rollout(request):
+    await request.read()
+    await asyncio.sleep(1)
+    return web.json_response({"metrics": {"mean_return": 1.0}})
+
+
+async def task_info(request):
+    seeds = request.query.getall("seed", [])
+    return web.json_response([{"task_metadata": {"n": n}} for n in seeds] or {"taskset": {}})
+
+
+async def main():
+    app = web.Application()
+    app.add_routes([web.post("/rollout", rollout), web.get("/task_info", task_info)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
+    print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
+    await asyncio.Event().wait()
+
+
+asyncio.run(main())
