@@ -29,9 +29,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
 
 
-def eval_table(path: Path) -> dict[str, Any]:
+def eval_table(path: Path, document: dict[str, Any] | None = None) -> dict[str, Any]:
     """The file's `[eval]` table, or its top level if it has none."""
-    document = read_toml(path)
+    document = read_toml(path) if document is None else document
     table = document.get("eval", document)
     if not isinstance(table, dict):
         raise ConfigError(f"{path}: `eval` must be one table, written [eval].")

@@ -8,7 +8,7 @@ from typing import Any
 import tomli
 from pydantic import ValidationError
 
-from synth_ai.config.files import eval_table, find_path, nearest, warn_unknown
+from synth_ai.config.files import eval_table, find_path, nearest, read_toml, warn_unknown
 from synth_ai.config.judge_tables import read_judges
 from synth_ai.config.settings import ArmSettings, Settings, Table
 from synth_ai.errors import ConfigError
@@ -25,6 +25,8 @@ POLICY_KEYS = (
     "inference_url",
 )
 KNOWN_KEYS = frozenset({*Settings.model_fields, "judge", "env", "task_app_url"})
+# Files shared with the training scripts of 0.2.17 have these beside [eval].
+_TABLES_OF_OTHER_TOOLS = ("model", "policy", "judge")
 
 
 def resolve_settings(config_file: Path | None, given: Mapping[str, Any]) -> Settings:
@@ -59,6 +61,8 @@ def check(table: Table, config_file: Path | None, given: Mapping[str, Any]) -> S
     where = f"{config_file}: " if config_file and not (path and path[0] in given) else ""
     what = f"`{'.'.join(path)}`: " if path else ""
     message = problem["msg"].removeprefix("Value error, ")
+    if path[:1] == ["prices"]:
+        message += '. Give `input` and `output`, and put a name with a dot in quotes: "gpt-4.1"'
     raise ConfigError(f"{where}{what}{message}.")
 
 
@@ -106,7 +110,13 @@ def _key_parts(key: str) -> list[str]:
 
 
 def _read_file(path: Path) -> Table:
-    written = eval_table(path)
+    document = read_toml(path)
+    written = eval_table(path, document)
+    for key in document if written is not document else ():
+        if key in KNOWN_KEYS and key not in _TABLES_OF_OTHER_TOOLS:
+            log.warning(
+                "%s: `%s` is outside [eval], and is ignored. Write eval.%s.", path, key, key
+            )
     warn_unknown(written, KNOWN_KEYS, str(path))
     table = {key: value for key, value in written.items() if key in KNOWN_KEYS}
     if files := table.get("env_file"):

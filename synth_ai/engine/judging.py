@@ -33,7 +33,7 @@ class Finished(NamedTuple):
     task: dict[str, Any] | None
     text: str
     reply: Reply
-    judged: Mapping[str, float | None] = MappingProxyType({})  # None for a judge's error.
+    judged: Mapping[str, Score] = MappingProxyType({})  # In earlier sittings, errors included.
     session_id: str | None = None
 
 
@@ -101,7 +101,8 @@ class Judging:
             self._hold(_from_store(slot))
 
     async def _judge(self, slot: Finished) -> None:
-        context, scores = self._context, dict(slot.judged)
+        context = self._context
+        scores = {name: score.value for name, score in slot.judged.items()}
         try:
             for judge in self._judges:
                 is_affordable = not (
@@ -124,6 +125,8 @@ class Judging:
         if verdict.usage:
             must_measure = None if verdict.error else f"judge `{judge.name}`"
             usage = context.spend(verdict.usage, verdict.model, must_measure)
+        if earlier := slot.judged.get(judge.name):
+            usage = usage.plus(Usage(earlier.input_tokens, earlier.output_tokens, earlier.cost_usd))
         redact = context.redactor.message if verdict.error else context.redactor.text
         reason, error = (text and redact(text) for text in (verdict.reason, verdict.error))
         score = Score(
@@ -153,6 +156,6 @@ class Judging:
 
 def _from_store(slot: StoredSlot) -> Finished:
     assert slot.reply is not None
-    judged = {score.name: score.value for score in slot.scores if not score.is_metric}
+    judged = {score.name: score for score in slot.scores if not score.is_metric}
     place = (slot.position, slot.arm, slot.seed, slot.repeat)
     return Finished(*place, slot.task, slot.reply, Reply.parse(slot.reply), judged, slot.session_id)

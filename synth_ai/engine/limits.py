@@ -7,6 +7,7 @@ import time
 from collections import deque
 
 _AUTO_START = 4
+_AUTO_STEP = 1.25
 _AUTO_MOST = 1024
 
 
@@ -46,13 +47,12 @@ class Gate:
 
 
 class AutoGate(Gate):
-    """Climbs while that raises throughput, and backs off when the server refuses or times out."""
+    """Steps up while that raises throughput, and down when it does not or the server refuses."""
 
     def __init__(self) -> None:
         super().__init__(_AUTO_START)
-        self._growth = 2.0
-        self._proven_limit = 0
-        self._proven_rate = 0.0
+        self._growth = 2.0  # Until the first sign of a ceiling.
+        self._last_round: tuple[int, float] | None = None
         self._rounds_to_hold = 0
         self._set(_AUTO_START)
 
@@ -60,37 +60,38 @@ class AutoGate(Gate):
         if started < self._changed_at:
             return  # It says nothing about the present limit.
         if overloaded:
-            fallback = self._proven_limit if self._proven_limit < self.limit else 0
-            self._settle(fallback or max(1, int(self.limit * 0.7)))
+            last_good = self._last_round[0] if self._last_round else self.limit
+            self._growth, self._rounds_to_hold, self._last_round = _AUTO_STEP, 2, None
+            self._set(last_good if last_good < self.limit else int(self.limit * 0.7))
         elif latency_s is not None:
             self._latencies.append(latency_s)
-            # The first to finish are the quickest, so two full rounds are waited for.
+            # The first to finish are the quickest, so two full turns are waited for.
             if len(self._latencies) >= max(2 * self.limit, 8):
                 self._end_round()
 
     def _end_round(self) -> None:
         rate = self.limit / max(statistics.median(self._latencies), 1e-6)  # Little's law.
+        this_round, last_round = (self.limit, rate), self._last_round
+        self._last_round = this_round
         if self._rounds_to_hold:
             self._rounds_to_hold -= 1
             self._set(self.limit)
-            return
-        step = self.limit / self._proven_limit if self._proven_limit else 1
-        # A step up has paid if it gave a third of the gain that an idle server would.
-        if step > 1 and rate < self._proven_rate * (1 + (step - 1) / 3):
-            self._settle(self._proven_limit)
+        elif last_round is None or _more_paid(*sorted((last_round, this_round))):
+            self._set(math.ceil(self.limit * self._growth))
         else:
-            self._proven_limit, self._proven_rate = self.limit, rate
-            self._set(min(math.ceil(self.limit * self._growth), _AUTO_MOST))
-
-    def _settle(self, limit: int) -> None:
-        self._growth, self._rounds_to_hold = 1.25, 2
-        self._proven_limit = limit
-        self._set(limit)
+            self._growth = _AUTO_STEP
+            self._set(int(self.limit / _AUTO_STEP))
 
     def _set(self, limit: int) -> None:
-        self.limit = limit
+        self.limit = min(max(limit, 1), _AUTO_MOST)
         self._changed_at = time.monotonic()
         self._latencies: list[float] = []
+
+
+def _more_paid(lower: tuple[int, float], higher: tuple[int, float]) -> bool:
+    """Whether the higher limit gave half of the gain in rate that an idle server would."""
+    step = higher[0] / lower[0]
+    return step == 1 or higher[1] >= lower[1] * (1 + step) / 2
 
 
 class Pace:

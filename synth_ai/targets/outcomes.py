@@ -26,6 +26,11 @@ class Usage(NamedTuple):
             cost if cost is not None and cost >= 0 else None,
         )
 
+    def plus(self, other: "Usage") -> "Usage":
+        """The sums of whatever is known."""
+        pairs: Any = zip(self, other, strict=True)
+        return Usage(*(b if a is None else a + (b or 0) for a, b in pairs))
+
 
 @dataclass(frozen=True)
 class Failure:

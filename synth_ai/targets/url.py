@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from synth_ai import jsontext
@@ -89,6 +90,19 @@ class UrlTarget:
         return Failure("redirects", f"more than {_MAX_REDIRECTS} redirects", misconfigured=True)
 
 
+class _Response(aiohttp.ClientResponse):
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        await super().start(connection)
+        # uvicorn closes the connection after a crash without saying so, which would fail the
+        # next rollout to be sent on it.
+        if self.status == 500 and protocol:
+            protocol.force_close()
+            if self.connection is None:  # It is back in the pool already.
+                protocol.close()
+        return self
+
+
 @contextlib.asynccontextmanager
 async def connect(url: str) -> AsyncIterator[UrlTarget]:
     try:
@@ -105,6 +119,7 @@ async def connect(url: str) -> AsyncIterator[UrlTarget]:
         connector=connector,
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
+        response_class=_Response,
         trace_configs=[tracing],
     ) as session:
         yield UrlTarget(base, session)

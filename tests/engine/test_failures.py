@@ -50,6 +50,14 @@ def test_a_retry_is_counted_once(trace_db):
     assert "HTTP 429: refused\nAttempt 2" in shown
 
 
+def test_a_crash_that_closes_its_connection_does_not_fail_the_next_seed():
+    crash = Reply([b"Internal Server Error"], 500)
+    with AppServer(lambda seed, _: crash if seed % 2 else 1) as server:
+        run(server, seeds="0-5", retries=0)
+    used = [request.connection for request in server.requests if request.method == "POST"]
+    assert [one == other for one, other in itertools.pairwise(used)] == [True, False] * 2 + [True]
+
+
 def test_only_what_may_pass_later_is_tried_again():
     cut_short = Reply([b'{"metrics":', DROP])
     answers = [HANG_UP, cut_short, *map(refusal, (408, 429, 500, 503, 400, 422)), never]
