@@ -1,0 +1,35 @@
+"""`synth-ai view`."""
+
+import click
+
+from synth_ai.cli import options
+
+DEFAULT_PORT = 8765
+
+
+@click.command("view")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="0.0.0.0 admits other machines, if they have the token that is printed.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help=f"0 takes any free port. [default: {DEFAULT_PORT}, or any if that is in use]",
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@options.trace_db
+def command(host: str, port: int | None, no_browser: bool, trace_db: str | None) -> None:
+    """Browse the stored runs and their transcripts in a web page."""
+    from synth_ai.config.files import trace_db_location
+    from synth_ai.viewer.server import serve_viewer
+
+    serve_viewer(
+        trace_db_location(trace_db),
+        host,
+        [DEFAULT_PORT, 0] if port is None else [port],
+        opens_browser=not no_browser,
+    )
