@@ -92,13 +92,16 @@ async def run_process(
     )
 
 
-def allow_open_files(wanted: int) -> None:
-    """Raise this process's limit, as far as it may. A child takes three, and macOS allows 256."""
+def allow_open_files(wanted: int) -> int:
+    """Raise this process's limit, which macOS sets at 256. Gives how many of `wanted` it allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY and soft < wanted:
         most = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+            return most
+        return soft
+    return wanted
 
 
 class _Output:

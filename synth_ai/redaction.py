@@ -18,13 +18,15 @@ _SECRET_NAME = re.compile(
     r"|secret|password|passwd|authorization|cookie)$|^token$",
     re.IGNORECASE,
 )
-_SECRET_VARIABLE = re.compile(r"_(?:KEY|TOKEN)$")
+_SECRET_VARIABLE = re.compile(r"_(?:KEY|TOKEN)$|^PGPASSWORD$")
 _URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/\s]+)(?=@)")
+# A pasted database password may hold any character.
+_POSTGRES_PASSWORD = re.compile(r"^(\s*postgres[\w+]*://[^/:]*:)(.+)(?=@)", re.IGNORECASE)
 _URL_TOKEN = re.compile(r"(https?://)([^/:@\s]+)(?=@)")
 _URL_PARAMETER = re.compile(
     r"([?&](?:[\w-]*(?:key|token|secret|password)|sig|signature|code)=)([^&#\s]+)", re.IGNORECASE
 )
-_URL_SECRETS = (_URL_PASSWORD, _URL_TOKEN, _URL_PARAMETER)
+_URL_SECRETS = (_POSTGRES_PASSWORD, _URL_PASSWORD, _URL_TOKEN, _URL_PARAMETER)
 
 
 def is_secret_name(name: str) -> bool:

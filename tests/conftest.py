@@ -1,9 +1,11 @@
+import importlib.util
 import os
 import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.databases import new_database
 from tests.support import FIXTURES, SHARED, need
 
 settings.register_profile(
@@ -39,8 +41,20 @@ def tiny(tmp_path):
 
 
 @pytest.fixture
-def trace_db(tmp_path):
-    """A `--trace-db` value that names an empty store."""
+def postgres_db():
+    """The URL of a new, empty database on the server of SYNTH_TEST_POSTGRES_URL."""
+    server = os.environ.get("SYNTH_TEST_POSTGRES_URL")
+    need(server, "needs PostgreSQL: set SYNTH_TEST_POSTGRES_URL (`.ci/postgres start` prints one)")
+    need(importlib.util.find_spec("asyncpg"), "needs the `postgres` extra")
+    with new_database(server) as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def trace_db(request, tmp_path):
+    """A `--trace-db` value that names an empty store, of each kind in turn."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_db")
     return str(tmp_path / "store.db")
 
 

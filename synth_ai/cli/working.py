@@ -103,7 +103,7 @@ def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> N
 
 def _command(name: str, run_id: str, database: Database) -> str:
     try:
-        is_default = database.path and parse_location(trace_db_location(None)) == database.path
+        is_default = parse_location(trace_db_location(None)) == database.place
     except SynthError:
         is_default = False
     flag = [] if is_default else ["--trace-db", database.name]

@@ -31,6 +31,7 @@ class Budget:
 
     def count_stored(self, connection: Connection, run_id: str) -> None:
         """Start from what earlier sittings spent."""
+        self._tokens, self._usd = 0, 0.0
         if not (self._most_tokens or self._most_usd):
             return
         for arm, counts in figures.arm_counts(connection, run_id).items():

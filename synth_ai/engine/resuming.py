@@ -71,7 +71,8 @@ async def _resume(
                 dict.fromkeys(job.origin["env_files"] + run.origin["env_files"])
             )
             run.app_info = describe_app(job, setup)
-            await database.write(_update, run, setup.judges, changed_seeds, tasks, new_slots)
+            retired = _adopt(run, setup.judges)
+            await database.write(_update, run, retired, changed_seeds, tasks, new_slots)
         return Ending(run, await sit(database, run, setup, host, observer))
 
 
@@ -84,7 +85,7 @@ async def _rescore(
         stored = without_secrets(settings.model_dump(), redactor)
         by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
         run.settings["judges"] = list(by_name.values())
-        await database.write(_update, run, judges, [], [], [])
+        await database.write(_update, run, _adopt(run, judges), [], [], [])
         with contextlib.closing(JudgeRunner(host.user_loop)) as runner:
             setup = Setup(settings, [], [], judges, LocalExecutor({}, runner), redactor)
             return Ending(run, await sit(database, run, setup, host, observer))
@@ -168,24 +169,32 @@ def _check_extension(run: Run, settings: Settings) -> None:
 def _update(
     connection: Connection,
     run: Run,
-    judges: Sequence[Judge],
+    retired: dict[str, str],
     changed_tasks: Sequence[Task],
     new_tasks: Iterable[Task],
     new_slots: Iterable[PlannedSlot],
 ) -> None:
-    for judge in judges:
-        if run.judges.get(judge.name, judge.version) != judge.version:
-            _retire(connection, run, judge.name)
-        run.judges[judge.name] = judge.version
+    for name, new_name in retired.items():
+        recording.rename_judge(connection, run.id, name, new_name)
     recording.replace_tasks(connection, run.id, changed_tasks)
     extend_run(connection, run.id, new_tasks, new_slots)
     save_run(connection, run)
 
 
-def _retire(connection: Connection, run: Run, name: str) -> None:
+def _adopt(run: Run, judges: Sequence[Judge]) -> dict[str, str]:
+    """Make these the run's judges. Gives the new names for the scores of those that changed."""
+    retired = {}
+    for judge in judges:
+        if run.judges.get(judge.name, judge.version) != judge.version:
+            retired[judge.name] = _retire(run, judge.name)
+        run.judges[judge.name] = judge.version
+    return retired
+
+
+def _retire(run: Run, name: str) -> str:
     """Keep a changed judge's earlier scores, as `name@1`, `name@2` and so on."""
     number = 1
     while f"{name}@{number}" in run.judges:
         number += 1
-    recording.rename_judge(connection, run.id, name, f"{name}@{number}")
     run.judges[f"{name}@{number}"] = None
+    return f"{name}@{number}"

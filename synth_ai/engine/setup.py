@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import resource
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +20,7 @@ from synth_ai.jsontext import mapping
 from synth_ai.judges.context import JudgeContext
 from synth_ai.judges.loading import Judge, load_builtin
 from synth_ai.judges.running import JudgeRunner
+from synth_ai.process import allow_open_files
 from synth_ai.redaction import Redactor
 from synth_ai.targets.catalog import Catalog
 from synth_ai.targets.importing import explained
@@ -142,17 +142,10 @@ async def _model(job: Job, catalog: Catalog) -> str | None:
 
 def _allow_open_files(settings: Settings, arms: list[Arm]) -> None:
     in_flight = most_in_flight(settings.concurrency)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 4 * in_flight + _SPARE_FILES
-    if soft == resource.RLIM_INFINITY or soft >= wanted:
-        return
-    with contextlib.suppress(ValueError, OSError):
-        raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
-        soft = raised
-    if soft < in_flight + _SPARE_FILES and settings.concurrency != "auto":
+    allowed = allow_open_files(4 * in_flight + _SPARE_FILES)
+    if allowed < in_flight + _SPARE_FILES and settings.concurrency != "auto":
         problem = (
-            f"A concurrency of {in_flight} needs more open files than the limit of {soft}. "
+            f"A concurrency of {in_flight} needs more open files than the limit of {allowed}. "
             "Raise it with `ulimit -n`, or lower --concurrency."
         )
         if not all(arm.is_in_process for arm in arms):

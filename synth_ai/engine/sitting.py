@@ -45,6 +45,7 @@ async def sit(
     baseline = None
     if settings.stop_when_decided and settings.baseline:
         baseline = (await find_sides(database, settings.baseline))[0]
+    run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
     race = await database.write(_begin, context, setup.arms, baseline)
     observer.began(run, await database.read(figures.arm_counts, run.id))
     try:
@@ -84,7 +85,6 @@ def _begin(
         # A decision stands on the results that it was made on.
         recording.reopen_failed(connection, run.id, race.last_decision if race else -1)
         race = replay()
-    run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
     save_run(connection, run)
     return race
 

@@ -1,7 +1,7 @@
 """A new run, from its job to its last stored result."""
 
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from synth_ai.engine.sitting import sit
 from synth_ai.errors import SynthError
 from synth_ai.store import locks
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run, create_run
+from synth_ai.store.runs import PlannedSlot, Run, Task, create_run
 from synth_ai.store.slots import repeats_by_seed
 
 Planner = Callable[[Job, Setup, TaskSpool], Awaitable[Plan]]
@@ -44,7 +44,7 @@ async def start_run(
             plan = await planner(job, setup, tasks)
             run = plan.run
             async with locks.exclusive(database, run.lock_name):
-                await database.write(_store, plan, baseline)
+                await database.write(_store, run, plan.tasks, plan.slots, baseline)
                 del plan
                 return Ending(run, await sit(database, run, setup, host, observer))
 
@@ -81,7 +81,13 @@ async def _with_baseline(job: Job, database: Database) -> tuple[Job, Side | None
     return replace(job, settings=settings.model_copy(update=changes)), baseline
 
 
-def _store(connection: Connection, plan: Plan, baseline: Side | None) -> None:
-    create_run(connection, plan.run, plan.tasks, plan.slots)
+def _store(
+    connection: Connection,
+    run: Run,
+    tasks: Iterable[Task],
+    slots: Iterable[PlannedSlot],
+    baseline: Side | None,
+) -> None:
+    create_run(connection, run, tasks, slots)
     if baseline:
-        match_seeds(connection, baseline.run, plan.run)  # Refuses before anything is paid for.
+        match_seeds(connection, baseline.run, run)  # Refuses before anything is paid for.

@@ -20,7 +20,8 @@ _UNSTORABLE = re.compile(f"[\0\ud800-\udfff]|^{_ESCAPED}")
 class AnyText(TypeDecorator[str]):
     """Text that may hold NUL or a lone surrogate. Such a value is stored escaped, behind a mark."""
 
-    impl = Text
+    # Sorted by code point, as in SQLite, whatever the server's language.
+    impl = Text().with_variant(Text(collation="C"), "postgresql")
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:

@@ -1,6 +1,8 @@
 """The SQL of an app's own tracer, which writes a trace piece by piece."""
 
-from dataclasses import dataclass, field
+from collections import ChainMap
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +11,7 @@ from sqlalchemy import Connection, RowMapping, Table, insert, select, update
 from synth_ai.jsontext import finite
 from synth_ai.store import trace_rows as rows
 from synth_ai.store import trace_tables as tables
+from synth_ai.store.postgres_locks import wait_for_turn
 
 _sessions, _steps = tables.session_traces, tables.session_timesteps
 
@@ -24,9 +27,15 @@ class LiveSession:
     created_at: str
     exists: bool = False
     metadata: str | None = None  # As this tracer last wrote it.
-    step_ids: dict[str | None, int] = field(default_factory=dict)
+    step_ids: MutableMapping[str | None, int] = field(default_factory=dict)
     event_ids: dict[int, int | None] = field(default_factory=dict)
     message_ids: dict[int, int] = field(default_factory=dict)
+
+    def absorb(self, added: "LiveSession") -> None:
+        self.exists, self.metadata = added.exists, added.metadata
+        self.step_ids.update(added.step_ids)
+        self.event_ids.update(added.event_ids)
+        self.message_ids.update(added.message_ids)
 
 
 def append(
@@ -36,8 +45,15 @@ def append(
     steps: Items,
     events: Items,
     messages: Items,
-) -> None:
-    """Add items to the session, and bring its metadata and the given steps up to date."""
+) -> LiveSession:
+    """Add items to the session, and bring its metadata and the given steps up to date.
+
+    Gives what `session` is to absorb once that is committed.
+    """
+    wait_for_turn(connection, tables.SESSIONS_LOCK)
+    new_step_ids: dict[str | None, int] = {}
+    step_ids = ChainMap(new_step_ids, session.step_ids)
+    session = replace(session, step_ids=step_ids, event_ids={}, message_ids={})
     _write_session(connection, session, rows.json_text(metadata))
     new_steps = sum(_write_step(connection, session, *numbered) for numbered in steps.items())
     for position, event in events.items():
@@ -57,6 +73,7 @@ def append(
                 num_messages=_sessions.c.num_messages + len(messages),
             )
         )
+    return replace(session, step_ids=new_step_ids)
 
 
 def add_outcome_reward(

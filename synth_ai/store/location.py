@@ -1,6 +1,8 @@
 """What a `--trace-db` value means."""
 
+import re
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -9,25 +11,50 @@ from synth_ai.errors import StoreError
 from synth_ai.redaction import hide_url_secrets
 
 _THROWAWAY = {"", "none", "off", "disable", ":memory:"}
+_POSTGRES_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?:(.*)@)?(.*)", re.IGNORECASE)
+# As a file's name, these would put a password on the screen and on the disk.
+_MEANT_FOR_POSTGRES = re.compile(r"^(?:jdbc:)?postgres(?:ql)?:|(?:^|\s)(?:host|dbname)=")
+_POSTGRES_FORM = "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
 
 
 def parse_location(location: str) -> Path | URL | None:
     """A SQLite file, a PostgreSQL URL, or None for a store that is thrown away."""
     if location.strip().lower() in _THROWAWAY:
         return None
+    if match := _POSTGRES_URL.fullmatch(location.strip()):
+        return _postgres_url(*match.groups())
+    if _MEANT_FOR_POSTGRES.search(location):
+        raise StoreError(f"--trace-db is not a URL that can be read. {_POSTGRES_FORM}")
     if "://" not in location:
         return Path(location).expanduser().absolute()
     shown = hide_url_secrets(location)
     try:
-        url = make_url(location)
+        url = make_url(location.strip())
     except (ArgumentError, ValueError):
         raise StoreError(f"{shown} is not a database URL that can be read.") from None
-    backend = url.get_backend_name()
-    if backend == "sqlite" and not url.host:
+    if url.get_backend_name() in ("sqlite", "libsql") and not url.host:
         return parse_location(url.database or "")
-    if backend in ("postgresql", "postgres"):
-        return url.set(drivername="postgresql+asyncpg")
     raise StoreError(
-        f"{shown} is not supported. Give --trace-db the path of a local SQLite file, "
-        "or a postgresql:// URL for a database that several machines share."
+        f"{shown} is not supported. Give --trace-db a local SQLite file (its path, or "
+        "sqlite:///PATH), or a postgresql:// URL for a database that several machines share."
     )
+
+
+def without_password(url: URL) -> str:
+    """A form that can be shown, and that still works with PGPASSWORD or ~/.pgpass."""
+    query = {key: value for key, value in url.query.items() if "password" not in key.lower()}
+    return str(
+        URL.create(url.drivername, url.username, None, url.host, url.port, url.database, query)
+    )
+
+
+def _postgres_url(login: str | None, rest: str) -> URL:
+    # People paste passwords as they are, with `@`, `/` or `#` in them.
+    escaped = f"{quote(unquote(login), safe=':')}@" if login else ""
+    try:
+        url = make_url(f"postgresql://{escaped}{rest}")
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or not 0 <= (url.port or 0) < 2**16:
+        raise StoreError(f"--trace-db is not a URL that can be read. {_POSTGRES_FORM}")
+    return url

@@ -4,13 +4,27 @@ from collections.abc import Callable
 
 from sqlalchemy import Column, Connection, Integer, Table, delete, insert, inspect, select
 
-from synth_ai.store import run_tables, scoring_tables, trace_tables  # noqa: F401 (they register)
+from synth_ai.errors import StoreError
+from synth_ai.store import (  # noqa: F401 (they register)
+    run_tables,
+    scoring_tables,
+    trace_tables,
+    writer_tables,
+)
 from synth_ai.store.columns import metadata
 
 schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
 
 
 def _add_missing_tables(connection: Connection) -> None:
+    # Only a SQLite file can be 0.2.17's. On a server, a table of the same name is someone else's.
+    if connection.dialect.name != "sqlite" and (
+        taken := sorted(metadata.tables.keys() & set(inspect(connection).get_table_names()))
+    ):
+        raise StoreError(
+            f"The database has a table `{taken[0]}` that synth-ai did not make, and was left "
+            "untouched. Give --trace-db a database of its own."
+        )
     metadata.create_all(connection)
 
 

@@ -135,14 +135,17 @@ async def _with_true_status(database: Database, run: Run) -> Run:
 def _matching(connection: Connection, reference: str) -> list[Run]:
     if reference == LATEST:
         return _newest(connection, 1)
-    exact = _newest(connection, 1, (_runs.c.id == reference) | (_runs.c.name == reference))
-    if exact or not (reference.isascii() and reference.isalnum()):
-        return exact
-    return _newest(connection, 5, _runs.c.id.startswith(reference))
+    named = _runs.c.name == reference
+    if not (reference.isascii() and reference.isalnum()):
+        return _newest(connection, 1, named)
+    return _newest(connection, 1, named | (_runs.c.id == reference)) or _newest(
+        connection, 5, _runs.c.id.startswith(reference)
+    )
 
 
 def _newest(connection: Connection, limit: int | None, *conditions: Any) -> list[Run]:
-    query = select(_runs).where(*conditions).order_by(_runs.c.created_at.desc()).limit(limit)
+    query = select(_runs).where(*conditions).order_by(_runs.c.created_at.desc())
+    query = query.limit(limit and min(limit, 2**31 - 1))
     return [Run(**row) for row in connection.execute(query).mappings()]
 
 

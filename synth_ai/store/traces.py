@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, exists, func, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, select, update
 
 from synth_ai import jsontext
 from synth_ai.jsontext import finite, mapping, sequence
 from synth_ai.store import trace_rows as rows
 from synth_ai.store import trace_tables as tables
 from synth_ai.store.bulk import chunks, insert_rows, reserve_ids
+from synth_ai.store.postgres_locks import wait_for_turn
 from synth_ai.store.trace_rows import Row
 
 # Every session that an eval wrote has this key in its metadata, also under 0.2.17.
 _EVAL_MARK = "eval_seed"
-_SESSION_IDS_LOCK = 0x5E5510
 _OUTCOME_COLUMNS = (
     *("session_id", "total_reward", "achievements_count", "total_steps"),
     *("created_at", "reward_metadata"),
@@ -93,9 +93,7 @@ def write_traces(connection: Connection, traces: Sequence[DerivedTrace]) -> list
     """Store the traces, however malformed, and give the session id of each."""
     now = rows.now()
     sessions = [_Session(derived, now) for derived in traces]
-    if connection.dialect.name == "postgresql":
-        # Two runs may be offered the same id at once. SQLite has only one writer anyway.
-        connection.execute(select(func.pg_advisory_xact_lock(_SESSION_IDS_LOCK)))
+    wait_for_turn(connection, tables.SESSIONS_LOCK)
     candidates = {session.id for session in sessions} | {derived.fallback_id for derived in traces}
     stored = _find_stored(connection, list(candidates))
     taken = {name for name, found in stored.items() if _EVAL_MARK in found.metadata}

@@ -1,7 +1,6 @@
 """Running an app under uvicorn."""
 
 import errno
-import resource
 import socket
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from synth_ai.errors import AppError, ConfigError
+from synth_ai.process import allow_open_files
 
 _OPEN_FILES = 10_240  # The most that macOS grants.
 
@@ -24,11 +24,7 @@ UVICORN_SETTINGS: dict[str, Any] = {
 
 def listen(host: str, port: int) -> socket.socket:
     """A listening socket, in a process that may hold thousands of connections."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _OPEN_FILES:
-        with suppress(ValueError, OSError):
-            wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    allow_open_files(_OPEN_FILES)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server(

@@ -79,14 +79,19 @@ class TraceStorage:
         new_events = self._unsent(events, sent[1])
         for event in new_events.values():
             event["turn_number"] = _turn_of(trace, event)
-        await self._write(
-            live_traces.append,
-            session,
+        items = (
             self._plain(trace.metadata),
             {position: self._plain(_outline(step)) for position, step in changed_steps.items()},
             new_events,
             self._unsent(messages, sent[2]),
         )
+
+        async def append() -> None:
+            session.absorb(
+                await (await self._database()).write(live_traces.append, session, *items)
+            )
+
+        await _in_background(append())
         return session
 
     async def add_outcome_reward(self, reward: dict[str, Any]) -> int | None:

@@ -1,0 +1,87 @@
+"""PostgreSQL's advisory locks, with a record of who took each last.
+
+An advisory lock ends with its connection. The record tells a holder that comes back whether anyone
+has had the lock meanwhile, and tells a newcomer that a holder may be about to come back.
+"""
+
+import hashlib
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, insert, literal, select, text
+
+from synth_ai.store.columns import Int64
+from synth_ai.store.writer_tables import holders
+
+_IS_HELD = text("""
+    SELECT count(*) > 0 FROM pg_locks
+    WHERE locktype = 'advisory' AND granted AND objsubid = 1
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND (classid::bigint << 32 | objid::bigint) = :key""")
+_OWN_SESSION = text("SELECT pid, backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid()")
+_END_SESSION = text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    "WHERE pid = :pid AND backend_start = :started"
+)
+
+
+class Session(NamedTuple):
+    """One connection, as the server knows it."""
+
+    pid: int
+    started: object
+
+
+def own_session(connection: Connection) -> Session:
+    return Session(*connection.execute(_OWN_SESSION).one())
+
+
+def end_session(connection: Connection, session: Session) -> bool:
+    """Ask the server to end it. Gives whether it was still there."""
+    return connection.execute(_END_SESSION, session._asdict()).first() is not None
+
+
+def is_held(connection: Connection, name: str) -> bool:
+    return bool(connection.scalar(_IS_HELD, {"key": _key(name)}))
+
+
+def last_holder(connection: Connection, name: str) -> str | None:
+    return connection.scalar(select(holders.c.writer).where(holders.c.key == _key(name)))
+
+
+def take(connection: Connection, name: str, writer: str) -> bool:
+    if not _try_lock(connection, name):
+        return False
+    connection.execute(delete(holders).where(holders.c.key == _key(name)))
+    connection.execute(insert(holders).values(key=_key(name), writer=writer))
+    return True
+
+
+def take_back(connection: Connection, name: str, writer: str) -> bool:
+    """Succeeds only if nobody else has had the lock since `writer` took it."""
+
+    def is_ours() -> bool:
+        return last_holder(connection, name) == writer
+
+    # Asked first too, so as never to stand in a new holder's way.
+    return is_ours() and _try_lock(connection, name) and is_ours()
+
+
+def release(connection: Connection, name: str, writer: str) -> None:
+    connection.execute(
+        delete(holders).where(holders.c.key == _key(name), holders.c.writer == writer)
+    )
+    connection.execute(select(func.pg_advisory_unlock(literal(_key(name), Int64))))
+
+
+def wait_for_turn(connection: Connection, name: str) -> None:
+    """Hold a lock to the end of this transaction. SQLite has only one writer anyway."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(literal(_key(name), Int64))))
+
+
+def _try_lock(connection: Connection, name: str) -> bool:
+    return bool(connection.scalar(select(func.pg_try_advisory_lock(literal(_key(name), Int64)))))
+
+
+def _key(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"synth-ai {name}".encode()).digest()[:8]) >> 1

@@ -1,0 +1,103 @@
+"""Transactions and locks on a SQLite file."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, event
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from synth_ai.errors import StoreError
+from synth_ai.store import file_locks
+
+T = TypeVar("T")
+
+BUSY_SECONDS = 120
+
+
+class SqliteFile:
+    may_repeat = False
+
+    def __init__(self, path: Path) -> None:
+        self.name = str(path)
+        self._path = path
+        url = URL.create("sqlite+aiosqlite", database=str(path))
+        self._engine = create_async_engine(url, connect_args={"timeout": BUSY_SECONDS})
+        event.listen(self._engine.sync_engine, "connect", _configure)
+        # Writers queue here, so that they do not poll for SQLite's lock against each other.
+        self._writing = asyncio.Lock()
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        return await self._transact("BEGIN", query)
+
+    async def write(self, change: Callable[[Connection], T]) -> T:
+        async with self._writing:
+            return await self._transact("BEGIN IMMEDIATE", change)
+
+    async def change_schema(self, change: Callable[[Connection], None]) -> None:
+        await self._use_write_ahead_log()
+        await self.write(change)
+
+    def exclusive(self, name: str) -> AbstractAsyncContextManager[None]:
+        return file_locks.exclusive(self._path, name)
+
+    async def is_held(self, name: str) -> bool:
+        return file_locks.is_held(self._path, name)
+
+    async def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
+        def transaction(connection: Connection) -> T:
+            connection.exec_driver_sql(begin)
+            result = work(connection)
+            connection.commit()
+            return result
+
+        try:
+            async with self._engine.connect() as connection:
+                return await connection.run_sync(transaction)
+        except DBAPIError as error:
+            raise StoreError(self._explain(error)) from error
+
+    async def _use_write_ahead_log(self) -> None:
+        # SQLite does not wait for the lock that this needs, so runs that start together retry.
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                async with self._engine.connect() as connection:
+                    await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                return
+            except DBAPIError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise StoreError(self._explain(error)) from error
+                await asyncio.sleep(0.02)
+
+    def _explain(self, error: DBAPIError) -> str:
+        code = _code(error)
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return (
+                f"Cannot write to {self.name}: the disk is full or failing ({error.orig}). "
+                "What was saved before is intact. Free some space and go on."
+            )
+        if code == sqlite3.SQLITE_NOTADB:
+            return f"{self.name} is not a SQLite database. Check --trace-db."
+        if code == sqlite3.SQLITE_BUSY:
+            return f"Another program has kept {self.name} locked for {BUSY_SECONDS} s."
+        return f"Cannot use the database {self.name}: {error.orig}."
+
+
+def _configure(connection: Any, _record: Any) -> None:
+    connection.isolation_level = None  # Transactions are begun by hand, to choose their lock.
+    cursor = connection.cursor()
+    cursor.execute("PRAGMA synchronous=NORMAL")
+    cursor.close()
+
+
+def _code(error: DBAPIError) -> int:
+    return int(getattr(error.orig, "sqlite_errorcode", 0)) & 0xFF
