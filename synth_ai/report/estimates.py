@@ -1,8 +1,8 @@
 """From per-seed results to a mean with its interval."""
 
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
@@ -14,11 +14,13 @@ from synth_ai.stats.moments import mean
 from synth_ai.stats.repeats import pass_at_k, pass_hat_k
 from synth_ai.store import figures
 from synth_ai.store.figures import SeedResult
+from synth_ai.store.results import Results
 
 Labels = Mapping[int, str]
 
 MAX_GROUPS = 1000
 NO_LABEL = "(none)"
+_PASS_FAIL = frozenset((0.0, 1.0))
 _USUAL_K = (1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
 
 
@@ -30,13 +32,12 @@ def read_labels(
         return None
     labels: dict[int, str] = {}
     texts: dict[str, str] = {}  # So that equal labels share one string.
-    keys: dict[str, object] = {}
-    for seed, columns in figures.task_columns(connection, run_id):
-        keys |= columns
-        if columns.get(key) is not None:
-            text = as_text(columns[key])
-            labels[seed] = texts.setdefault(text, text)
-    require_column(setting, key, list(keys), None)
+    for seed, value in figures.task_values(connection, run_id, key):
+        text = value if isinstance(value, str) else as_text(value)
+        labels[seed] = texts.setdefault(text, text)
+    if not labels:
+        keys = {name: None for _, row in figures.task_columns(connection, run_id) for name in row}
+        require_column(setting, key, list(keys), None)
     if setting == "group_by" and len(texts) > MAX_GROUPS:
         raise ConfigError(f"`group_by`: `{key}` has {len(texts):,} values, over {MAX_GROUPS:,}.")
     return labels
@@ -79,6 +80,22 @@ class Tally:
         else:
             self._passes[seed.results, int(seed.total)] += 1
 
+    def add_unrepeated(self, results: Results) -> None:
+        """The same as `add` for each seed, where none has two slots, at a tenth of the time."""
+        values = results.values
+        self._means += values
+        self._with_failures += values + array("d", bytes(8 * len(results.failed_seeds)))
+        self._rollouts += len(values)
+        if self._cluster_of is not None:
+            self._clusters += map(self._cluster_of.get, results.seeds, results.seeds)
+        if _PASS_FAIL.issuperset(values):
+            values = array("d", set(values))
+        else:
+            self._is_binary = False
+        if values and not self._range[0] <= min(values) <= max(values) <= self._range[1]:
+            self._is_in_range = False
+            self._may_be_negative |= min(values) < 0
+
     def estimate(self) -> Estimate:
         if not self._means:
             return Estimate(0, 0, None, None, None)
@@ -113,19 +130,31 @@ class Tally:
         return self._is_binary and self._range == (0, 1)
 
 
-def estimate(
-    seeds: Iterable[SeedResult], score_range: Interval, clusters: Labels | None
-) -> Estimate:
+def estimate(results: Results, score_range: Interval, clusters: Labels | None) -> Estimate:
     tally = Tally(score_range, clusters)
-    for seed in seeds:
-        tally.add(seed)
+    if results.has_repeats:
+        for seed in results.by_seed():
+            tally.add(seed)
+    else:
+        tally.add_unrepeated(results)
     return tally.estimate()
 
 
 def estimate_groups(
-    seeds: Iterable[SeedResult], score_range: Interval, clusters: Labels | None, groups: Labels
+    results: Results, score_range: Interval, clusters: Labels | None, groups: Labels
 ) -> dict[str, Estimate]:
-    tallies: defaultdict[str, Tally] = defaultdict(lambda: Tally(score_range, clusters))
-    for seed in seeds:
-        tallies[groups.get(seed.seed, NO_LABEL)].add(seed)
-    return {label: tallies[label].estimate() for label in sorted(tallies, key=label_order)}
+    """A group that has no result yet is listed too."""
+    parts = {label: Results() for label in set(groups.values())}
+    unlabelled = parts.get(NO_LABEL) or Results()
+    for seed, value in zip(results.seeds, results.values, strict=True):
+        part = parts[groups[seed]] if seed in groups else unlabelled
+        part.seeds.append(seed)
+        part.values.append(value)
+    for seed in results.failed_seeds:
+        (parts[groups[seed]] if seed in groups else unlabelled).failed_seeds.append(seed)
+    if unlabelled.seeds or unlabelled.failed_seeds:
+        parts[NO_LABEL] = unlabelled
+    return {
+        label: estimate(parts[label], score_range, clusters)
+        for label in sorted(parts, key=label_order)
+    }

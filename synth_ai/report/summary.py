@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -25,22 +25,40 @@ from synth_ai.report.model import (
     Summary,
     Usage,
 )
+from synth_ai.report.shapes import Shapes
 from synth_ai.report.verdicts import regression_gates, threshold_gates
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
+from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.quantiles import percentile
 from synth_ai.store import figures
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts, ScoreCounts, ScoreName, Spent
+from synth_ai.store.results import ArmResults, Judged, Results
 from synth_ai.store.runs import Run
 
 _MOST_METRICS = 50
 
 
+class _Lens(NamedTuple):
+    """How each arm is looked at."""
+
+    score: str
+    clusters: Labels | None
+    groups: Labels | None
+    shapes: Shapes | None
+
+
 async def summarise(
-    database: Database, run: Run, given: Mapping[str, Any] | None = None
+    database: Database,
+    run: Run,
+    given: Mapping[str, Any] | None = None,
+    shapes: Shapes | None = None,
 ) -> Summary:
-    """With the run's own comparisons: against its `baseline`, or else among its arms."""
+    """With the run's own comparisons: against its `baseline`, or else among its arms.
+
+    `shapes` is filled from the same reading of the store.
+    """
     baseline, *arms = sides = [Side(run, arm["name"]) for arm in run.arms]
     notes = []
     if reference := run.settings.get("baseline"):
@@ -51,7 +69,7 @@ async def summarise(
     criteria = Criteria.of(run, given)
 
     def read(connection: Connection) -> Summary:
-        summary = _describe(connection, sides, criteria)
+        summary = _describe(connection, sides, criteria, shapes)
         summary.notes += notes
         if problem := _unknown_score(summary.arms, criteria.score):
             if given and "score" in given:
@@ -110,9 +128,10 @@ async def summarise_comparison(
 def official_estimates(connection: Connection, run: Run) -> dict[str, Estimate]:
     """Each arm's headline alone, for a list of runs."""
     clusters = read_labels(connection, run.id, "cluster_by", run.settings.get("cluster_by"))
+    bounds = score_range(run, OFFICIAL)
     return {
-        arm["name"]: _estimate(connection, Side(run, arm["name"]), ScoreName(), clusters)
-        for arm in run.arms
+        name: estimates.estimate(ArmResults(connection, run.id, name).official, bounds, clusters)
+        for name in (arm["name"] for arm in run.arms)
     }
 
 
@@ -129,20 +148,21 @@ def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _describe(connection: Connection, sides: Sequence[Side], criteria: Criteria) -> Summary:
+def _describe(
+    connection: Connection, sides: Sequence[Side], criteria: Criteria, shapes: Shapes | None = None
+) -> Summary:
     run = sides[0].run
-    clusters = read_labels(connection, run.id, "cluster_by", criteria.cluster_by)
-    groups = read_labels(connection, run.id, "group_by", criteria.group_by)
+    lens = _Lens(
+        criteria.score,
+        read_labels(connection, run.id, "cluster_by", criteria.cluster_by),
+        read_labels(connection, run.id, "group_by", criteria.group_by),
+        shapes,
+    )
     counts, spent = figures.arm_counts(connection, run.id), figures.spent_by_arm(connection, run.id)
     arms = [
-        _arm(connection, side, counts[side.arm], spent.get(side.arm, Spent()), clusters)
+        _arm(connection, side, counts[side.arm], spent.get(side.arm, Spent()), lens)
         for side in sides
     ]
-    if groups is not None:
-        score, bounds = score_named(run, criteria.score), score_range(run, criteria.score)
-        for side, arm in zip(sides, arms, strict=True):
-            seeds = figures.seed_results(connection, run.id, side.arm, score)
-            arm.groups = estimates.estimate_groups(seeds, bounds, clusters, groups)
     notes = [
         f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
         for change in run.changes
@@ -173,26 +193,30 @@ def _describe(connection: Connection, sides: Sequence[Side], criteria: Criteria)
 
 
 def _arm(
-    connection: Connection, side: Side, counts: ArmCounts, spent: Spent, clusters: Labels | None
+    connection: Connection, side: Side, counts: ArmCounts, spent: Spent, lens: _Lens
 ) -> ArmSummary:
     run = side.run
     only_arm = side.arm if len(run.arms) > 1 else None
     scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
-    judge_summaries, metric_summaries = (
-        {
-            score.name: _judge(
-                connection,
-                side,
-                scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent()),
-                clusters,
-            )
-            for score in names
-        }
-        for names in (judges, metrics)
-    )
-    times = figures.latencies(connection, run.id, side.arm)
+    results = ArmResults(connection, run.id, side.arm)
+    if lens.shapes:
+        lens.shapes.add_arm(side.arm, results, score_range(run, OFFICIAL))
+    grouped, summaries = results.official if lens.score == OFFICIAL else Results(), {}
+    for score in (*judges, *metrics):
+        judged, bounds = results.judged(score), score_range(run, score.name)
+        totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
+        summaries[score] = _judge(judged, totals, bounds, lens.clusters)
+        if score == score_named(run, lens.score):
+            grouped = judged.results
+        if lens.shapes:
+            lens.shapes.add_judge(side.arm, score, judged, bounds)
+    groups = {}
+    if lens.groups is not None:
+        bounds = score_range(run, lens.score)
+        groups = estimates.estimate_groups(grouped, bounds, lens.clusters, lens.groups)
+    times = results.latencies
     return ArmSummary(
         name=side.arm,
         model=next(arm["model"] for arm in run.arms if arm["name"] == side.arm),
@@ -201,11 +225,11 @@ def _arm(
         failed=counts.failed,
         pending=counts.pending,
         attempts=counts.attempts,
-        official=_estimate(connection, side, ScoreName(), clusters),
+        official=estimates.estimate(results.official, score_range(run, OFFICIAL), lens.clusters),
         outcome=Outcomes(counts.outcomes, counts.correct, counts.mean_outcome),
-        judges=judge_summaries,
-        metrics=metric_summaries,
-        groups={},
+        judges={score.name: summaries[score] for score in judges},
+        metrics={score.name: summaries[score] for score in metrics},
+        groups=groups,
         usage=total_usage(spent, counts),
         usage_reported=Usage(*spent),
         latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
@@ -220,18 +244,11 @@ def _arm(
     )
 
 
-def _estimate(
-    connection: Connection, side: Side, score: ScoreName, clusters: Labels | None
-) -> Estimate:
-    seeds = figures.seed_results(connection, side.run.id, side.arm, score)
-    return estimates.estimate(seeds, score_range(side.run, score.name), clusters)
-
-
 def _judge(
-    connection: Connection, side: Side, counts: ScoreCounts, clusters: Labels | None
+    judged: Judged, counts: ScoreCounts, bounds: Interval, clusters: Labels | None
 ) -> JudgeSummary:
-    estimate = _estimate(connection, side, counts.score, clusters)
-    official, own = figures.beside_official(connection, side.run.id, side.arm, counts.score)
+    estimate = estimates.estimate(judged.results, bounds, clusters)
+    official, own = judged.official, judged.own
     return JudgeSummary(
         **dataclasses.asdict(estimate),
         errors=counts.errors,

@@ -2,18 +2,21 @@
 
 import math
 from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 from synth_ai.stats.moments import mean, scale_of
 
 
 def pearson(xs: Sequence[float], ys: Sequence[float]) -> float | None:
     """Pearson's (1895) correlation. None if either side is constant."""
-    if len(xs) < 2 or min(xs) == max(xs) or min(ys) == max(ys):
+    if len(xs) < 2 or _is_constant(xs) or _is_constant(ys):
         return None
     xx = yy = xy = 0.0
-    for x, y in zip(_deviations(xs), _deviations(ys), strict=True):
+    x_scale, y_scale = scale_of(xs), scale_of(ys)
+    x_centre, y_centre = mean(xs) / x_scale, mean(ys) / y_scale
+    for x, y in zip(xs, ys, strict=True):
+        x, y = x / x_scale - x_centre, y / y_scale - y_centre
         xx += x * x
         yy += y * y
         xy += x * y
@@ -27,7 +30,7 @@ def spearman(xs: Sequence[float], ys: Sequence[float]) -> float | None:
 
 def cohen_kappa(xs: Sequence[float], ys: Sequence[float]) -> float | None:
     """Cohen's (1960) kappa. None unless all values are 0 or 1, or if chance agrees fully."""
-    if not all(value in (0, 1) for side in (xs, ys) for value in side):
+    if not all(map({0.0, 1.0}.issuperset, (ys, xs))):
         return None
     n, x_passes, y_passes = len(xs), sum(xs), sum(ys)
     by_chance = x_passes * (n - y_passes) + y_passes * (n - x_passes)
@@ -35,12 +38,15 @@ def cohen_kappa(xs: Sequence[float], ys: Sequence[float]) -> float | None:
     return 1 - n * disagreements / by_chance if by_chance else None
 
 
-def _deviations(values: Sequence[float]) -> Iterator[float]:
-    scale = scale_of(values)
-    centre = mean(values) / scale
-    return (value / scale - centre for value in values)
+def _is_constant(values: Sequence[float]) -> bool:
+    return all(value == values[0] for value in values)
 
 
 def _ranks(values: Sequence[float]) -> Sequence[float]:
-    ordered = array("d", sorted(values))
-    return array("d", (bisect_left(ordered, v) + bisect_right(ordered, v) for v in values))
+    rank_of: dict[float, float] = dict(Counter(values))
+    below = 0.0
+    for value in sorted(rank_of):
+        ties = rank_of[value]
+        rank_of[value] = below + ties / 2
+        below += ties
+    return array("d", map(rank_of.__getitem__, values))

@@ -26,9 +26,15 @@ def scale_of(values: Sequence[float]) -> float:
 
 def mean(values: Sequence[float]) -> float:
     """The mean of at least one value."""
-    scale = scale_of(values)
-    result = math.fsum(value / scale for value in values) / len(values) * scale
-    return float(min(max(result, min(values)), max(values)))
+    try:
+        result = math.fsum(values) / len(values)
+    except OverflowError:
+        scale = scale_of(values)
+        result = math.fsum(value / scale for value in values) / len(values) * scale
+    # Rounding must not carry the mean outside the values, as it can where all are equal.
+    if not any(value <= result for value in values):
+        return float(min(values))
+    return result if any(value >= result for value in values) else float(max(values))
 
 
 def estimate(

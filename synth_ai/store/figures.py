@@ -1,11 +1,21 @@
 """Totals and columns of numbers over a whole run. Long results stream, to keep memory flat."""
 
-from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, and_, case, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    Text,
+    and_,
+    case,
+    func,
+    select,
+)
 
+from synth_ai import jsontext
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import run_tables as tables
 
@@ -179,29 +189,6 @@ def seed_costs(connection: Connection, run_id: str, arm: str) -> Iterator[SeedCo
     return map(SeedCosts._make, _by_seed(connection, query, run_id, arm))
 
 
-def latencies(connection: Connection, run_id: str, arm: str) -> Sequence[float]:
-    """Of the scored slots, in rising order."""
-    query = select(_slots.latency_s).where(
-        _slots.run_id == run_id, _slots.arm == arm, _slots.status == "scored"
-    )
-    query = query.where(_slots.latency_s.is_not(None)).order_by(_slots.latency_s)
-    return array("d", (latency for (latency,) in _stream(connection, query)))
-
-
-def beside_official(
-    connection: Connection, run_id: str, arm: str, score: ScoreName
-) -> tuple[Sequence[float], Sequence[float]]:
-    """The official score and this one, for each slot that has both."""
-    source, value, _ = _score_source(score)
-    query = select(_slots.score, value).select_from(source)
-    query = query.where(_slots.run_id == run_id, _slots.arm == arm)
-    official, other = array("d"), array("d")
-    for x, y in _stream(connection, query.where(_slots.score.is_not(None), value.is_not(None))):
-        official.append(x)
-        other.append(y)
-    return official, other
-
-
 def results_in_order(
     connection: Connection, run_id: str, score: ScoreName, after: int, limit: int
 ) -> list[SlotResult]:
@@ -221,10 +208,29 @@ def task_columns(connection: Connection, run_id: str) -> Iterator[tuple[int, dic
         yield seed, {**(metadata or {}), **(row or {}), "seed": seed}
 
 
+def task_values(connection: Connection, run_id: str, key: str) -> Iterator[tuple[int, Any]]:
+    """Each seed that has a value under this key of `task_columns`, with the value."""
+    texts = (func.coalesce(_tasks[name].cast(Text), "{}") for name in ("metadata", "taskset_row"))
+    query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id)
+    for page in pages(connection, query):
+        seeds, *columns = zip(*page, strict=True)
+        # One long text parses several times faster than many short ones.
+        metadata, rows = (jsontext.loads(f"[{','.join(column)}]") for column in columns)
+        for seed, own, row in zip(seeds, metadata, rows, strict=True):
+            value = seed if key == "seed" else row[key] if key in row else own.get(key)
+            if value is not None:
+                yield seed, value
+
+
 def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
     """Each task's seed, key and hash."""
     query = select(_tasks.seed, _tasks.key, _tasks.hash).where(_tasks.run_id == run_id)
     return _stream(connection, query.order_by(_tasks.seed))
+
+
+def pages(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:
+    with connection.execute(query, execution_options={"yield_per": 2000}) as result:
+        yield from result.partitions()
 
 
 def _score_source(score: ScoreName) -> tuple[FromClause, ColumnElement[Any], ColumnElement[bool]]:
@@ -251,9 +257,8 @@ def _by_seed(connection: Connection, query: Any, run_id: str, arm: str) -> Itera
 
 
 def _stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:
-    with connection.execute(query, execution_options={"yield_per": 2000}) as result:
-        for rows in result.partitions():
-            yield from rows
+    for page in pages(connection, query):
+        yield from page
 
 
 def _spent(input_tokens: Any, output_tokens: Any, cost_usd: float | None) -> Spent:

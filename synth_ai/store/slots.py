@@ -142,4 +142,4 @@ def tasks_after(connection: Connection, run_id: str, after: int | None, limit: i
 
 def repeats_by_seed(connection: Connection, run_id: str, arm: str) -> dict[int, int]:
     query = select(_slots.seed, func.count()).where(_slots.run_id == run_id, _slots.arm == arm)
-    return dict(connection.execute(query.group_by(_slots.seed)).tuples().all())
+    return {row[0]: row[1] for row in connection.execute(query.group_by(_slots.seed))}

@@ -1,0 +1,124 @@
+"""How scores and latencies are spread, and how each judge falls against the official score."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise, repeat
+from typing import NamedTuple
+
+from synth_ai.stats.intervals import Interval
+from synth_ai.store.figures import ScoreName
+from synth_ai.store.results import ArmResults, Judged
+
+_BARS = 24
+_CELLS = 6
+_LATENCY_STEPS = (1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8)
+_LEAST_LATENCY_S = 1e-4
+
+
+class Bin(NamedTuple):
+    """One value if `low` equals `high`. Otherwise it holds `high` only if it is closed."""
+
+    low: float
+    high: float
+    is_closed: bool
+
+
+@dataclass
+class Histogram:
+    bins: list[Bin]
+    counts: list[int]
+
+
+@dataclass
+class Grid:
+    official: list[Bin]
+    own: list[Bin]
+    counts: Counter[tuple[int, int]]  # By the places of the two bins.
+
+
+@dataclass
+class ArmShapes:
+    scores: Histogram | None
+    latencies: Histogram | None
+    grids: dict[ScoreName, Grid] = field(default_factory=dict)
+
+
+class Shapes:
+    """Filled while a summary is made."""
+
+    def __init__(self) -> None:
+        self.arms: dict[str, ArmShapes] = {}
+        self._official_bins: dict[str, list[Bin]] = {}
+
+    def add_arm(self, arm: str, results: ArmResults, bounds: Interval) -> None:
+        scores, times = sorted(results.official.values), results.latencies
+        self.arms[arm] = ArmShapes(
+            _histogram(scores, score_bins(scores, bounds, _BARS)) if scores else None,
+            _histogram(times, _latency_bins(times[0], times[-1])) if times else None,
+        )
+        self._official_bins[arm] = score_bins(scores, bounds, _CELLS) if scores else []
+
+    def add_judge(self, arm: str, score: ScoreName, judged: Judged, bounds: Interval) -> None:
+        if judged.own:
+            official, own = self._official_bins[arm], score_bins(judged.own, bounds, _CELLS)
+            cells = zip(_places(judged.official, official), _places(judged.own, own), strict=True)
+            self.arms[arm].grids[score] = Grid(official, own, Counter(cells))
+
+
+def round_steps(low: float, high: float, most: int) -> list[float]:
+    """At most `most` + 1 round numbers, evenly spaced, that reach from `low` to `high`."""
+    least_step = high / most - low / most
+    if 1e-300 < least_step < 1e300 and least_step > 1e-9 * max(abs(low), abs(high)):
+        power = math.floor(math.log10(least_step))
+        for unit in (1, 2, 5, 10, 20):
+            step = unit * 10.0**power
+            first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+            if last - first <= most:
+                # Through text, so that an edge is exactly the number that a filter reads.
+                steps = [float(f"{place * unit}e{power}") for place in range(first, last + 1)]
+                return [min(steps[0], low), *steps[1:-1], max(steps[-1], high)]
+    return [low, high]
+
+
+def score_bins(values: Sequence[float], bounds: Interval, most: int) -> list[Bin]:
+    """A bin for each value where there are few, else even ones."""
+    if len(few := set(values[:1000])) <= most and len(few := set(values)) <= most:
+        if few <= {0, 1} and bounds == (0, 1):
+            few = {0.0, 1.0}
+        if len(few) <= _CELLS:
+            return [Bin(value, value, True) for value in sorted(few)]
+        low, high = min(few), max(few)
+        if high - low < most and all(value.is_integer() for value in few):
+            return [Bin(value, value, True) for value in range(int(low), int(high) + 1)]
+    low, high = min(values), max(values)
+    if bounds[0] <= low and high <= bounds[1] and high - low > (bounds[1] - bounds[0]) / 4:
+        low, high = bounds
+    return _between(round_steps(low, high, most))
+
+
+def _latency_bins(low: float, high: float) -> list[Bin]:
+    """On a logarithmic scale, since a few slow rollouts would squeeze the rest into one bar."""
+    start, end = max(low, _LEAST_LATENCY_S), max(high, _LEAST_LATENCY_S)
+    powers = range(math.floor(math.log10(start)) - 1, math.floor(math.log10(end)) + 2)
+    steps = [float(f"{unit}e{power}") for power in powers for unit in _LATENCY_STEPS]
+    edges = steps[bisect_right(steps, start) - 1 : bisect_right(steps, end) + 1]
+    if len(edges) < 8:
+        return _between(round_steps(low, high, _BARS)) if low < high else [Bin(low, high, True)]
+    stride = math.ceil(len(edges) / 32)
+    return _between([min(edges[0], low), *edges[stride:-1:stride], edges[-1]])
+
+
+def _between(edges: Sequence[float]) -> list[Bin]:
+    return [Bin(low, high, high == edges[-1]) for low, high in pairwise(edges)]
+
+
+def _histogram(ordered: Sequence[float], bins: list[Bin]) -> Histogram:
+    starts = [*(bisect_left(ordered, each.low) for each in bins), len(ordered)]
+    return Histogram(bins, [end - start for start, end in pairwise(starts)])
+
+
+def _places(values: Sequence[float], bins: Sequence[Bin]) -> Iterable[int]:
+    return map(bisect_right, repeat([each.low for each in bins[1:]]), values)
