@@ -96,7 +96,7 @@ class _Response(aiohttp.ClientResponse):
         await super().start(connection)
         # uvicorn closes the connection after a crash without saying so, which would fail the
         # next rollout to be sent on it.
-        if self.status == 500 and protocol:
+        if self.status == 500 and protocol is not None:
             protocol.force_close()
             if self.connection is None:  # It is back in the pool already.
                 protocol.close()

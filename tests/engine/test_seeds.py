@@ -81,7 +81,8 @@ def test_the_fixed_columns_of_0_2_17(tiny):
         ({"metadata_sql": "SELECT length(zeroblob(1e9))"}, "too big"),
         (
             {
-                "metadata_sql": "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x FROM c) SELECT x FROM c"
+                "metadata_sql": "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x FROM c) "
+                "SELECT x FROM c"
             },
             "stopped after",
         ),
