@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
+from synth_ai import janitor
 from synth_ai.threads import run_in_thread
 
 Ending = Literal["exited", "launch_failed", "timeout", "output_limit"]
@@ -57,7 +58,7 @@ async def run_process(
     env: Mapping[str, str] | None = None,
     max_stderr_bytes: int | None = None,
 ) -> ProcessResult:
-    """Run `argv` with no shell, in a process group that ends when this call does.
+    """Run `argv` with no shell, in a process group that ends when this call or program does.
 
     `env` replaces the environment. A relative `argv[0]` with a slash starts from `cwd`.
     """
@@ -173,6 +174,7 @@ class _Lifetime:
                 start_new_session=True,
             )
             _live_groups.add(process.pid)
+            janitor.watch(process.pid)
         threading.Thread(target=self._reap, args=[process], daemon=True).start()
         return process
 
@@ -275,6 +277,7 @@ def _kill_group(group: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)
         _live_groups.discard(group)
+        janitor.forget(group)
 
 
 @atexit.register

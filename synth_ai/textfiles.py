@@ -9,6 +9,10 @@ MIB = 2**20
 
 def read_text(path: Path, *, max_bytes: int) -> str:
     """The file as UTF-8, with or without a byte-order mark. Line ends are left as they are."""
+    return decode(read_bytes(path, max_bytes=max_bytes), path)
+
+
+def read_bytes(path: Path, *, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(max_bytes + 1)
@@ -16,6 +20,10 @@ def read_text(path: Path, *, max_bytes: int) -> str:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > max_bytes:
         raise DataError(f"{path} is larger than the limit of {max_bytes / MIB:g} MiB.")
+    return content
+
+
+def decode(content: bytes, path: Path) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -8,6 +8,7 @@ from typing import Any
 import tomli
 from pydantic import ValidationError
 
+from synth_ai.config.commands import with_absolute_paths
 from synth_ai.config.files import eval_table, find_path, nearest, read_toml, warn_unknown
 from synth_ai.config.judge_tables import read_judges
 from synth_ai.config.settings import ArmSettings, Settings, Table
@@ -61,6 +62,8 @@ def check(table: Table, config_file: Path | None, given: Mapping[str, Any]) -> S
     where = f"{config_file}: " if config_file and not (path and path[0] in given) else ""
     what = f"`{'.'.join(path)}`: " if path else ""
     message = problem["msg"].removeprefix("Value error, ")
+    if path[-1:] == ["command"]:
+        message += '. No shell is used, so write it as ["./agent", "--flag"]'
     if path[:1] == ["prices"]:
         message += '. Give `input` and `output`, and put a name with a dot in quotes: "gpt-4.1"'
     raise ConfigError(f"{where}{what}{message}.")
@@ -127,9 +130,9 @@ def _read_file(path: Path) -> Table:
     if file := mapping(table.get("dataset")).get("path"):
         table["dataset"]["path"] = str(find_path(str(file), path))
     for layer in (table, *map(mapping, mapping(table.get("arms")).values())):
-        program = next(iter(sequence(layer.get("command"))), None)
-        if isinstance(program, str) and "/" in program:
-            layer["command"][0] = str(find_path(program, path))
+        argv = sequence(layer.get("command"))
+        if argv and all(isinstance(argument, str) for argument in argv):
+            layer["command"] = with_absolute_paths(argv, path)
     for name, arm in mapping(table.get("arms")).items():
         warn_unknown(mapping(arm), ArmSettings.model_fields, f"{path}, arm `{name}`")
         for key in set(mapping(arm)) - set(ArmSettings.model_fields):

@@ -16,6 +16,7 @@ from synth_ai.engine.setup import Setup
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping
 from synth_ai.store.runs import PlannedSlot, Run, Task
+from synth_ai.targets.programs import FILES
 
 
 @dataclass
@@ -50,6 +51,7 @@ def describe_app(job: Job, setup: Setup) -> dict[str, Any]:
     catalog = setup.catalogs[0]
     return {
         "code": job.code_fingerprint,
+        "files": setup.redactor.tree(_program_files(setup)),
         "service": jsontext.fingerprint([each.info.get("service") for each in setup.catalogs]),
         "data": jsontext.fingerprint(catalog.taskset),
         "hashes_tasks": catalog.hashes_tasks,
@@ -57,6 +59,11 @@ def describe_app(job: Job, setup: Setup) -> dict[str, Any]:
         "score_range": catalog.score_range,
         "rubric": setup.redactor.tree(mapping(catalog.info.get("rubrics"))),
     }
+
+
+def _program_files(setup: Setup) -> dict[str, str]:
+    files = (mapping(catalog.info.get(FILES)) for catalog in setup.catalogs)
+    return {name: digest for each in files for name, digest in each.items()}
 
 
 def count_repeats(seeds: Sequence[int], settings: Settings) -> dict[int, int]:

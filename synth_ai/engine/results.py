@@ -27,7 +27,11 @@ class Reading(NamedTuple):
 
 def read_result(result: str | Failure, redactor: Redactor) -> Reading:
     if isinstance(result, Failure):
-        return Reading(None, None, _redacted(result, redactor))
+        answered = read_result(result.reply, redactor) if result.reply else None
+        if answered and answered.failure and answered.text is None:
+            details = filter(None, (answered.failure.detail, result.detail))
+            result = replace(result, detail="\n\n".join(details))
+        return Reading(answered.text if answered else None, None, _redacted(result, redactor))
     try:
         reply = Reply.parse(result)
     except ValueError as error:

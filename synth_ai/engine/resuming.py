@@ -70,7 +70,9 @@ async def _resume(
             run.origin["env_files"] = list(
                 dict.fromkeys(job.origin["env_files"] + run.origin["env_files"])
             )
-            run.app_info = describe_app(job, setup)
+            # A file that a command has made meanwhile, such as its log, is no part of it.
+            same_files = {} if changes else {"files": run.app_info.get("files", {})}
+            run.app_info = describe_app(job, setup) | same_files
             retired = _adopt(run, setup.judges)
             await database.write(_update, run, retired, changed_seeds, tasks, new_slots)
         return Ending(run, await sit(database, run, setup, host, observer))
@@ -120,6 +122,11 @@ def _changes(
         changes.append(f"the app's code ({job.app.path})" if job.app else "the app")
     elif before["service"] != now["service"]:
         changes.append("the app's id or version")
+    changes += [
+        f"the program ({name})"
+        for name, digest in before.get("files", {}).items()
+        if now["files"].get(name) != digest
+    ]
     if tasks:
         seeds = format_seeds(parse_seeds([task.seed for task in tasks[:20]]))
         changes.append(f"the data (seed {seeds}{' and more' if len(tasks) > 20 else ''})")

@@ -42,6 +42,7 @@ class Failure:
     overloaded: bool = False  # A sign that fewer requests at once would do better.
     misconfigured: bool = False  # A wrong URL or key, with which nothing can succeed.
     usage: Usage = field(default_factory=Usage)
+    reply: str | None = None  # What the target answered all the same, to be stored.
 
 
 class Outcome(NamedTuple):

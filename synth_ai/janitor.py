@@ -1,0 +1,87 @@
+"""Cleaning up after a program that was killed, and so had no chance to.
+
+A small process holds the list of live process groups and scratch folders. When its input closes,
+however that came about, it ends and removes those still listed. This file is also that process,
+so it imports only the standard library.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+
+Item = int | str  # A process group, or a folder.
+
+# Lets killed processes stop writing before their folders are removed.
+_SETTLE_SECONDS = 0.05
+
+_starting = threading.Lock()
+_pipe: int | None = None
+
+
+def watch(item: Item) -> None:
+    _tell(True, item)
+
+
+def forget(item: Item) -> None:
+    _tell(False, item)
+
+
+def _tell(is_live: bool, item: Item) -> None:
+    global _pipe
+    with contextlib.suppress(OSError):  # The work can go on without a janitor.
+        with _starting:
+            if _pipe is None:
+                _pipe = _start()
+        os.write(_pipe, json.dumps([is_live, item]).encode() + b"\n")
+
+
+def _start() -> int:
+    reader, writer = os.pipe()
+    streams = [
+        (os.POSIX_SPAWN_DUP2, reader, 0),
+        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+        (os.POSIX_SPAWN_DUP2, 1, 2),
+    ]
+    argv = [sys.executable, "-I", "-S", __file__]
+    try:
+        # In a group of its own, so that a signal to this program's group does not end it too.
+        os.posix_spawn(argv[0], argv, os.environ, file_actions=streams, setpgroup=0)
+    except OSError:
+        os.close(writer)
+        raise
+    finally:
+        os.close(reader)
+    return writer
+
+
+def _disown() -> None:
+    """A forked copy of this program must not hold the janitor's input open."""
+    global _pipe, _starting
+    if _pipe is not None:
+        os.close(_pipe)
+    _pipe, _starting = None, threading.Lock()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    live: set[Item] = set()
+    for line in sys.stdin:
+        is_live, item = json.loads(line)
+        (live.add if is_live else live.discard)(item)
+    for group in (item for item in live if isinstance(item, int)):
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    for folder in (item for item in live if isinstance(item, str)):
+        time.sleep(_SETTLE_SECONDS)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+os.register_at_fork(after_in_child=_disown)
+
+if __name__ == "__main__":
+    _serve()
