@@ -1,0 +1,1 @@
+"""Frozen with/without-memory experiments: version 1 of the paired protocol."""

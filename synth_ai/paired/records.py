@@ -1,0 +1,131 @@
+"""What makes a record valid, and the blank one for a slot."""
+
+import uuid
+from typing import Any
+
+from synth_ai.paired import metrics, rules
+from synth_ai.paired.documents import Json, canonical, fingerprint
+from synth_ai.paired.protocol import ARMS, MODEL, MOST_REPEATS, NAME, SYNTHETIC, Protocol, Slot
+from synth_ai.paired.rules import BOOLEAN, NUMBER, SHA, BrokenRule, Fields, nullable
+
+REAL = "real_external"
+COMPONENTS = ("worker", "admin", "retrieval", "model_other")
+COUNTS = ("input_tokens", "output_tokens", "total_tokens")
+
+_ARM = rules.one_of(*ARMS)
+_COUNT = nullable(rules.integer(0, 10**12))
+
+
+def _check_evidence(acceptance: Json) -> None:
+    if acceptance["status"] != "unknown" and acceptance.get("evidence_sha256") is None:
+        raise BrokenRule("is required unless the status is `unknown`", "evidence_sha256")
+
+
+def _check_sums(usage: Json) -> None:
+    sent, received, total = counts = [usage[key] for key in COUNTS]
+    if None not in counts and sent + received != total:
+        raise BrokenRule(f"must be input plus output, {sent + received}", "total_tokens")
+    if sent is not None and (usage.get("cached_input_tokens") or 0) > sent:
+        raise BrokenRule("must be at most `input_tokens`", "cached_input_tokens")
+
+
+_CONDITION_HASHES = ("environment_sha256", "prompt_sha256", "dataset_sha256", "acceptance_sha256")
+_USAGE = Fields(
+    dict.fromkeys(COUNTS, _COUNT), {"cached_input_tokens": _COUNT}, exact=True, together=_check_sums
+)
+_COST = Fields(
+    {
+        "amount": NUMBER,
+        "currency": rules.pattern("[A-Z]{3}", "three upper-case letters, such as USD"),
+        "scope": rules.one_of("all_calls"),
+    }
+)
+RECORD = Fields(
+    {
+        "run_id": NAME,
+        "task_id": NAME,
+        "repeat": rules.integer(1, MOST_REPEATS),
+        "variant": _ARM,
+        "source": rules.one_of(REAL, SYNTHETIC),
+        "protocol_sha256": SHA,
+        "condition_sha256": SHA,
+        "conditions": Fields(
+            {"model": MODEL, **dict.fromkeys(_CONDITION_HASHES, SHA), "memory_mode": _ARM},
+            {"knowledge_sha256": nullable(SHA), "artifact_metrics_sha256": SHA},
+        ),
+        "acceptance": Fields(
+            {
+                "method": rules.one_of("user", "automated"),
+                "status": rules.one_of("passed", "failed", "unknown"),
+            },
+            {"evidence_sha256": nullable(SHA)},
+            together=_check_evidence,
+        ),
+        "retrieval": Fields(
+            {}, {"latencies_ms": nullable(rules.items(NUMBER, 0, 10_000)), "hit": nullable(BOOLEAN)}
+        ),
+        "token_usage": Fields(dict.fromkeys(COMPONENTS, nullable(_USAGE)), exact=True),
+        "isolation": Fields(
+            {
+                "workspace_id": rules.text(500),
+                "reset_verified": BOOLEAN,
+                "initial_state_sha256": SHA,
+            }
+        ),
+    },
+    {
+        "wall_ms": nullable(NUMBER),
+        "cost": nullable(_COST),
+        "artifacts": rules.items(Fields({"ref": rules.text(2000), "sha256": SHA}), 0, 100),
+        "artifact_metrics": metrics.OBSERVATIONS,
+    },
+)
+
+
+def validated(record: Any) -> bytes:
+    """The record's canonical form. Raises BrokenRule if it is invalid."""
+    RECORD(record)
+    try:
+        return canonical(record)
+    except ValueError:
+        rules.hashable(record)
+        raise
+
+
+def blank_record(protocol: Protocol, slot: Slot) -> Json:
+    """It is valid as it is, and claims nothing: every observation is unknown."""
+    task = protocol.tasks[slot.task_id]
+    conditions = protocol.conditions[slot.task_id, slot.variant]
+    record = {
+        "run_id": str(uuid.uuid4()),
+        **slot._asdict(),
+        "source": SYNTHETIC,
+        "protocol_sha256": protocol.sha256,
+        "conditions": conditions,
+        "condition_sha256": fingerprint(conditions),
+        "acceptance": {"method": "automated", "status": "unknown", "evidence_sha256": None},
+        "wall_ms": None,
+        "cost": None,
+        "retrieval": {"latencies_ms": None, "hit": None},
+        "token_usage": dict.fromkeys(COMPONENTS),
+        "artifacts": [],
+        "isolation": {
+            "workspace_id": "replace-with-a-unique-workspace-id",
+            "reset_verified": False,
+            "initial_state_sha256": task["dataset_sha256"],
+        },
+    }
+    if declared := task.get("artifact_metrics"):
+        record["artifact_metrics"] = list(map(metrics.blank_observation, declared))
+    return record
+
+
+def total_tokens(token_usage: Json, key: str = "total_tokens") -> int | None:
+    """One count over all components. Unknown unless each has all three of its counts."""
+    if all(map(is_known, token_usage.values())):
+        return int(sum(usage[key] for usage in token_usage.values()))
+    return None
+
+
+def is_known(usage: Json | None) -> bool:
+    return usage is not None and all(usage[key] is not None for key in COUNTS)
