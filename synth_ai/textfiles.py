@@ -1,6 +1,12 @@
-"""Reading a text file that a user brings."""
+"""Reading a text file that a user brings, and replacing one safely."""
 
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from synth_ai.errors import DataError
 
@@ -29,3 +35,17 @@ def decode(content: bytes, path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise DataError(f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8.") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is whole, and not if the block raises."""
+    with tempfile.TemporaryDirectory(prefix=".synth-ai-", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)

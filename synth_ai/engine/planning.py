@@ -54,6 +54,7 @@ def describe_app(job: Job, setup: Setup) -> dict[str, Any]:
         "files": setup.redactor.tree(_program_files(setup)),
         "service": jsontext.fingerprint([each.info.get("service") for each in setup.catalogs]),
         "data": jsontext.fingerprint(catalog.taskset),
+        "content": catalog.taskset.get("content_hash"),
         "hashes_tasks": catalog.hashes_tasks,
         "split": setup.arms[0].split,
         "score_range": catalog.score_range,

@@ -130,6 +130,8 @@ def _changes(
     if tasks:
         seeds = format_seeds(parse_seeds([task.seed for task in tasks[:20]]))
         changes.append(f"the data (seed {seeds}{' and more' if len(tasks) > 20 else ''})")
+    elif before.get("content") != now["content"]:
+        changes.append("the dataset")
     elif before["data"] != now["data"] and not (before["hashes_tasks"] and now["hashes_tasks"]):
         changes.append("the data (the app's task set)")
     changes += [

@@ -97,12 +97,13 @@ async def _work(context: Context, setup: Setup, race: Race | None) -> None:
 
     async def roll_out_and_judge() -> None:
         await judging.add_stored()
-        judged = crew.start(judging.work())
+        # In a timed run the judges wait, as they would compete with what is being measured.
+        judged = None if context.run.is_timed else crew.start(judging.work())
         if setup.arms:
             await scheduler.work()
         await writer.flush()
         judging.close()
-        await judged
+        await (judged or judging.work())
 
     if reason := context.budget.exhausted:
         control.stop(reason)

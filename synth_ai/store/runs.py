@@ -47,6 +47,11 @@ class Run:
     def lock_name(self) -> str:
         return f"run {self.id}"
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether it measures the model server's speed, which our own work must not disturb."""
+        return bool(self.extra.get("timed"))
+
 
 class Task(NamedTuple):
     """What a seed stands for."""
