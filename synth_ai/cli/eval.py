@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from synth_ai.cli import options
+from synth_ai.cli import dataset_options, options
 from synth_ai.cli.options import setting, switch
 
 
@@ -28,6 +28,7 @@ from synth_ai.cli.options import setting, switch
 @switch("--stop-when-decided", "End a comparison once the winner is clear.")
 @options.measuring
 @options.gates
+@dataset_options.dataset
 @options.assignments
 @options.name
 @options.trace_db
@@ -37,7 +38,8 @@ from synth_ai.cli.options import setting, switch
 def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **flags: Any) -> None:
     """Run a task app, judge the replies and store everything.
 
-    APP is an id, an alias or a .py file. A flag beats the config file's key of the same name.
+    APP is an id, an alias, a .py file, or `dataset` for a file of questions. A flag beats the
+    config file's key of the same name.
     """
     from pathlib import Path
 
@@ -49,8 +51,10 @@ def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **f
     from synth_ai.engine.starting import start_run
 
     with Console(as_json=as_json, verbose=verbose) as console:
-        given = options.given(flags)
-        file = Path(config).expanduser() if config else discover_config(given.get("app_id"))
+        given = dataset_options.given(flags)
+        if app := dataset_options.app_named(given.get("app_id"), given):
+            given["app_id"] = app
+        file = Path(config).expanduser() if config else discover_config(app)
         settings = resolve_settings(file, given)
         console.hide_keys_of(settings)
         job = load_job(settings, file, choose=console.chooser)

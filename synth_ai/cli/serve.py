@@ -1,8 +1,13 @@
 """`synth-ai serve`."""
 
+from typing import TYPE_CHECKING, Any
+
 import click
 
-from synth_ai.cli import options
+from synth_ai.cli import dataset_options, options
+
+if TYPE_CHECKING:
+    from synth_ai.targets.loading import LoadedApp
 
 
 @click.command("serve")
@@ -21,6 +26,8 @@ from synth_ai.cli import options
 @click.option("--reload/--no-reload", help="Restart when a .py file in the app's folder changes.")
 @click.option("--trace", metavar="DIR", help="Ask the app to trace, and to write SFT data here.")
 @click.option("--trace-db", metavar="PATH|URL", help="Ask the app to trace into this database.")
+@dataset_options.dataset
+@click.option("--config", metavar="PATH", help="The file with [eval.dataset]. [default: found]")
 @click.option("--force/--no-force", hidden=True, expose_value=False)  # 0.2.17's scripts pass it.
 def command(
     app: str | None,
@@ -30,28 +37,62 @@ def command(
     reload: bool,
     trace: str | None,
     trace_db: str | None,
+    config: str | None,
+    **flags: Any,
 ) -> None:
     """Serve a task app over HTTP.
 
-    APP is an id, an alias or a .py file, and may be left out when there is only one.
+    APP is an id, an alias or a .py file, and may be left out when there is only one. The app
+    `dataset` serves a file of questions.
     """
     from pathlib import Path
 
     from synth_ai.report.plain import printable
     from synth_ai.targets import serving
     from synth_ai.targets.discovery import locate_app
+    from synth_ai.targets.loading import load_app
     from synth_ai.task import _serving
     from synth_ai.task._secrets import redacted_output
 
     env_files = [Path(name).expanduser() for name in env_file]
     serving.prepare_environment(env_files, trace_folder=trace, trace_db=trace_db)
-    found = locate_app(app)
     with redacted_output():
-        built = serving.build_app(found)
+        if loaded := _dataset_app(app, config, flags):
+            if reload:
+                raise click.UsageError("--reload watches Python files, and `dataset` has none.")
+            name = str(loaded.path)
+        else:
+            found = locate_app(app)
+            loaded, name = load_app(found), found.selector
+        built = serving.build_app(loaded)
         listener = _serving.listen(host, port)
         url = _serving.url_of(listener)
-        click.echo(printable(f"Serving {found.selector} at {url}. Stop with Ctrl-C."), err=True)
+        click.echo(printable(f"Serving {name} at {url}. Stop with Ctrl-C."), err=True)
         if reload:
             serving.serve_with_reload(found, listener)
         else:
             _serving.serve(built, listener)
+
+
+def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> "LoadedApp | None":
+    """The built-in app, if that is the one meant. Sampling flags are its defaults."""
+    from pathlib import Path
+
+    from synth_ai.config.dataset import load_dataset_app
+    from synth_ai.config.discovery import discover_config, is_for_dataset
+    from synth_ai.config.resolve import merge, resolve_settings
+    from synth_ai.defaults import DATASET_APP
+
+    given = dataset_options.given(flags)
+    if sampling := given.pop("policy_config", None):
+        given = merge(given, {"dataset": sampling})
+    app = dataset_options.app_named(app, given)
+    if app != DATASET_APP and not config:
+        return None
+    file = Path(config).expanduser() if config else discover_config(app)
+    table = resolve_settings(file, given).dataset
+    if is_for_dataset(app, table):
+        return load_dataset_app(table or {}, file)[0]
+    if config:
+        raise click.UsageError("--config is for the app `dataset`, and needs [eval.dataset].")
+    return None

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from synth_ai.config.files import DEFAULT_CONFIG, eval_table
+from synth_ai.defaults import DATASET_APP
 from synth_ai.errors import SynthError
-from synth_ai.targets.discovery import locate_app, search_roots, walk
+from synth_ai.targets.discovery import find_apps, locate_app, search_roots, walk
 
 log = logging.getLogger(__name__)
 
@@ -15,16 +17,24 @@ def discover_config(app: str | None) -> Path | None:
     """The first config that does not name an app other than `app`."""
     for path in _candidates():
         try:
-            named = eval_table(path).get("app_id")
+            table = eval_table(path)
         except SynthError as error:
             if path == DEFAULT_CONFIG:
                 raise
             log.warning("Skipped a config: %s", error)
             continue
+        named = table.get("app_id", DATASET_APP if "dataset" in table else None)
         if app is None or named is None or _same_app(app, str(named)):
             log.info("Using %s", path)
             return path
     return None
+
+
+def is_for_dataset(app: str | None, dataset: dict[str, Any] | None) -> bool:
+    """Whether the built-in app is meant. With no dataset set, a user's app may have its id."""
+    if dataset is not None:
+        return app in (None, DATASET_APP)
+    return app == DATASET_APP and not any(app in (it.app_id, *it.aliases) for it in find_apps())
 
 
 def _candidates() -> Iterator[Path]:

@@ -33,6 +33,11 @@ _GOLD_FORMS = {
 }
 GRADERS = tuple(_GOLD_FORMS)
 
+_GOLDS_SAMPLED = 1000
+_USUAL_GOLDS = {
+    "number": re.compile(r"[-+(]?[$€£]?\.?\d[-+\d.,/eE ]{0,400}[%)]?"),
+    "choice": re.compile(r"\(?[A-J]\)?", re.IGNORECASE),
+}
 _PROSE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}+ [A-Za-z]{2}")
 # A spreadsheet may write -10 as (10) or 10-, which would read as 10.
 _ACCOUNTING_MINUS = re.compile(r"\W?\(\W?[\d.,]+\)|\W?[\d.,]+ ?-")
@@ -132,6 +137,19 @@ class Grader:
             return Verdict(False, found.text)
         allowed = Fraction(str(self.rel_tol)) * abs(wanted.value)
         return Verdict(abs(found.value - wanted.value) <= allowed, found.text)
+
+
+def fitting_grader(dataset: Dataset) -> str:
+    """For when none is named. A few golds that do not fit are then reported, not put up with."""
+    golds = [final_answer(row.answer) for row in dataset.rows[:_GOLDS_SAMPLED]]
+    fitting = (
+        name
+        for name, form in _USUAL_GOLDS.items()
+        if 2 * sum(1 for gold in golds if form.fullmatch(gold)) > len(golds)
+    )
+    name = next(fitting, "exact")
+    logger.info("Grading with `%s`, going by the answers. --grader chooses another.", name)
+    return name
 
 
 def final_answer(gold: str) -> str:

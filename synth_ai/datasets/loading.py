@@ -9,7 +9,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.datasets.records import RecordError, csv_records, find_header, folded, json_records
-from synth_ai.datasets.rows import ONLY_CLUSTER, Dataset, Row, excerpt
+from synth_ai.datasets.rows import ONLY_CLUSTER, Dataset, Row, chat_text, excerpt
 from synth_ai.errors import DataError
 from synth_ai.textfiles import MIB, read_text
 
@@ -143,7 +143,7 @@ def _prompt(fields: _Fields, text_field: str) -> tuple[str, list[dict[str, Any]]
     if not (isinstance(chat, list) and chat and all(map(_is_message, chat))):
         cause = "the messages must be a list of objects, each with a 'role' and a 'content'."
         raise RecordError(fields.place, cause)
-    return json.dumps(chat, sort_keys=True, separators=(",", ":"), ensure_ascii=False), chat
+    return chat_text(chat), chat
 
 
 def _is_message(value: Any) -> bool:

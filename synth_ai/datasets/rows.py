@@ -1,5 +1,6 @@
 """A dataset once it is read and checked."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -57,6 +58,11 @@ class Dataset:
         for row in self.rows:
             groups[row.cluster].append(row)
         return groups
+
+
+def chat_text(messages: list[dict[str, Any]]) -> str:
+    """The canonical JSON that stands for a chat's prompt."""
+    return json.dumps(messages, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
 def excerpt(text: str) -> str:

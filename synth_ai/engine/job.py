@@ -7,6 +7,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.config.arms import resolve_arms
+from synth_ai.config.discovery import is_for_dataset
 from synth_ai.config.settings import Settings
 from synth_ai.judges.loading import Judge, load_judge
 from synth_ai.targets.discovery import Choose, locate_app
@@ -61,7 +62,13 @@ def load_job(
     load_nearest_dotenv()
     load_env_files(env_files)
     if app is None and any(arm.is_in_process for arm in resolve_arms(settings)):
-        app = load_app(locate_app(settings.app_id, choose=choose), env_files=env_files)
+        if is_for_dataset(settings.app_id, settings.dataset):
+            from synth_ai.config.dataset import load_dataset_app
+
+            app, table = load_dataset_app(settings.dataset or {}, config_file)
+            settings = settings.model_copy(update={"dataset": table})
+        else:
+            app = load_app(locate_app(settings.app_id, choose=choose), env_files=env_files)
     return Job(settings, config_file, app, load_judges(settings, judges), choose=choose)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai.config.arms import resolve_arms
+from synth_ai.config.discovery import is_for_dataset
 from synth_ai.config.resolve import check, lay_over, refuse_unknown, resolve_table
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import with_secrets
@@ -39,7 +40,8 @@ def restore_job(
 ) -> Job:
     """`given` is laid over the stored settings."""
     settings = restore_settings(run, given)
-    if app is None and any(arm.is_in_process for arm in resolve_arms(settings)):
+    needs_app = app is None and any(arm.is_in_process for arm in resolve_arms(settings))
+    if needs_app and not is_for_dataset(settings.app_id, settings.dataset):
         if not run.origin["app"]:
             raise AppError(
                 f"The app of run {run.id} was a function given to evaluate(), and has no file to "

@@ -1,8 +1,10 @@
 """Taking each pending slot through its attempts."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from synth_ai.config.arms import Arm
@@ -16,11 +18,32 @@ from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.store.recording import Attempt, Score
 from synth_ai.store.slots import OpenSlot, open_slots
 from synth_ai.targets.outcomes import Failure, Outcome
+from synth_ai.task._answering import WARMUP_KEY, on_answered
 
 # Quick failures finish ahead of slow successes, so a streak must also outlast twice the limit.
 _LEAST_FAILURE_STREAK = 20
 # Refusals that `auto` provokes by probing are not the slot's fault, up to this many.
 _FORGIVEN_REFUSALS = 8
+# In a timed run, so many answers may await their grading before requests wait for it too.
+_MOST_AHEAD_OF_GRADING = 256
+
+
+class _Place:
+    """A slot's place at the gate, which it may give up before its work is done."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._is_held = True
+
+    def leave(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._gate.leave()
+
+    async def take_again(self) -> None:
+        if not self._is_held:
+            await self._gate.enter()
+            self._is_held = True
 
 
 class Scheduler:
@@ -42,6 +65,8 @@ class Scheduler:
         self._pace = Pace(settings.max_per_minute) if settings.max_per_minute else None
         self._streaks: Counter[str] = Counter()
         self._arms_that_scored: set[str] = set()
+        self._warmed_arms: set[str] = set()
+        self._at_work = 0
 
     async def work(self) -> None:
         crew, wave = Crew(self._control), None
@@ -50,6 +75,8 @@ class Scheduler:
                 if slot.wave != wave:
                     wave = slot.wave
                     await crew.finish()
+                    if self._context.run.is_timed and not self._control.stopping.is_set():
+                        await self._prepare_to_time(slot)
                 await self._gate.enter()
                 if self._control.stopping.is_set():
                     self._gate.leave()
@@ -66,12 +93,37 @@ class Scheduler:
                 yield slot
             after = page[-1].position
 
+    async def _prepare_to_time(self, slot: OpenSlot) -> None:
+        """Let the last wave's writing end, and warm up a server that this sitting has not used."""
+        context, arm = self._context, self._arms[slot.arm]
+        await context.writer.flush()
+        if arm.name in self._warmed_arms:
+            return
+        self._warmed_arms.add(arm.name)
+        arm = replace(arm, env_config={**arm.env_config, WARMUP_KEY: True}, retries=0)
+        turns = iter(range(context.run.extra.get("warmup", 0)))
+
+        async def send() -> None:
+            for _ in turns:
+                request = arm.request(slot.seed, slot.repeat)
+                await context.executor.rollout(arm.name, request, context.settings.timeout)
+
+        await asyncio.gather(*(send() for _ in range(self._gate.limit)))
+
+    def _let_the_next_one_in(self, place: _Place) -> None:
+        if self._at_work <= self._gate.limit + _MOST_AHEAD_OF_GRADING:
+            place.leave()
+
     async def _work_on(self, slot: OpenSlot) -> None:
         """Entered with a place at the gate, which is kept while waiting to retry."""
         context, gate, arm = self._context, self._gate, self._arms[slot.arm]
         retries = context.settings.retries if context.run.retry_failed else 0
         forgiven = _FORGIVEN_REFUSALS if isinstance(gate, AutoGate) and retries else 0
-        failures = 0
+        failures, place = 0, _Place(gate)
+        if context.run.is_timed:
+            soon = asyncio.get_running_loop().call_soon_threadsafe
+            on_answered.set(partial(soon, self._let_the_next_one_in, place))
+        self._at_work += 1
         try:
             while self._is_wanted(slot.arm):
                 if self._pace:
@@ -100,10 +152,11 @@ class Scheduler:
                 failures += 1
                 await self._control.sleep(backoff_seconds(failures, retry_after))
                 if gate.limit < limit:
-                    gate.leave()
-                    await gate.enter()
+                    place.leave()
+                await place.take_again()
         finally:
-            gate.leave()
+            self._at_work -= 1
+            place.leave()
 
     def _record(
         self, slot: OpenSlot, number: int, outcome: Outcome, reading: Reading, again: bool

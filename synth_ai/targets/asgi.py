@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,7 @@ from synth_ai.errors import AppError
 from synth_ai.inference.keys import granted_keys
 from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, Usage, timed_out, too_large
 from synth_ai.targets.responses import read_response
+from synth_ai.task._answering import on_answered
 from synth_ai.task._spending import Meter, meters
 from synth_ai.task.auth import normalize_environment_api_key
 from synth_ai.tracebacks import describe, user_traceback
@@ -59,8 +60,14 @@ class AsgiTarget:
     async def _call(self, method: str, url: httpx.URL, body: bytes, timeout: float) -> Outcome:
         queued_at = time.time()
         spent: list[Meter] = []
+        answered = on_answered.get()
+
+        def start() -> Awaitable[Outcome]:
+            on_answered.set(answered)  # The app's loop does not inherit the engine's context.
+            return self._send(method, url, body, spent)
+
         try:
-            outcome = await self._loop.run(lambda: self._send(method, url, body, spent), timeout)
+            outcome = await self._loop.run(start, timeout)
         except DeadlinePassed:
             outcome = Outcome(queued_at, timeout, timed_out(timeout))
         except LoopStuck:

@@ -14,7 +14,7 @@ from synth_ai.errors import ConfigError
 from synth_ai.targets.discovery import FoundApp
 from synth_ai.targets.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.targets.importing import explained
-from synth_ai.targets.loading import load_app
+from synth_ai.targets.loading import LoadedApp, load_app
 from synth_ai.task import _serving
 from synth_ai.task._secrets import redact_output
 from synth_ai.task.auth import allowed_environment_api_keys
@@ -44,15 +44,15 @@ def prepare_environment(
             os.environ["TURSO_LOCAL_DB_URL"] = trace_db
 
 
-def build_app(found: FoundApp) -> FastAPI:
-    config = load_app(found).config
+def build_app(app: LoadedApp) -> FastAPI:
+    config = app.config
     if config.require_api_key and not allowed_environment_api_keys():
         raise ConfigError(
             f"{config.app_id} asks its callers for a key, and none is set. Set ENVIRONMENT_API_KEY "
             "to a secret of your choice, in the shell, in .env or in a file given with --env-file. "
             "`synth-ai eval --url` sends the same variable."
         )
-    with explained(f"Cannot load {found.shown_path}"):
+    with explained(f"Cannot load {config.app_id}"):
         return create_task_app(config)
 
 
@@ -76,4 +76,4 @@ def _reloaded_app() -> FastAPI:
     redact_output()
     logging.config.dictConfig(uvicorn.config.LOGGING_CONFIG)  # Its handlers held the bare streams.
     app_id, path, root = jsontext.loads(os.environ[_RELOADED_APP])
-    return build_app(FoundApp(app_id, (), Path(path), Path(root)))
+    return build_app(load_app(FoundApp(app_id, (), Path(path), Path(root))))

@@ -1,0 +1,52 @@
+"""The plan of a bench run: a wave for each run, cluster and model."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+
+from synth_ai.bench.cautions import small_clusters
+from synth_ai.bench.design import Design, Outputs
+from synth_ai.bench.files import check_outputs
+from synth_ai.datasets.graders import SCORER_VERSION
+from synth_ai.datasets.rows import Dataset
+from synth_ai.engine.job import Job
+from synth_ai.engine.planning import Plan, count_repeats, new_run
+from synth_ai.engine.selection import TaskSpool, choose_seeds
+from synth_ai.engine.setup import Setup
+from synth_ai.store.runs import PlannedSlot
+
+log = logging.getLogger(__name__)
+
+
+async def plan_bench(
+    job: Job, setup: Setup, tasks: TaskSpool, *, outputs: Outputs, warmup: int
+) -> Plan:
+    settings = setup.settings
+    assert job.app is not None and isinstance(settings.concurrency, int)
+    whole: Dataset = job.app.config.app_state["dataset"]
+    seeds = count_repeats(await choose_seeds(setup, settings, tasks), settings)
+    seed_of = {whole.rows[seed].qid: seed for seed in seeds}
+    chosen = dataclasses.replace(whole, rows=tuple(whole.rows[seed] for seed in seeds))
+    clusters = [[seed_of[row.qid] for row in rows] for rows in chosen.clusters.values()]
+    design = Design(
+        clusters=list(chosen.clusters),
+        sizes=list(map(len, clusters)),
+        dataset_hash=chosen.hash,
+        scorer_version=SCORER_VERSION,
+        concurrency=settings.concurrency,
+        warmup=warmup,
+        outputs=outputs,
+    )
+    run = new_run("bench", job, setup)
+    run.extra = design.as_extra()
+    check_outputs(run)
+    if caution := small_clusters(design):
+        log.warning(caution)
+    return Plan(run, tasks, _waves(clusters, [arm.name for arm in setup.arms], settings.repeats))
+
+
+def _waves(clusters: Sequence[list[int]], arms: Sequence[str], runs: int) -> Iterator[PlannedSlot]:
+    """Numbered as `Design.place_of` expects."""
+    for wave, (repeat, seeds, arm) in enumerate(itertools.product(range(runs), clusters, arms)):
+        yield from (PlannedSlot(arm, seed, repeat, wave) for seed in seeds)

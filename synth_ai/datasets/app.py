@@ -1,0 +1,104 @@
+"""The built-in task app: each row of a dataset is one question to the model."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from synth_ai import jsontext
+from synth_ai.datasets.asking import Asker, was_truncated
+from synth_ai.datasets.graders import SCORER_VERSION, Grader
+from synth_ai.datasets.records import folded
+from synth_ai.datasets.rows import Dataset, Row, excerpt
+from synth_ai.datasets.thinking import opens_thinking
+from synth_ai.defaults import DATASET_APP
+from synth_ai.task._answering import WARMUP_KEY, on_answered
+from synth_ai.task._config import TaskAppConfig
+from synth_ai.task.decorator import task_app
+from synth_ai.task.episode import Episode
+from synth_ai.task.policy import Completion, Policy
+
+log = logging.getLogger(__name__)
+
+DESCRIPTION = "Questions and gold answers from a JSONL, JSON or CSV file"
+_OWN_FIELDS = ("qid", "cluster", "prompt", "messages", "answer")
+
+
+def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig:
+    """A row's seed is its place in the file, and its key is its `qid`."""
+    tasks = [_task(row) for row in dataset.rows]
+
+    @task_app(DATASET_APP, tasks=tasks, description=DESCRIPTION)
+    async def rollout(_: Any, policy: Policy, episode: Episode) -> Any:
+        row, parameters = (
+            dataset.rows[episode.seed],
+            asker.parameters(policy.config, episode.repeat),
+        )
+        if episode.config.get(WARMUP_KEY):
+            await asker.warm_up(policy, parameters)
+            return False
+        reply = await asker.ask(policy, row, parameters)
+        answered_at = time.time()
+        if tell_the_engine := on_answered.get():
+            tell_the_engine()
+        opened = asker.is_pre_rendered and opens_thinking(row.prompt) and not reply.reasoning
+        verdict = await grader.agrade(reply.text, row.answer, thinking_opened=opened)
+        if verdict.timed_out:
+            log.warning("Grading %s ran out of time, so it counts as wrong.", excerpt(row.qid))
+        return {
+            "score": verdict.correct,
+            "metrics": {
+                "truncated": was_truncated(reply, parameters),
+                "unanswered": verdict.answer is None,
+                "grading_timed_out": verdict.timed_out if grader.name == "math" else None,
+                **(_milliseconds(reply) if tell_the_engine else {}),
+            },
+            "info": {
+                "answer": verdict.answer,
+                "scorer_version": SCORER_VERSION,
+                "answered_at": answered_at,
+            },
+        }
+
+    plain: TaskAppConfig = vars(rollout)["task_app_config"]
+    content = jsontext.fingerprint(list(map(jsontext.fingerprint, tasks)))
+
+    def describe_taskset(split: str | None = None) -> dict[str, Any]:
+        return {**plain.describe_taskset(split), "content_hash": content}
+
+    def provide_task_instances(seeds: Sequence[int], split: str | None = None) -> list[Any]:
+        infos: list[dict[str, Any]] = plain.provide_task_instances(seeds, split)
+        for seed, info in zip(seeds, infos, strict=True):
+            # Not the cluster or other fields, so that runs pair however each grouped its rows.
+            row = dataset.rows[seed]
+            info.update(task_key=row.qid, task_hash=jsontext.fingerprint([row.prompt, row.answer]))
+        return infos
+
+    # A run cannot go on under other rules of grading.
+    plain.base_task_info.task.version = str(SCORER_VERSION)
+    return dataclasses.replace(
+        plain,
+        describe_taskset=describe_taskset,
+        provide_task_instances=provide_task_instances,
+        app_state={"dataset": dataset},
+    )
+
+
+def _task(row: Row) -> dict[str, Any]:
+    """The row's fields. Those that we read have our names, however the file spells them."""
+    task: dict[str, Any] = {"qid": row.qid, "cluster": row.cluster, "answer": row.answer}
+    task |= {"messages": row.messages} if row.messages else {"prompt": row.prompt}
+    for name, value in row.fields.items():
+        if folded(name) not in _OWN_FIELDS:
+            task[folded(name) if folded(name) in ("id", "question") else name] = value
+    return task
+
+
+def _milliseconds(reply: Completion) -> dict[str, float | None]:
+    """As `vllm bench serve` defines them."""
+    first, last, tokens = reply.timing.ttft_s, reply.timing.e2el_s, reply.usage.output_tokens
+    seconds = {"ttft_ms": first, "tpot_ms": None, "e2el_ms": last}
+    if first is not None and tokens is not None and tokens > 1:
+        seconds["tpot_ms"] = (last - first) / (tokens - 1)
+    return {name: None if value is None else value * 1000 for name, value in seconds.items()}
