@@ -15,13 +15,13 @@ from sqlalchemy import Connection
 from synth_ai.bench.design import model_names
 from synth_ai.bench.waves import Cluster, Wave, read_clusters
 from synth_ai.engine.pairing import DEFAULT_SCORE_RANGE
-from synth_ai.report.estimates import estimate, read_labels
+from synth_ai.report.estimates import estimate, estimate_groups, read_labels
 from synth_ai.report.model import Estimate, Latency
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.quantiles import percentile, percentile_of_counts
-from synth_ai.store import figures
 from synth_ai.store.database import Database
+from synth_ai.store.results import ArmResults
 from synth_ai.store.runs import Run
 
 Waves = Sequence[Wave]
@@ -92,18 +92,15 @@ async def model_measures(database: Database, run: Run) -> list[ModelMeasures]:
 
 def _model(connection: Connection, run: Run, arm: str) -> ModelMeasures:
     clusters = read_clusters(connection, run, arm)
-    results = {
-        r.seed: r for r in figures.seed_results(connection, run.id, arm, figures.ScoreName())
-    }
+    results = ArmResults(connection, run.id, arm).official
     related = read_labels(connection, run.id, "cluster_by", run.settings.get("cluster_by"))
-
-    def measure(name: str | None, parts: Sequence[Cluster]) -> Measures:
-        seeds = sorted(seed for part in parts for seed in part.seeds)
-        accuracy = estimate((results[seed] for seed in seeds), DEFAULT_SCORE_RANGE, related)
-        return _measures(arm, model_names(run)[arm], name, parts, accuracy)
-
-    each = [measure(name, [cluster]) for name, cluster in clusters.items()]
-    return ModelMeasures(each, measure(None, list(clusters.values())))
+    labels = {seed: name for name, cluster in clusters.items() for seed in cluster.seeds}
+    accuracies = estimate_groups(results, DEFAULT_SCORE_RANGE, related, labels)
+    measure = partial(_measures, arm, model_names(run)[arm])
+    return ModelMeasures(
+        [measure(name, [cluster], accuracies[name]) for name, cluster in clusters.items()],
+        measure(None, list(clusters.values()), estimate(results, DEFAULT_SCORE_RANGE, related)),
+    )
 
 
 def _measures(
