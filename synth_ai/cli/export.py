@@ -1,28 +1,74 @@
 """`synth-ai export`."""
 
+import math
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
 import click
 
 from synth_ai.cli import options
 
+_SUMMARY_FLAGS = ("lower_is_better", "group_by", "cluster_by")
+# Each format is a module of `report.exports`. With it are the flags that mean something to it.
+_FORMATS = {
+    "jsonl": ("min_score",),
+    "chat": ("min_score",),
+    "csv": ("min_score",),
+    "junit": ("min_score", *_SUMMARY_FLAGS),
+    "markdown": _SUMMARY_FLAGS,
+    "html": ("limit", *_SUMMARY_FLAGS),
+}
+_BY_SUFFIX = {".csv": "csv", ".xml": "junit", ".md": "markdown", ".html": "html", ".htm": "html"}
+
 
 @click.command("export")
 @options.run
-@click.option("--format", "form", type=click.Choice(["jsonl"]), default="jsonl", show_default=True)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(_FORMATS), case_sensitive=False),
+    help="[default: by the suffix of --output, else jsonl]",
+)
 @click.option("--output", "-o", default="-", metavar="PATH", help="[default: stdout]")
+@click.option(
+    "--min-score",
+    type=float,
+    metavar="X",
+    help="Keep only rollouts that score at least X. In junit, the others fail.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 2**31 - 1),
+    metavar="N",
+    help="The most transcripts in an html report. [default: 1000]",
+)
+@options.measuring
 @options.trace_db
-def command(run: str, form: str, output: str, trace_db: str | None) -> None:
-    """Write a run's rollouts out."""
-    from synth_ai import jsontext
+def command(run: str, form: str | None, output: str, trace_db: str | None, **flags: Any) -> None:
+    """Write a run out: as data, for training, for CI, or as a report to send.
+
+    RUN is an id, the start of one, a name, or `latest` (the default).
+    """
     from synth_ai.cli.reading import with_store
-    from synth_ai.report.rollouts import reply_of, rollout_record
+    from synth_ai.report.exports.output import opened
+    from synth_ai.report.exports.request import Export
     from synth_ai.store.database import Database
     from synth_ai.store.runs import find_run
-    from synth_ai.store.slots import each_slot
 
-    async def export(database: Database) -> None:
-        found = await find_run(database, run)
-        with click.open_file(output, "w", encoding="utf-8", atomic=True) as file:
-            async for slot in each_slot(database, found.id):
-                file.write(jsontext.dumps(rollout_record(found, slot, reply_of(slot))) + "\n")
+    form = form or _BY_SUFFIX.get(Path(output).suffix.lower(), "jsonl")
+    given = options.given(flags)
+    for key in given.keys() - {"score", *_FORMATS[form]}:
+        takers = ", ".join(name for name, keys in _FORMATS.items() if key in keys)
+        raise click.UsageError(f"--{key.replace('_', '-')} is for {takers}, and not for {form}.")
+    min_score, limit = given.pop("min_score", None), given.pop("limit", None)
+    if min_score is not None and math.isnan(min_score):
+        raise click.UsageError("--min-score must be a number.")
 
-    with_store(trace_db, export)
+    async def write(database: Database) -> None:
+        export = Export(database, await find_run(database, run), given, min_score, limit)
+        await export.check_score()
+        with opened(output, database.path) as file:
+            await import_module(f"synth_ai.report.exports.{form}").write(export, file)
+
+    with_store(trace_db, write)

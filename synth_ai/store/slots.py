@@ -127,9 +127,32 @@ def positions_by_seed(
 
 
 def attempts_of(connection: Connection, run_id: str, position: int) -> list[dict[str, Any]]:
-    query = select(*(c for c in _attempts if c.name not in ("run_id", "position", "arm")))
-    query = query.where(_attempts.run_id == run_id, _attempts.position == position)
-    return list(map(dict, connection.execute(query.order_by(_attempts.number)).mappings()))
+    return attempts_at(connection, run_id, [position])[position]
+
+
+def attempts_at(
+    connection: Connection, run_id: str, positions: Sequence[int]
+) -> dict[int, list[dict[str, Any]]]:
+    query = select(*(column for column in _attempts if column.name not in ("run_id", "arm")))
+    query = query.where(_attempts.run_id == run_id, _attempts.position.in_(positions))
+    found: dict[int, list[dict[str, Any]]] = {position: [] for position in positions}
+    for row in connection.execute(query.order_by(_attempts.number)).mappings():
+        attempt = dict(row)
+        found[attempt.pop("position")].append(attempt)
+    return found
+
+
+def positions_of_seeds(
+    connection: Connection, run_id: str, arm: str, seeds: Collection[int]
+) -> dict[int, list[int]]:
+    """Each seed's slots, in the order of their repeats."""
+    query = select(_slots.seed, _slots.position).where(
+        _slots.run_id == run_id, _slots.arm == arm, _slots.seed.in_(seeds)
+    )
+    found: dict[int, list[int]] = {seed: [] for seed in seeds}
+    for seed, position in connection.execute(query.order_by(_slots.seed, _slots.repeat)):
+        found[seed].append(position)
+    return found
 
 
 def tasks_after(connection: Connection, run_id: str, after: int | None, limit: int) -> list[Task]:

@@ -1,0 +1,152 @@
+"""Finding rollouts: filtered, searched, sorted and cut into pages."""
+
+import json
+import operator
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Double, Select, exists, func, literal, or_, select
+
+from synth_ai.defaults import OFFICIAL
+from synth_ai.store import run_tables as tables
+from synth_ai.store.columns import Int64
+from synth_ai.store.figures import ScoreName, pages
+
+_slots, _scores = tables.slots.c, tables.scores.c
+_replies, _tasks = tables.replies.c, tables.tasks.c
+
+MEASURES: dict[str, ColumnElement[Any]] = {
+    OFFICIAL: _slots.score,
+    "seed": _slots.seed,
+    "repeat": _slots.repeat,
+    "attempts": _slots.attempts,
+    "latency": _slots.latency_s,
+    "tokens": _slots.input_tokens + _slots.output_tokens,
+    "cost": _slots.cost_usd,
+}
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+
+Measure = str | ScoreName  # A key of MEASURES, or a judge's or a metric's score.
+
+
+class Condition(NamedTuple):
+    measure: Measure
+    operator: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Selection:
+    arm: str | None = None
+    status: str | None = None
+    cause: str | None = None
+    erring_judge: str | None = None
+    search: str | None = None
+    conditions: tuple[Condition, ...] = ()
+    seeds: Container[int] | None = None
+    sort: Measure = "seed"
+    descending: bool = False
+
+
+class Found(NamedTuple):
+    total: int
+    positions: list[int]
+
+
+def find_rollouts(
+    connection: Connection, run_id: str, selection: Selection, offset: int, limit: int
+) -> Found:
+    """Rollouts that lack the measure come last, whichever way it is sorted."""
+    tests = [_slots.run_id == run_id, *_tests(connection, selection)]
+    key = _column(selection.sort)
+    query: Select[Any] = (
+        select(_slots.position, _slots.seed)
+        .where(*tests)
+        .order_by((key.desc() if selection.descending else key.asc()).nulls_last(), _slots.position)
+    )
+    if selection.seeds is None and not selection.search:
+        total = connection.scalar(select(func.count()).select_from(tables.slots).where(*tests))
+        return Found(total or 0, list(connection.scalars(query.offset(offset).limit(limit))))
+    # Counted here, so that the replies are searched once.
+    total, positions = 0, []
+    for page in pages(connection, query):
+        kept = [place for place, seed in page if selection.seeds is None or seed in selection.seeds]
+        positions += kept[max(offset - total, 0) : max(offset + limit - total, 0)]
+        total += len(kept)
+    return Found(total, positions)
+
+
+def metric_names(connection: Connection, run_id: str, limit: int) -> list[str]:
+    query = select(_scores.name).where(_scores.run_id == run_id, _scores.is_metric.is_(True))
+    return list(connection.scalars(query.distinct().order_by(_scores.name).limit(limit)))
+
+
+def metadata_keys(connection: Connection, run_id: str, limit: int) -> list[str]:
+    """In the order in which the run's tasks first have them."""
+    query = select(_tasks.metadata).where(_tasks.run_id == run_id).order_by(_tasks.seed)
+    keys: dict[str, None] = {}
+    for page in pages(connection, query):
+        if len(keys) < limit:
+            keys |= {key: None for (metadata,) in page for key in metadata or ()}
+    return list(keys)[:limit]
+
+
+def _tests(connection: Connection, selection: Selection) -> list[ColumnElement[bool]]:
+    equal = (
+        (_slots.arm, selection.arm),
+        (_slots.status, selection.status),
+        (_slots.error_kind, selection.cause),
+    )
+    tests = [column == value for column, value in equal if value is not None]
+    for measure, sign, value in selection.conditions:
+        number = literal(value, Int64 if isinstance(value, int) else Double())
+        tests.append(OPERATORS[sign](_column(measure), number))
+    if selection.erring_judge is not None:
+        tests.append(_of_score(_scores.error, ScoreName(selection.erring_judge)).is_not(None))
+    if selection.search:
+        tests.append(_mentions(connection, selection.search))
+    return tests
+
+
+def _column(measure: Measure) -> ColumnElement[Any]:
+    return MEASURES[measure] if isinstance(measure, str) else _of_score(_scores.value, measure)
+
+
+def _of_score(column: ColumnElement[Any], score: ScoreName) -> ColumnElement[Any]:
+    query = select(column).where(
+        _scores.run_id == _slots.run_id,
+        _scores.name == score.name,
+        _scores.is_metric == score.is_metric,
+        _scores.position == _slots.position,
+    )
+    return query.scalar_subquery()
+
+
+def _mentions(connection: Connection, text: str) -> ColumnElement[bool]:
+    """A reply is stored as the JSON that the app sent, which may spell the text in two ways."""
+    # The databases fold only ASCII, and neither folds an escape.
+    cases = {text} if text.isascii() else {text, text.lower(), text.upper(), text.capitalize()}
+    spellings = {
+        json.dumps(case, ensure_ascii=way)[1:-1] for case in cases for way in (True, False)
+    }
+
+    def holds(column: ColumnElement[str], wanted: set[str]) -> ColumnElement[bool]:
+        # SQLite's LIKE ignores case by itself, and is quicker without the call to lower().
+        test = column.contains if connection.dialect.name == "sqlite" else column.icontains
+        return or_(*(test(each, autoescape=True) for each in wanted))
+
+    in_reply = exists().where(
+        _replies.run_id == _slots.run_id,
+        _replies.position == _slots.position,
+        _replies.number == _slots.attempts,
+        holds(_replies.body, spellings),
+    )
+    return holds(_slots.error, cases) | holds(_slots.error_kind, cases) | in_reply
