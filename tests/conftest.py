@@ -70,3 +70,8 @@ def model_url():
     url = os.environ.get("SYNTH_TEST_MODEL_URL")
     need(url, "needs a real model: set SYNTH_TEST_MODEL_URL to a server of smollm2-135m")
     return url
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and "slow" not in item.config.option.markexpr:
+        need(os.environ.get("SYNTH_TEST_ALL"), "is slow: select it with -m slow")
