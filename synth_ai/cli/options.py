@@ -61,7 +61,7 @@ api_key_env = setting("--api-key-env", "NAME", "The variable that holds that ser
 assignments = setting(
     "--set", "KEY=VALUE", "Any setting, as in policy_config.temperature=0.", multiple=True
 )
-concurrency = setting("--concurrency", "N|auto", "Rollouts at once. [default: 1]")
+concurrency = setting("--concurrency", "N|auto", "Rollouts at once. [default: 1, or 1 per worker]")
 timeout = setting("--timeout", "SECONDS", "The time for one rollout. [default: 300]", type=float)
 retries = setting("--retries", "N", "Further tries after a passing fault. [default: 2]", type=int)
 max_error_rate = setting(
@@ -75,7 +75,7 @@ budgets = together(
 )
 ray = together(
     setting("--ray", "local|ADDRESS|off", "Run the app and the judges on Ray."),
-    setting("--workers", "N", "The number of Ray workers.", type=_COUNT),
+    setting("--workers", "N", "The number of Ray workers. [default: as many as fit]", type=_COUNT),
 )
 pacing = together(concurrency, max_per_minute, timeout, retries, max_error_rate, budgets, ray)
 measuring = together(

@@ -13,6 +13,7 @@ from synth_ai.cli import options
     "--config", metavar="PATH", help="Take the judges from here. [default: the run's own]"
 )
 @options.setting("--concurrency", "N", "Replies judged at once. [default: the run's]")
+@options.ray
 @options.env_file
 @options.assignments
 @options.trace_db

@@ -1,21 +1,21 @@
-"""The two steps that run users' code, behind one interface so that either can run elsewhere."""
+"""The two steps that run users' code. Either may be done in this process or on Ray."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 from synth_ai.judges.loading import Judge
-from synth_ai.judges.running import Case, JudgeRunner, Verdict
+from synth_ai.judges.running import Case, Verdict
 from synth_ai.targets.outcomes import Outcome, Target
 
 
-class Executor(Protocol):
-    async def rollout(self, arm: str, request: dict[str, Any], timeout: float) -> Outcome: ...
+class Runner(Protocol):
+    """Where judges are called."""
 
     async def judge(self, judge: Judge, case: Case) -> Verdict: ...
 
 
-class LocalExecutor:
-    def __init__(self, targets: Mapping[str, Target], judges: JudgeRunner) -> None:
+class Executor:
+    def __init__(self, targets: Mapping[str, Target], judges: Runner) -> None:
         self._targets = targets
         self._judges = judges
 

@@ -9,19 +9,17 @@ from sqlalchemy import Connection
 
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
-from synth_ai.config.stored import redactor_for, secret_sources, without_secrets
+from synth_ai.config.stored import secret_sources, without_secrets
 from synth_ai.engine.control import Observer
-from synth_ai.engine.executor import LocalExecutor
 from synth_ai.engine.host import Host
 from synth_ai.engine.job import Job
 from synth_ai.engine.planning import count_repeats, describe_app, lay_out
 from synth_ai.engine.selection import TaskSpool, choose_seeds
-from synth_ai.engine.setup import Setup, all_judges, set_up
+from synth_ai.engine.setup import Setup, set_up, set_up_judges
 from synth_ai.engine.sitting import sit
 from synth_ai.engine.starting import Ending, Work
 from synth_ai.errors import ConfigError
 from synth_ai.judges.loading import Judge
-from synth_ai.judges.running import JudgeRunner
 from synth_ai.store import locks, recording
 from synth_ai.store.database import Database
 from synth_ai.store.runs import PlannedSlot, Run, Task, extend_run, find_run, save_run
@@ -81,16 +79,15 @@ async def _resume(
 async def _rescore(
     run_id: str, job: Job, database: Database, host: Host, observer: Observer
 ) -> Ending:
-    settings, redactor = job.settings, redactor_for(job.settings)
-    async with _taken(database, run_id) as run:
-        judges = all_judges(settings, job.judges, run.app_info.get("rubric"))
-        stored = without_secrets(settings.model_dump(), redactor)
+    async with (
+        _taken(database, run_id) as run,
+        set_up_judges(job, run.app_info.get("rubric"), host) as setup,
+    ):
+        stored = without_secrets(setup.settings.model_dump(), setup.redactor)
         by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
         run.settings["judges"] = list(by_name.values())
-        await database.write(_update, run, _adopt(run, judges), [], [], [])
-        with contextlib.closing(JudgeRunner(host.user_loop)) as runner:
-            setup = Setup(settings, [], [], judges, LocalExecutor({}, runner), redactor)
-            return Ending(run, await sit(database, run, setup, host, observer))
+        await database.write(_update, run, _adopt(run, setup.judges), [], [], [])
+        return Ending(run, await sit(database, run, setup, host, observer))
 
 
 @contextlib.asynccontextmanager

@@ -5,12 +5,12 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import redactor_for
-from synth_ai.engine.executor import Executor, LocalExecutor
+from synth_ai.engine.executor import Executor, Runner
 from synth_ai.engine.host import Host
 from synth_ai.engine.job import Job
 from synth_ai.engine.limits import most_in_flight
@@ -26,6 +26,9 @@ from synth_ai.targets.catalog import Catalog
 from synth_ai.targets.importing import explained
 from synth_ai.targets.outcomes import Target
 from synth_ai.threads import run_in_thread
+
+if TYPE_CHECKING:
+    from synth_ai.engine.ray.hosting import Hosting
 
 log = logging.getLogger(__name__)
 
@@ -48,28 +51,39 @@ class Setup:
 @contextlib.asynccontextmanager
 async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
     """Raises at once, with the cause, if a target cannot be reached or refuses the key."""
-    settings = job.settings
-    arms = resolve_arms(settings)
-    _allow_open_files(settings, arms)
-    resources = contextlib.AsyncExitStack()
-    try:
-        targets = job.targets or await _open_targets(job, arms, host, resources)
-        timeout = max(settings.timeout, _LEAST_STARTUP_SECONDS)
+    arms = resolve_arms(job.settings)
+    _allow_open_files(job.settings, arms)
+    async with _resources(host) as resources:
+        has_app = not job.targets and any(arm.is_in_process for arm in arms)
+        ray = await _join_ray(job, has_app, resources)
+        settings = job.settings
+        if ray and "concurrency" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"concurrency": ray.workers})
+        targets = job.targets or await _open_targets(job, arms, host, ray, resources)
+        timeout = _startup_seconds(settings)
         distinct = {target.name: target for target in targets.values()}.values()
         catalogs = [await Catalog(target, arms[0].split, timeout).read() for target in distinct]
         if any(arm.model is None and not arm.command for arm in arms) and not job.targets:
             settings = settings.model_copy(update={"model": await _model(job, catalogs[0])})
-        runner = resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
+        rubric = mapping(catalogs[0].info.get("rubrics"))
+        judges = all_judges(settings, job.judges, rubric)
+        executor = Executor(targets, await _runner(job, settings, rubric, host, ray, resources))
         yield Setup(
-            settings,
-            resolve_arms(settings),
-            catalogs,
-            all_judges(settings, job.judges, mapping(catalogs[0].info.get("rubrics"))),
-            LocalExecutor(targets, runner),
-            redactor_for(settings),
+            settings, resolve_arms(settings), catalogs, judges, executor, redactor_for(settings)
         )
-    finally:
-        await _release(resources, host)
+
+
+@contextlib.asynccontextmanager
+async def set_up_judges(
+    job: Job, rubric: dict[str, Any] | None, host: Host
+) -> AsyncIterator[Setup]:
+    """A setup with no arms, for judging stored replies."""
+    settings = job.settings
+    judges = all_judges(settings, job.judges, rubric)
+    async with _resources(host) as resources:
+        ray = await _join_ray(job, False, resources)
+        executor = Executor({}, await _runner(job, settings, rubric, host, ray, resources))
+        yield Setup(settings, [], [], judges, executor, redactor_for(settings))
 
 
 def all_judges(
@@ -96,8 +110,48 @@ def model_keys(settings: Settings, arm: Arm) -> dict[str, str]:
     return grant(arm.inference_url, arm.api_key_env) if arm.api_key_env or is_own_url else {}
 
 
-async def _open_targets(
+async def open_app(
     job: Job, arms: list[Arm], host: Host, resources: contextlib.AsyncExitStack
+) -> dict[str, Target]:
+    """Start the app in this process, as the target of each arm."""
+    from synth_ai.targets.asgi import AsgiTarget, environment_key, lifespan
+    from synth_ai.task.server import create_task_app
+
+    assert job.app is not None
+    keys = {arm.name: model_keys(job.settings, arm) for arm in arms}
+    name = _app_name(job)
+    resources.enter_context(environment_key())
+    with explained(f"Cannot build {name}"):
+        app = create_task_app(job.app.config)
+    timeout = _startup_seconds(job.settings)
+    await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
+    return {arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name]) for arm in arms}
+
+
+async def _join_ray(
+    job: Job, has_app: bool, resources: contextlib.AsyncExitStack
+) -> "Hosting | None":
+    settings = job.settings
+    if not (settings.ray and settings.ray.is_on):
+        if settings.workers and not (settings.ray and settings.ray.address):
+            log.warning(
+                "--workers does nothing without --ray. For this process, see --concurrency."
+            )
+        return None
+    if not (has_app or settings.judges):
+        log.warning("Ray is not used: it hosts apps and judges, and not a `url` or a `command`.")
+        return None
+    from synth_ai.engine.ray.hosting import on_ray
+
+    return await resources.enter_async_context(on_ray(job, _startup_seconds(settings)))
+
+
+async def _open_targets(
+    job: Job,
+    arms: list[Arm],
+    host: Host,
+    ray: "Hosting | None",
+    resources: contextlib.AsyncExitStack,
 ) -> dict[str, Target]:
     targets: dict[str, Target] = {}
     # URLs first, so that they never see a one-off key made for an app in this process.
@@ -110,21 +164,34 @@ async def _open_targets(
             from synth_ai.targets.command import CommandTarget
 
             targets[arm.name] = CommandTarget(arm.command)
-    if local := [arm for arm in arms if arm.is_in_process]:
-        from synth_ai.targets.asgi import AsgiTarget, environment_key, lifespan
-        from synth_ai.task.server import create_task_app
-
-        assert job.app is not None
-        keys = {arm.name: model_keys(job.settings, arm) for arm in local}
-        name = f"the app `{job.app.config.app_id}`"
-        resources.enter_context(environment_key())
-        with explained(f"Cannot build {name}"):
-            app = create_task_app(job.app.config)
-        timeout = max(job.settings.timeout, _LEAST_STARTUP_SECONDS)
-        await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
-        for arm in local:
-            targets[arm.name] = AsgiTarget(app, name, host.user_loop, keys[arm.name])
+    own = [arm for arm in arms if arm.is_in_process]
+    if own and ray:
+        targets.update(await ray.app(job, [arm.name for arm in own], _app_name(job)))
+    elif own:
+        targets.update(await open_app(job, own, host, resources))
     return {arm.name: targets[arm.name] for arm in arms}
+
+
+async def _runner(
+    job: Job,
+    settings: Settings,
+    rubric: dict[str, Any] | None,
+    host: Host,
+    ray: "Hosting | None",
+    resources: contextlib.AsyncExitStack,
+) -> Runner:
+    if ray and settings.judges:
+        return await ray.judges(job, settings, rubric)
+    return resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
+
+
+def _app_name(job: Job) -> str:
+    assert job.app is not None
+    return f"the app `{job.app.config.app_id}`"
+
+
+def _startup_seconds(settings: Settings) -> float:
+    return max(settings.timeout, _LEAST_STARTUP_SECONDS)
 
 
 async def _model(job: Job, catalog: Catalog) -> str | None:
@@ -151,6 +218,15 @@ def _allow_open_files(settings: Settings, arms: list[Arm]) -> None:
         if not all(arm.is_in_process for arm in arms):
             raise ConfigError(problem)
         log.warning(problem)
+
+
+@contextlib.asynccontextmanager
+async def _resources(host: Host) -> AsyncIterator[contextlib.AsyncExitStack]:
+    resources = contextlib.AsyncExitStack()
+    try:
+        yield resources
+    finally:
+        await _release(resources, host)
 
 
 async def _release(resources: contextlib.AsyncExitStack, host: Host) -> None:

@@ -26,6 +26,10 @@ class Verdict(NamedTuple):
     usage: Usage | None = None
     model: str | None = None
 
+    @classmethod
+    def timed_out(cls, seconds: float) -> "Verdict":
+        return cls(None, error=f"no score within {seconds:g} s (judge_timeout)")
+
 
 class Case(NamedTuple):
     """What a judge is asked about."""
@@ -68,7 +72,7 @@ class JudgeRunner:
         try:
             verdict = _read_result(await self._call(judge, case))
         except (DeadlinePassed, LoopStuck):
-            verdict = Verdict(None, error=f"no score within {judge.timeout:g} s (judge_timeout)")
+            verdict = Verdict.timed_out(judge.timeout)
         except Exception as error:
             verdict = Verdict(None, user_traceback(error), describe(error))
         return verdict._replace(duration_s=time.perf_counter() - started)

@@ -151,10 +151,10 @@ class PostgresServer:
         try:
             await self._writer.execution_options(isolation_level="READ COMMITTED")
             # The server may not know yet that the last connection is dead, and it has our locks.
-            while self._session and await self._transact(
-                self._writer, partial(locks.end_session, session=self._session)
-            ):
-                await asyncio.sleep(0.02)
+            if self._session:
+                end = partial(locks.end_session, session=self._session)
+                while await self._transact(self._writer, end):
+                    await asyncio.sleep(0.02)
             self._session = await self._transact(self._writer, locks.own_session)
             await self._transact(self._writer, self._lock_again)
         except BaseException:

@@ -45,7 +45,8 @@ def is_held(connection: Connection, name: str) -> bool:
 
 
 def last_holder(connection: Connection, name: str) -> str | None:
-    return connection.scalar(select(holders.c.writer).where(holders.c.key == _key(name)))
+    writer = connection.scalar(select(holders.c.writer).where(holders.c.key == _key(name)))
+    return None if writer is None else str(writer)
 
 
 def take(connection: Connection, name: str, writer: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from synth_ai.store import file_locks
 T = TypeVar("T")
 
 BUSY_SECONDS = 120
+_HEADER = b"SQLite format 3\0"
 
 
 class SqliteFile:
@@ -90,6 +91,18 @@ class SqliteFile:
         if code == sqlite3.SQLITE_BUSY:
             return f"Another program has kept {self.name} locked for {BUSY_SECONDS} s."
         return f"Cannot use the database {self.name}: {error.orig}."
+
+
+def is_trace_file(path: Path) -> bool:
+    """Whether the file is a trace database, of this version or another."""
+    with path.open("rb") as file:
+        if file.read(len(_HEADER)) != _HEADER:
+            return False
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as link:
+            return bool(link.execute("PRAGMA table_info(session_traces)").fetchall())
+    except sqlite3.Error:
+        return False
 
 
 def _configure(connection: Any, _record: Any) -> None:

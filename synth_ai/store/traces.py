@@ -78,9 +78,10 @@ class _Session:
             (rows.step_name(message.get("metadata")), rows.message_values(message))
             for message in said or rows.chat_messages(derived.messages)
         ]
+        lengths = (len(self.steps), len(self.events), len(said))
         self.counts = [
-            len(items) or next((n for key in keys if (n := rows.integer(trace.get(key)))), 0)
-            for items, keys in zip((self.steps, self.events, said), _COUNT_KEYS, strict=True)
+            length or next((n for key in keys if (n := rows.integer(trace.get(key)))), 0)
+            for length, keys in zip(lengths, _COUNT_KEYS, strict=True)
         ]
 
     def metadata_text(self, beneath: dict[str, Any]) -> str | None:
