@@ -66,8 +66,8 @@ def _of_timings(model: ModelMeasures) -> Iterator[str]:
         yield f"The server took {share} the prompts' tokens from its prompt cache. {_CACHE_ADVICE}"
     elif overall.cached_tokens is None and (drop := _ttft_drop(model)):
         yield (
-            "TTFT fell from {:.0f} ms in the first run to {:.0f} ms. That is a cold start (see "
-            "--warmup) or a prompt cache, with which {}".format(*drop, _CACHE_ADVICE)
+            f"TTFT fell from {drop[0]:.0f} ms in the first run to {drop[1]:.0f} ms. That is a cold "
+            f"start (see --warmup) or a prompt cache, with which {_CACHE_ADVICE}"
         )
     if unknown := [c.cluster for c in model.clusters if c.scored and c.tpot_ms.mean is None]:
         yield (

@@ -40,10 +40,13 @@ def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig
             return False
         reply = await asker.ask(policy, row, parameters)
         answered_at = time.time()
+        is_timed = on_answered.get() is not None
         if tell_the_engine := on_answered.get():
             tell_the_engine()
         opened = asker.is_pre_rendered and opens_thinking(row.prompt) and not reply.reasoning
-        verdict = await grader.agrade(reply.text, row.answer, thinking_opened=opened)
+        verdict = await grader.agrade(
+            reply.text, row.answer, thinking_opened=opened, apart=is_timed
+        )
         if verdict.timed_out:
             log.warning("Grading %s ran out of time, so it counts as wrong.", excerpt(row.qid))
         return {
@@ -52,7 +55,7 @@ def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig
                 "truncated": was_truncated(reply, parameters),
                 "unanswered": verdict.answer is None,
                 "grading_timed_out": verdict.timed_out if grader.name == "math" else None,
-                **(_milliseconds(reply) if tell_the_engine else {}),
+                **(_milliseconds(reply) if is_timed else {}),
             },
             "info": {
                 "answer": verdict.answer,

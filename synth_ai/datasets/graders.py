@@ -6,9 +6,12 @@ verdict = await grader.agrade(output, row.answer)
 """
 
 import logging
+import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
 from fractions import Fraction
+from typing import Any
 
 from synth_ai.datasets.choices import find_choice, whole_choice
 from synth_ai.datasets.exact import bare, same_text
@@ -17,6 +20,7 @@ from synth_ai.datasets.numeric import find_number, whole_number
 from synth_ai.datasets.rows import Dataset, excerpt
 from synth_ai.datasets.symbolic import equal_expressions, require_math_verify
 from synth_ai.datasets.thinking import after_thinking
+from synth_ai.datasets.worker import Worker
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.threads import run_in_thread
 
@@ -100,8 +104,17 @@ class Grader:
             return Verdict(letter == whole_choice(gold), letter) if letter else _UNANSWERED
         return self._grade_number(text, gold)
 
-    async def agrade(self, output: str, gold: str, *, thinking_opened: bool = False) -> Verdict:
-        """`grade` that does not hold up the event loop."""
+    async def agrade(
+        self, output: str, gold: str, *, thinking_opened: bool = False, apart: bool = False
+    ) -> Verdict:
+        """`grade` that does not hold up the event loop.
+
+        `apart` grades in another process. Any thread of this one would take the interpreter's
+        lock for milliseconds from the thread that times the model's chunks.
+        """
+        if apart:
+            case = (self.name, self.rel_tol, output, gold, thinking_opened)
+            return Verdict(*await run_in_thread(_grading_process.call, *case))
         if self.name == "math":
             return await run_in_thread(self.grade, output, gold, thinking_opened=thinking_opened)
         return self.grade(output, gold, thinking_opened=thinking_opened)
@@ -137,6 +150,17 @@ class Grader:
             return Verdict(False, found.text)
         allowed = Fraction(str(self.rel_tol)) * abs(wanted.value)
         return Verdict(abs(found.value - wanted.value) <= allowed, found.text)
+
+
+def _grading_function() -> Callable[..., tuple[Any, ...]]:
+    def grade(name: str, rel_tol: float, output: str, gold: str, opened: bool) -> tuple[Any, ...]:
+        return astuple(Grader(name, rel_tol).grade(output, gold, thinking_opened=opened))
+
+    os.nice(10)  # The client, and a model server on this machine, go first.
+    return grade
+
+
+_grading_process = Worker(_grading_function, cpu_seconds=60)
 
 
 def fitting_grader(dataset: Dataset) -> str:
