@@ -1,5 +1,6 @@
 """Keeping keys, and recognisable parts of them, out of whatever is stored or shown."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -58,6 +59,8 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_in(item, name)
+        if name == "command":
+            yield from _secret_arguments(value)
     elif isinstance(value, str):
         if name == "api_key_env":
             yield os.environ.get(value, "")
@@ -67,6 +70,14 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
             for pattern in _URL_SECRETS:
                 for match in pattern.finditer(value):
                     yield from (match[2], unquote(match[2]))
+
+
+def _secret_arguments(argv: Iterable[Any]) -> Iterator[str]:
+    """The values in `--api-key KEY` and `--api-key=KEY`."""
+    for argument, following in itertools.pairwise([*map(str, argv), ""]):
+        flag, equals, value = argument.partition("=")
+        if (equals or flag.startswith("-")) and is_secret_name(flag.lstrip("-")):
+            yield value if equals else following
 
 
 class Redactor:

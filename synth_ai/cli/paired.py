@@ -96,7 +96,7 @@ def run(
     from synth_ai.paired.running import prepare
 
     with ReportConsole(as_json=as_json, verbose=verbose) as console:
-        job, action = prepare(
+        job, action, location = prepare(
             protocol,
             adapter,
             output,
@@ -104,7 +104,7 @@ def run(
             resume=resume,
             allow_changed=allow_changed,
         )
-        work(job, console, action)
+        work(job, console, action, location)
 
 
 @command.command()

@@ -40,7 +40,9 @@ def work(job: Job, console: Console, action: Work, location: str | None = None) 
             if error is None or any(arm.scored for arm in summary.arms):
                 console.result(document, lines)
             await kind.write_files(store, run)
-            if summary.status in ("incomplete", "interrupted") and not store.is_throwaway:
+            has_work = run.retry_failed or run.judges or any(arm.pending for arm in summary.arms)
+            can_go_on = has_work and not store.is_throwaway
+            if summary.status in ("incomplete", "interrupted") and can_go_on:
                 console.say(f"To go on: {_command('resume', run.id, store)}")
             if error:
                 raise error

@@ -33,7 +33,7 @@ _CONDITION_HASHES = ("environment_sha256", "prompt_sha256", "dataset_sha256", "a
 _USAGE = Fields(
     dict.fromkeys(COUNTS, _COUNT), {"cached_input_tokens": _COUNT}, exact=True, together=_check_sums
 )
-_COST = Fields(
+COST = Fields(
     {
         "amount": NUMBER,
         "currency": rules.pattern("[A-Z]{3}", "three upper-case letters, such as USD"),
@@ -75,7 +75,7 @@ RECORD = Fields(
     },
     {
         "wall_ms": nullable(NUMBER),
-        "cost": nullable(_COST),
+        "cost": nullable(COST),
         "artifacts": rules.items(Fields({"ref": rules.text(2000), "sha256": SHA}), 0, 100),
         "artifact_metrics": metrics.OBSERVATIONS,
     },

@@ -45,6 +45,14 @@ def check(rule: Rule, value: Any, *place: str | int) -> None:
         raise
 
 
+def obeys(rule: Rule, value: Any) -> bool:
+    try:
+        rule(value)
+    except BrokenRule:
+        return False
+    return True
+
+
 def must(be: str, holds: Callable[[Any], object]) -> Rule:
     def rule(value: Any) -> None:
         if not holds(value):

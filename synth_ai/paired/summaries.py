@@ -58,7 +58,9 @@ def summarise_costs(costs: Sequence[Json | None]) -> Json:
     known = sum(map(len, amounts.values()))
     summary = {"known_runs": known, "unknown_runs": len(costs) - known}
     overflowed = [currency for currency, total in sums.items() if total is None]
-    return {**summary, "reported_by_currency": sums} | ({OVERFLOW: overflowed} if overflowed else {})
+    return {**summary, "reported_by_currency": sums} | (
+        {OVERFLOW: overflowed} if overflowed else {}
+    )
 
 
 def _exact_sum(values: Sequence[float]) -> float | None:

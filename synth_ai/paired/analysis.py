@@ -1,0 +1,144 @@
+"""How sure a difference is, by the tests of `compare`. The task is the unit, not the repeat."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from synth_ai.engine.race import ALPHA
+from synth_ai.jsontext import finite
+from synth_ai.paired.artifacts import declared_metrics, metric_value
+from synth_ai.paired.departures import departures
+from synth_ai.paired.documents import Json
+from synth_ai.paired.matching import Matches, Observation, Pair
+from synth_ai.paired.protocol import ARMS, WITH_MEMORY
+from synth_ai.paired.records import total_tokens
+from synth_ai.stats.moments import mean
+from synth_ai.stats.paired import PairedTest, paired_test
+
+Read = Callable[[Observation], float | None]
+Sides = tuple[float, float]  # Without memory, and with it.
+
+SUCCESS = "success_rate"
+# By the names that version 1 gives them. Each is one run's value.
+_MEASURES: dict[str, Read] = {
+    SUCCESS: lambda run: {"passed": 1.0, "failed": 0.0}.get(run.status),
+    "wall_latency": lambda run: run.wall_ms,
+    "total_tokens": lambda run: total_tokens(run.token_usage),
+    "monetary_cost": lambda run: run.cost["amount"] if run.cost else None,
+}
+
+
+def analyse(matches: Matches, paired_subset: Json, torn_line: int | None) -> Json:
+    currencies = {
+        code for arm in ARMS for code in paired_subset[arm]["cost"]["reported_by_currency"]
+    }
+    currency = currencies.pop() if len(currencies) == 1 else None
+    comparisons = {
+        name: _compare_tasks(matches, name, read if currency or name != "monetary_cost" else None)
+        for name, read in _MEASURES.items()
+    }
+    memory = paired_subset[WITH_MEMORY]
+    return {
+        "comparisons": comparisons,
+        "currency": currency,
+        "artifact_metrics": list(_compare_metrics(matches)),
+        "with_memory_retrieval": {
+            "latency_ms": memory["retrieval_latency_ms"],
+            "hit": memory["retrieval_hit"],
+        },
+        "departures": departures(matches, torn_line),
+    }
+
+
+def _compare_tasks(matches: Matches, name: str, read: Read | None) -> Json:
+    by_task = defaultdict(list)
+    for task_id, sides in _known(matches.compatible, read) if read else ():
+        by_task[task_id].append(sides)
+    means = {task_id: _means(sides) for task_id, sides in by_task.items()}
+    pairs = sum(map(len, by_task.values()))
+    is_success = name == SUCCESS
+    test = paired_test(
+        [after - before for before, after in means.values()],
+        binary=is_success and pairs == len(means),
+        span=1.0 if is_success else None,
+    )
+    verdict = _verdict(test, 1 if is_success else -1)
+    lost = len(matches.pairs) - pairs
+    return {
+        "partial": bool(lost) or not matches.is_complete,
+        "tasks": len(means),
+        "pairs": pairs,
+        "lost_pairs": lost,
+        "lost_could_overturn": _could_overturn(matches, by_task, verdict) if is_success else None,
+        **_described(list(means.values()), test),
+        "verdict": verdict,
+        "by_task": [
+            {"task_id": task_id, "pairs": len(by_task[task_id])}
+            | {"baseline_mean": before, "arm_mean": after, "delta": after - before}
+            for task_id, (before, after) in means.items()
+        ],
+    }
+
+
+def _could_overturn(matches: Matches, by_task: dict[str, list[Sides]], verdict: str) -> bool:
+    """Whether the verdict changes if every lost pair had gone one way, or the other."""
+    protocol = matches.protocol
+    known = [by_task.get(task_id, []) for task_id in protocol.tasks]
+    if all(len(sides) == protocol.repeats for sides in known):
+        return False
+    for fill in (1, -1):
+        differences = [
+            mean([b - a for a, b in sides] + [fill] * (protocol.repeats - len(sides)))
+            for sides in known
+        ]
+        if _verdict(paired_test(differences, binary=False, span=1.0), 1) != verdict:
+            return True
+    return False
+
+
+def _compare_metrics(matches: Matches) -> Iterator[Json]:
+    """A metric belongs to one task, so here its repeats are the units, and speak for it alone."""
+    for task_id, metric, pairs in declared_metrics(matches):
+        known = [sides for _, sides in _known(pairs, partial(metric_value, metric))]
+        differences = [after - before for before, after in known]
+        if any(finite(difference) is None for difference in differences):
+            differences = []
+        yield {
+            "task_id": task_id,
+            "metric_id": metric["id"],
+            "unit": metric["unit"],
+            "partial": len(known) < matches.protocol.repeats or not matches.is_complete,
+            "pairs": len(known),
+            **_described(known, paired_test(differences, binary=False)),
+        }
+
+
+def _known(pairs: Iterable[Pair], read: Read) -> Iterator[tuple[str, Sides]]:
+    for pair in pairs:
+        before, after = (read(pair.sides[arm][0]) for arm in ARMS)
+        if before is not None and after is not None:
+            yield pair.task_id, (float(before), float(after))
+
+
+def _means(values: Sequence[Sides]) -> Sides:
+    before, after = zip(*values, strict=True)
+    return mean(before), mean(after)
+
+
+def _described(values: Sequence[Sides], test: PairedTest) -> Json:
+    before, after = _means(values) if values else (None, None)
+    is_bounded = test.ci and None not in map(finite, test.ci)
+    return {
+        "baseline_mean": before,
+        "arm_mean": after,
+        "delta": test.delta,
+        "ci": list(test.ci) if test.ci and is_bounded else None,
+        "p_value": test.p_value,
+        "method": test.method if test.p_value is not None else None,
+    }
+
+
+def _verdict(test: PairedTest, sense: int) -> str:
+    if not test.delta or test.p_value is None or test.p_value >= ALPHA:
+        return "inconclusive"
+    return "better" if test.delta * sense > 0 else "worse"

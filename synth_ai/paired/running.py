@@ -1,0 +1,118 @@
+"""`paired run` as a plan for the engine: the frozen order, with no retry."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from synth_ai.config.files import trace_db_location
+from synth_ai.engine.control import Observer
+from synth_ai.engine.host import Host
+from synth_ai.engine.job import Job
+from synth_ai.engine.planning import Plan, new_run
+from synth_ai.engine.restoring import with_absolute_paths
+from synth_ai.engine.resuming import resume_run
+from synth_ai.engine.selection import TaskSpool, collect_tasks
+from synth_ai.engine.setup import Setup
+from synth_ai.engine.starting import Ending, Work, start_run
+from synth_ai.errors import ConfigError, DataError
+from synth_ai.paired.adapter import load_adapter
+from synth_ai.paired.documents import Json, new_file, refuse_existing
+from synth_ai.paired.jobs import new_job, restored_job
+from synth_ai.paired.output import Follower, run_named_in, write_records
+from synth_ai.paired.protocol import Protocol, load_protocol
+from synth_ai.paired.stored import KIND, describe
+from synth_ai.store import locks
+from synth_ai.store.database import Database, open_database
+from synth_ai.store.location import parse_location
+from synth_ai.store.runs import PlannedSlot, Run, find_run, list_runs, save_run
+
+
+def prepare(
+    protocol_path: Path,
+    adapter_path: Path,
+    output: Path,
+    given: Mapping[str, Any],
+    *,
+    resume: bool,
+    allow_changed: bool,
+) -> tuple[Job, Work, str]:
+    """The job, its work and the store's location. All is checked, and nothing yet created."""
+    protocol, protocol_hash = load_protocol(protocol_path)
+    if not resume:
+        refuse_existing(output, "Give --output a new name, or go on with it by --resume")
+    adapter = load_adapter(adapter_path, protocol, Path.cwd())
+    location = trace_db_location(given.get("trace_db"))
+    if isinstance(place := parse_location(location), Path) and place.resolve() == output.resolve():
+        raise ConfigError("--output and --trace-db must be different files.")
+    extra = describe(protocol, protocol_hash, adapter) | {"output": os.path.abspath(output)}
+    if resume and (run := asyncio.run(_run_of(output, protocol, location))):
+        job = restored_job(run, with_absolute_paths(dict(given)), adapter)
+        return job, partial(_go_on, run, extra, allow_changed), location
+    return new_job(protocol, adapter, given), partial(_start, protocol, extra), location
+
+
+async def _run_of(output: Path, protocol: Protocol, location: str) -> Run | None:
+    """None if the file is empty and has no run, as when the first try was killed at its start."""
+    named, path, place = run_named_in(output), os.path.abspath(output), parse_location(location)
+    runs = []
+    if place and (not isinstance(place, Path) or place.exists()):
+        async with open_database(location, create=False) as database:
+            runs = [run for run in await list_runs(database) if run.kind == KIND]
+    for run in runs:
+        if run.id == named or (named is None and run.extra["output"] == path):
+            if run.extra["protocol_sha256"] != protocol.sha256:
+                raise DataError(f"{output} belongs to run {run.id}, which has another protocol.")
+            return run
+    if output.is_file() and not output.stat().st_size:
+        output.unlink()
+        return None
+    raise DataError(
+        f"There is nothing to resume: no run in the trace database wrote {output}. "
+        "Pass the --trace-db and --output that the run began with."
+    )
+
+
+async def _start(
+    protocol: Protocol, extra: Json, job: Job, database: Database, host: Host, observer: Observer
+) -> Ending:
+    output, follower = Path(extra["output"]), Follower(database, observer)
+    with new_file(output):
+        pass
+    try:
+        return await start_run(job, database, host, follower, partial(_plan, protocol, extra))
+    finally:
+        await follower.aclose()
+        if not follower.has_begun:
+            output.unlink(missing_ok=True)
+
+
+async def _plan(protocol: Protocol, extra: Json, job: Job, setup: Setup, tasks: TaskSpool) -> Plan:
+    seeds = {task_id: seed for seed, task_id in enumerate(protocol.tasks)}
+    await collect_tasks(setup, seeds.values(), tasks)
+    run = new_run(KIND, job, setup)
+    run.retry_failed, run.extra = False, extra
+    slots = (PlannedSlot(s.variant, seeds[s.task_id], s.repeat - 1) for s in protocol.order)
+    return Plan(run, tasks, slots)
+
+
+async def _go_on(
+    run: Run,
+    extra: Json,
+    allow_changed: bool,
+    job: Job,
+    database: Database,
+    host: Host,
+    observer: Observer,
+) -> Ending:
+    async with locks.exclusive(database, run.lock_name):
+        run = await find_run(database, run.id)
+        run.status = "interrupted" if run.status == "running" else run.status
+        run.extra = extra  # The files may have moved.
+        await write_records(database, run)
+        await database.write(save_run, run)
+    async with contextlib.aclosing(Follower(database, observer)) as follower:
+        return await resume_run(run.id, allow_changed=allow_changed)(job, database, host, follower)
