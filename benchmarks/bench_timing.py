@@ -4,6 +4,7 @@ The real command runs at concurrency 32 against a scripted server in another pro
 cases give it slow work of its own, which must not show in the timings.
 """
 
+import asyncio
 import importlib.util
 import json
 import multiprocessing
@@ -11,7 +12,10 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import fmean
 
+from benchmarks.inference_client import in_flight
+from synth_ai.inference.client import complete
 from tests.model_server import DONE, ModelServer, delta, stream, usage
 
 CONCURRENCY, QUESTIONS, RUNS = 32, 160, 2
@@ -52,17 +56,27 @@ def measure(folder, url, case):
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
-    return json.loads(result.stdout)["bench"]["overall"][0]
+    figures = json.loads(result.stdout)["bench"]["overall"][0]
+    return figures["ttft_ms"]["mean"], figures["tpot_ms"]["mean"], figures["request_throughput"]
 
 
-def report(case, figures):
-    late = figures["ttft_ms"]["mean"] - FIRST * 1000
-    slow = figures["tpot_ms"]["mean"] / (GAP * 1000) - 1
+async def client_alone(url):
+    """The floor: what the server and this machine add, with no grading and no store."""
+    body = {"model": "plain", "messages": [{"role": "user", "content": "Question"}]}
+    await complete(url, body)
+    replies, seconds = await in_flight(CONCURRENCY, QUESTIONS, lambda: complete(url, body))
+    ttft = fmean(reply.timing.ttft_s for reply in replies)
+    tpot = (fmean(reply.timing.e2el_s for reply in replies) - ttft) / (TOKENS - 1)
+    return ttft * 1000, tpot * 1000, QUESTIONS / seconds
+
+
+def report(case, ttft_ms, tpot_ms, throughput):
+    late, slow = ttft_ms - FIRST * 1000, tpot_ms / (GAP * 1000) - 1
     ideal = CONCURRENCY / (FIRST + GAP * (TOKENS - 1))
     is_within = abs(late) <= TTFT_BUDGET_MS and abs(slow) <= TPOT_BUDGET
     print(
         f"{case}: TTFT {late:+.1f} ms, TPOT {slow:+.2%}, "
-        f"throughput {figures['request_throughput'] / ideal - 1:+.1%}"
+        f"throughput {throughput / ideal - 1:+.1%}"
         + ("" if is_within else f" (over {TTFT_BUDGET_MS} ms or {TPOT_BUDGET:.0%})")
     )
 
@@ -72,6 +86,7 @@ def main():
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
     url = ours.recv()
     print(f"Against a script of TTFT {FIRST * 1000:g} ms and TPOT {GAP * 1000:g} ms:")
+    report("the inference client alone", *asyncio.run(client_alone(url)))
     with tempfile.TemporaryDirectory() as folder:
         rows = (json.dumps({"prompt": f"Question {n}", "answer": 7}) for n in range(QUESTIONS))
         Path(folder, "rows.jsonl").write_text("\n".join(rows))
@@ -81,7 +96,7 @@ def main():
             if "math" in flags and not importlib.util.find_spec("math_verify"):
                 print(f"{case}: skipped, as the math extra is not installed")
             else:
-                report(case, measure(folder, url, case))
+                report(case, *measure(folder, url, case))
     ours.send("stop")
 
 

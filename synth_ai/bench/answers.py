@@ -43,7 +43,10 @@ class Answer:
 
     def _row(self, cluster: str, run: int, fields: dict[str, Any]) -> dict[str, Any]:
         return {
-            "qid": self._task["qid"], "cluster": cluster, "run": run, **fields,
+            "qid": self._task["qid"],
+            "cluster": cluster,
+            "run": run,
+            **fields,
             "correct": self.is_correct,
             **({"grading_timed_out": True} if self.metrics.get("grading_timed_out") else {}),
             "scorer_version": self._info["scorer_version"],

@@ -38,3 +38,5 @@ def command(as_json: bool) -> None:
         click.echo("\n".join(table(("App", "Aliases", "File", "Description"), rows)))
     else:
         click.echo("No task app was found here. `synth-ai init` writes one.", err=True)
+    if not as_json:
+        click.echo("Built in: `dataset`, for a file of questions (--dataset FILE).", err=True)

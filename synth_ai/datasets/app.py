@@ -21,7 +21,7 @@ from synth_ai.task.policy import Completion, Policy
 
 log = logging.getLogger(__name__)
 
-DESCRIPTION = "Questions and gold answers from a JSONL, JSON or CSV file"
+_DESCRIPTION = "Questions and gold answers from a JSONL, JSON or CSV file"
 _OWN_FIELDS = ("qid", "cluster", "prompt", "messages", "answer")
 
 
@@ -29,7 +29,7 @@ def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig
     """A row's seed is its place in the file, and its key is its `qid`."""
     tasks = [_task(row) for row in dataset.rows]
 
-    @task_app(DATASET_APP, tasks=tasks, description=DESCRIPTION)
+    @task_app(DATASET_APP, tasks=tasks, description=_DESCRIPTION)
     async def rollout(_: Any, policy: Policy, episode: Episode) -> Any:
         row, parameters = (
             dataset.rows[episode.seed],
