@@ -24,6 +24,8 @@ def discover_config(app: str | None) -> Path | None:
             log.warning("Skipped a config: %s", error)
             continue
         named = table.get("app_id", DATASET_APP if "dataset" in table else None)
+        if app is not None and named is None and "command" in table:
+            continue  # Its program would run in place of the app.
         if app is None or named is None or _same_app(app, str(named)):
             log.info("Using %s", path)
             return path
