@@ -66,7 +66,12 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
         raise click.UsageError("--min-score must be a number.")
 
     async def write(database: Database) -> None:
-        export = Export(database, await find_run(database, run), given, min_score, limit)
+        found, bench = await find_run(database, run), None
+        if form == "html" and found.kind == "bench":
+            from synth_ai.viewer.bench import bench_figures
+
+            bench = await bench_figures(database, found)
+        export = Export(database, found, given, min_score, limit, bench)
         await export.check_score()
         with opened(output, database.path) as file:
             await import_module(f"synth_ai.report.exports.{form}").write(export, file)

@@ -21,7 +21,7 @@ from synth_ai.targets.replies import Reply
 
 SEED_ROWS = 30
 _SEEDS_LISTED = 12
-_METHODS = {
+METHODS = {
     "mcnemar": "exact McNemar",
     "t": "paired t",
     "clustered t": "paired t, clustered",
@@ -192,7 +192,7 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
     corrected = "" if result.p_value == result.p_value_raw else ", corrected for several arms"
     yield (
         f"  {result.score}: {number(result.baseline_mean)} -> {number(result.arm_mean)} "
-        f"({_METHODS.get(result.method, result.method)}{corrected})"
+        f"({METHODS.get(result.method, result.method)}{corrected})"
     )
     costs = (
         (result.tokens_delta, "{:+,.1f} tokens"),

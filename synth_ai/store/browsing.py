@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -61,6 +61,11 @@ class Found(NamedTuple):
     positions: list[int]
 
 
+class Repeat(NamedTuple):
+    position: int
+    value: float | None
+
+
 def find_rollouts(
     connection: Connection, run_id: str, selection: Selection, offset: int, limit: int
 ) -> Found:
@@ -82,6 +87,23 @@ def find_rollouts(
         positions += kept[max(offset - total, 0) : max(offset + limit - total, 0)]
         total += len(kept)
     return Found(total, positions)
+
+
+def repeats_of(
+    connection: Connection, run_id: str, arm: str, seeds: Collection[int], score: ScoreName
+) -> dict[int, list[Repeat]]:
+    """Each seed's slots, in the order of their repeats."""
+    query = select(_slots.seed, _slots.position, _column(measure_of(score))).where(
+        _slots.run_id == run_id, _slots.arm == arm, _slots.seed.in_(seeds)
+    )
+    found: dict[int, list[Repeat]] = {seed: [] for seed in seeds}
+    for seed, position, value in connection.execute(query.order_by(_slots.seed, _slots.repeat)):
+        found[seed].append(Repeat(position, value))
+    return found
+
+
+def measure_of(score: ScoreName) -> Measure:
+    return OFFICIAL if score == ScoreName() else score
 
 
 def metric_names(connection: Connection, run_id: str, limit: int) -> list[str]:

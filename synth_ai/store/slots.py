@@ -142,19 +142,6 @@ def attempts_at(
     return found
 
 
-def positions_of_seeds(
-    connection: Connection, run_id: str, arm: str, seeds: Collection[int]
-) -> dict[int, list[int]]:
-    """Each seed's slots, in the order of their repeats."""
-    query = select(_slots.seed, _slots.position).where(
-        _slots.run_id == run_id, _slots.arm == arm, _slots.seed.in_(seeds)
-    )
-    found: dict[int, list[int]] = {seed: [] for seed in seeds}
-    for seed, position in connection.execute(query.order_by(_slots.seed, _slots.repeat)):
-        found[seed].append(position)
-    return found
-
-
 def tasks_after(connection: Connection, run_id: str, after: int | None, limit: int) -> list[Task]:
     """In the order of their seeds."""
     query = select(*(_tasks[name] for name in Task._fields)).where(_tasks.run_id == run_id)

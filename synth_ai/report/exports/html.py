@@ -42,7 +42,8 @@ async def write(export: Export, file: TextIO) -> None:
     )
     parts = vars(templates().get_template("report.html").module)
     links = _Anchors(last[0].seed if last else None)
-    file.write(parts["start"](run, summary, shapes, links, len(positions), policy, Markup(style)))
+    file.write(parts["head"](run, policy, Markup(style)))
+    file.write(parts["figures"](run, summary, shapes, export.bench, links, len(positions)))
     seed = None
     for page in chunks(positions, REPLY_PAGE):
         attempts = await database.read(attempts_at, run.id, page)

@@ -59,8 +59,10 @@ def _blocks(summary: Summary) -> Iterator[str]:
         summary,
         ["Arm", "Judge or metric", "Mean", "95% interval", "Pearson r", "Errors"],
         [
-            [code(arm.name), code(name), number(judge.mean), interval(judge.ci)]
-            + [number(judge.pearson), f"{judge.errors:,}"]
+            [
+                *(code(arm.name), code(name), number(judge.mean), interval(judge.ci)),
+                *(number(judge.pearson), f"{judge.errors:,}"),
+            ]
             for arm in summary.arms
             for name, judge in (*arm.judges.items(), *arm.metrics.items())
         ],
@@ -126,8 +128,11 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
         summary,
         [code(summary.group_by or ""), "Pairs", "Difference", "95% interval", "Holm p", "Verdict"],
         [
-            [code(label), f"{group.pairs:,}", "-" if group.delta is None else f"{group.delta:+.3f}"]
-            + [interval(group.ci), p_text(group.p_value), group.verdict]
+            [
+                *(code(label), f"{group.pairs:,}"),
+                "-" if group.delta is None else f"{group.delta:+.3f}",
+                *(interval(group.ci), p_text(group.p_value), group.verdict),
+            ]
             for label, group in result.groups.items()
         ],
     )

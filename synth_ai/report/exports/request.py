@@ -24,6 +24,7 @@ class Export:
     given: dict[str, Any]  # Flags that say what to measure.
     min_score: float | None = None
     limit: int | None = None
+    bench: Any = None  # The `BenchFigures` of a bench run, whose package this one may not import.
 
     @property
     def criteria(self) -> Criteria:

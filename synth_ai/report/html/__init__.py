@@ -1,0 +1,1 @@
+"""The HTML that the viewer and the one-file report share."""

@@ -1,0 +1,90 @@
+"""Figures as a page writes them."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from synth_ai import jsontext
+from synth_ai.config.settings import Settings
+from synth_ai.defaults import OFFICIAL
+from synth_ai.report.model import Summary
+from synth_ai.report.plain import count
+from synth_ai.report.shapes import Bin
+from synth_ai.stats.intervals import Interval
+from synth_ai.store.runs import Run
+
+UNKNOWN = "–"
+# A report is sent to others, who have no use for the paths of this machine.
+_LOCAL_SETTINGS = ("trace_db", "env_file")
+
+
+def figure(value: float | None, digits: int = 3, sign: str = "") -> str:
+    if value is None:
+        return UNKNOWN
+    size = abs(value)
+    if size >= 1e9 or 1e-12 < size < 10**-digits / 2:
+        return f"{value:{sign}.2e}".replace("-", "−")
+    return f"{value:{sign}z,.{digits if size < 1000 else min(digits, 1)}f}".replace("-", "−")
+
+
+def signed(value: float | None, digits: int = 3) -> str:
+    return figure(value, digits, "+")
+
+
+def short(value: float) -> str:
+    return f"{value:z,.6g}".replace("-", "−")
+
+
+def span(bounds: Interval | None, sign: str = "") -> str:
+    return UNKNOWN if bounds is None else " to ".join(figure(end, 3, sign) for end in bounds)
+
+
+def whole(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return UNKNOWN
+    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def seconds(value: float) -> str:
+    return f"{value * 1000:.4g} ms" if value < 1 else f"{value:,.5g} s"
+
+
+def bin_name(each: Bin, is_time: bool = False) -> str:
+    write = seconds if is_time else short
+    return write(each.low) if each.low == each.high else f"{write(each.low)} to {write(each.high)}"
+
+
+def ago(moment: float) -> str:
+    passed = time.time() - moment
+    for noun, size in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if passed >= size:
+            return f"{count(int(passed // size), noun)} ago"
+    return "just now"
+
+
+def moment(epoch_seconds: float) -> str:
+    return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def title_of(run: Run) -> str:
+    return run.name or run.app_id or run.id
+
+
+def shared_scores(summary: Summary, with_metrics: bool) -> list[str]:
+    """The scores that every arm has."""
+    names = [[*arm.judges, *(arm.metrics if with_metrics else ())] for arm in summary.arms]
+    return [OFFICIAL, *(name for name in names[0] if all(name in own for own in names))]
+
+
+def chosen_settings(run: Run) -> dict[str, Any]:
+    """Those that differ from the defaults."""
+    defaults = jsontext.loads(jsontext.dumps(Settings().model_dump()))
+    return {
+        key: value
+        for key, value in run.settings.items()
+        if value != defaults.get(key) and key not in _LOCAL_SETTINGS
+    }

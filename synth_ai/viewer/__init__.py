@@ -1,0 +1,1 @@
+"""The read-only web pages of `synth-ai view`."""

@@ -1,0 +1,90 @@
+"""One request for a page: its parameters, the store, and how it is answered."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from synth_ai.errors import StoreError, SynthError
+from synth_ai.report.html.rendering import templates
+from synth_ai.store import migrations
+from synth_ai.store.database import Database
+from synth_ai.store.runs import Run, find_run
+from synth_ai.viewer.memo import Memo
+from synth_ai.viewer.urls import url
+
+
+class Problem(SynthError):
+    """Shown as a page, in place of the one that was asked for."""
+
+    def __init__(self, status: int, title: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.title = status, title
+
+
+@dataclass
+class Visit:
+    request: Request
+    database: Database
+    entries: Memo  # Of the list of runs: small, and many.
+    figures: Memo
+
+    def text(self, name: str) -> str | None:
+        return self.request.query_params.get(name, "").strip() or None
+
+    def number(self, name: str) -> int | None:
+        text = self.text(name)
+        if text is not None and not (text.isascii() and text.isdecimal() and len(text) <= 9):
+            raise Problem(400, "This address cannot be read", f"`{name}` must be a whole number.")
+        return None if text is None else int(text)
+
+    def measuring(self) -> dict[str, Any]:
+        """The flags of `show` that an address can hold. An empty `group_by` means no groups."""
+        asked = self.request.query_params
+        given: dict[str, Any] = {"score": asked["score"]} if asked.get("score") else {}
+        return given | {key: asked[key] or None for key in ("group_by",) if key in asked}
+
+    def here(self, path: str | None = None, **changes: Any) -> str:
+        """This address with some parameters replaced, or removed by None."""
+        asked = self.request.query_params
+        kept = {key: asked.getlist(key) for key in asked}
+        return url(path or self.request.url.path, **kept | changes)
+
+    async def run(self) -> Run:
+        reference = self.request.path_params["run"]
+        try:
+            return await find_run(self.database, reference)
+        except StoreError as error:
+            raise Problem(404, "No such run", str(error)) from None
+
+    def page(self, template: str, **values: Any) -> Response:
+        return render(template, 200, visit=self, **values)
+
+
+def render(template: str, status: int, /, **values: Any) -> Response:
+    html = templates("synth_ai.viewer").get_template(template).render(url=url, **values)
+    return HTMLResponse(html.encode(errors="replace"), status)
+
+
+@asynccontextmanager
+async def unchanged_store(location: str) -> AsyncIterator[Database]:
+    """Opened without being created or migrated. One that is not there yet has version 0."""
+    database = Database(location)
+    try:
+        if database.path is None or database.path.exists():
+            database.version = await database.read(migrations.stored_version)
+        if database.version > migrations.current_version():
+            raise StoreError(
+                f"{database.name} was written by a newer synth-ai. Upgrade to open it."
+            )
+        if 0 < database.version < migrations.current_version():
+            raise StoreError(
+                f"{database.name} was written by an earlier synth-ai, and the viewer changes "
+                "nothing. Run `synth-ai runs` on it once, which brings it up to date."
+            )
+        yield database
+    finally:
+        await database.close()
