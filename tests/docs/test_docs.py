@@ -41,7 +41,9 @@ def blocks_of(page):
 def execute(*command):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path}
-    result = subprocess.run(command, env=environment, input="", capture_output=True, text=True)
+    result = subprocess.run(
+        command, env=environment, input="", capture_output=True, text=True, timeout=300
+    )
     assert result.returncode == 0, f"{command[-1]}\n{result.stdout}\n{result.stderr}"
     assert "unknown key" not in result.stderr
 
