@@ -74,6 +74,11 @@ def _of_timings(model: ModelMeasures) -> Iterator[str]:
             f"TPOT is unknown in {_clusters(unknown)}. It needs streamed replies of more than "
             "one token, and the server's count of them (`usage`)."
         )
+    if overall.tpot_ms.p50 == 0:
+        yield (
+            "Most replies arrived all at once, so TTFT is too high and TPOT too low. The server, "
+            "or a proxy before it, may be buffering the stream."
+        )
     if resumed := [c.cluster for c in model.clusters if c.resumed_runs]:
         yield f"Throughput is unknown in {_clusters(resumed)}, where a run was resumed midway."
 

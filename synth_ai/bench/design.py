@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, Self
 
+from synth_ai.datasets.rows import Dataset
+from synth_ai.jsontext import fingerprint
 from synth_ai.store.runs import Run
 
 
@@ -29,6 +31,8 @@ class Design:
     clusters: list[str]
     sizes: list[int]
     dataset_hash: str  # Of the rows that were chosen.
+    rows_spanned: int  # How far into the file they reach.
+    layout_hash: str  # See `layout_hash`.
     scorer_version: int
     concurrency: int  # At the start.
     warmup: int
@@ -51,6 +55,11 @@ class Design:
         """The cluster and the run that a wave measures."""
         repeat, index = divmod(wave // arms, len(self.clusters))
         return self.clusters[index], repeat
+
+
+def layout_hash(dataset: Dataset, rows_spanned: int) -> str:
+    """Covers which question each seed stands for, and in which cluster."""
+    return fingerprint([[row.qid, row.cluster] for row in dataset.rows[:rows_spanned]])
 
 
 def model_names(run: Run) -> dict[str, str]:

@@ -85,6 +85,7 @@ def _entry(run: Run, model: ModelMeasures) -> dict[str, Any]:
         "concurrency": design.concurrency,
         "run_id": run.id,
         "run_created_at": run.created_at,
+        **({"changed_midway": run.changes} if run.changes else {}),
     }
 
 

@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 
 class _Bench(Kind):
     def restore(self, run: Run, given: Mapping[str, Any]) -> "Job":
+        from synth_ai.bench.planning import check_layout
         from synth_ai.bench.settings import check_measurable
 
         job = super().restore(run, given)
         check_measurable(job.settings)
+        check_layout(run, job)
         return job
 
     async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:

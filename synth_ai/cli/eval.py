@@ -54,6 +54,8 @@ def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **f
         given = dataset_options.given(flags)
         if app := dataset_options.app_named(given.get("app_id"), given):
             given["app_id"] = app
+        if "dataset" in given:
+            given["url"] = None  # These flags beat a config's URL or command.
         file = Path(config).expanduser() if config else discover_config(app)
         settings = resolve_settings(file, given)
         console.hide_keys_of(settings)

@@ -24,7 +24,7 @@ from tests.bench.driving import (
     warnings_of,
     write_rows,
 )
-from tests.model_server import ModelServer, refusal, says
+from tests.model_server import ModelServer, delta, refusal, says, stream, usage
 from tests.support import cli_json, need, query, run_cli
 
 
@@ -144,6 +144,15 @@ def test_a_failed_request_is_neither_wrong_nor_a_latency_and_unknown_is_not_zero
     assert "cluster_ttft_ms" in model and not {"cluster_tpot_ms", "cluster_output_tokens"} & {
         *model
     }
+
+
+def test_a_silent_prompt_cache_and_a_buffered_stream_are_pointed_out():
+    write_rows(ROWS[:1])
+    chunks = [delta(content="It is"), delta("stop", content=" 0"), usage(9, 3)]
+    at_once = b"".join(f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks)
+    with ModelServer(stream(1.5, at_once), stream(at_once)) as server:
+        warnings = warnings_of(bench(server, concurrency=1))
+    assert "TTFT fell from" in warnings and "buffering the stream" in warnings
 
 
 def test_the_next_request_waits_for_no_grading_and_a_grading_timeout_shows():

@@ -51,6 +51,8 @@ def test_a_killed_run_resumes_and_only_the_broken_wave_has_no_throughput():
 
         write_rows([*ROWS, {**ROWS[0], "id": "new"}])
         assert "since the dataset changed" in run_cli("resume", expect=1).stderr
+        write_rows(ROWS[::-1])
+        assert "were moved" in run_cli("resume", "--allow-changed", expect=1).stderr
         write_rows()
         document = cli_json("resume", "--concurrency", 2)
         assert len(server.requests) == 13
