@@ -7,6 +7,7 @@ its pipes, and a cancellation during the launch leaves its process group alive.
 import asyncio
 import atexit
 import contextlib
+import errno
 import os
 import resource
 import signal
@@ -68,7 +69,7 @@ async def run_process(
             # A launch takes milliseconds, and far longer on a busy machine: not on the loop.
             process = await run_in_thread(life.begin, argv, cwd, env)
         except (OSError, ValueError) as error:
-            problem = f"could not be started: {_launch_cause(error)}"
+            problem = f"could not be started: {_launch_cause(error, argv)}"
             return ProcessResult("launch_failed", None, life.seconds, problem=problem)
         with _Pipes(process, stdin, max_stdout_bytes, max_stderr_bytes, life.interrupt) as pipes:
             await _wait(life.interrupt, timeout)
@@ -291,10 +292,15 @@ def _kill_live_groups() -> None:
 os.register_at_fork(after_in_child=_live_groups.clear)
 
 
-def _launch_cause(error: OSError | ValueError) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror} ({error.filename})" if error.filename else error.strerror
-    return str(error)
+def _launch_cause(error: OSError | ValueError, argv: Sequence[str]) -> str:
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    cause = f"{error.strerror} ({error.filename})" if error.filename else error.strerror
+    # The system blames a script that is there, when the fault is in its first line.
+    is_there = error.filename == argv[0] and os.path.isabs(argv[0]) and os.path.isfile(argv[0])
+    if is_there and error.errno in (errno.ENOENT, errno.ENOEXEC):
+        cause += ". A script must start with #! and an interpreter that exists, and have LF lines"
+    return cause
 
 
 def _exit_problem(code: int | None) -> str | None:
