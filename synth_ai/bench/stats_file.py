@@ -92,6 +92,8 @@ def _entry(run: Run, model: ModelMeasures) -> dict[str, Any]:
 def _obstacle(entry: dict[str, Any], earlier: dict[str, Any]) -> str | None:
     if "errors" not in entry:
         return "every request failed in one run of a cluster"
+    if "cluster_tpot_ms" not in entry:
+        return "its TPOT is unknown in a cluster, and `cre fit` would refuse the whole file"
     if (finite(earlier.get("run_created_at")) or 0) > entry["run_created_at"]:
         return f"the file has it from a later run, {earlier.get('run_id')}"
     return None

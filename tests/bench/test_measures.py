@@ -127,23 +127,20 @@ def test_each_wave_has_the_server_to_itself_at_the_whole_concurrency():
     assert len(list(Path("results").iterdir())) == 4
 
 
-def test_a_failed_request_is_neither_wrong_nor_a_latency_and_unknown_is_not_zero():
+def test_a_failed_request_is_neither_wrong_nor_a_latency_and_unknown_is_not_zero(trace_db):
     def answer(request):
         n = number_in(request)
         return refusal(400) if n == 0 else says(f"So {2 * n}", tokens=None if n % 2 else ())
 
     with ModelServer(answer) as server:
-        document = bench(server, "--max-error-rate", 0.5, concurrency=4)
+        document = bench(server, "--max-error-rate", 0.5, "--trace-db", trace_db, concurrency=4)
     easy, hard = by_cluster(document).values()
     assert (easy["accuracy"], easy["error"], easy["failed"]) == (1, 0, 2)
     assert easy["failed_frac"] == pytest.approx(1 / 3) and easy["runs"][0]["num_prompts"] == 2
     assert hard["tpot_ms"]["mean"] is hard["mean_output_tokens"] is hard["cached_tokens"] is None
     assert "TPOT is unknown in cluster hard" in warnings_of(document)
     assert "a concurrency of 4 in clusters easy, hard" in warnings_of(document)
-    model = stats()["models"]["m"]
-    assert "cluster_ttft_ms" in model and not {"cluster_tpot_ms", "cluster_output_tokens"} & {
-        *model
-    }
+    assert results("raw")[-1]["tpot_ms"] is None and not Path("stats.json").exists()
 
 
 def test_a_silent_prompt_cache_and_a_buffered_stream_are_pointed_out():
