@@ -1,8 +1,11 @@
 """`resume`, `compare`, `rescore` and judges on bench runs, and the stats file over many runs."""
 
 import asyncio
+import fcntl
 import json
+import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -75,6 +78,19 @@ def test_an_incomplete_run_leaves_the_stats_file_alone_and_a_complete_one_the_ot
         run_cli("resume")
     after = stats()
     assert after["models"].pop("m")["scorer_version"] == 100 and after == THEIRS
+
+
+def test_a_model_that_another_process_is_writing_is_not_lost():
+    folder = os.open(".", os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    with ModelServer(adds) as server, started(*flags(server)) as process:
+        wait_until(lambda: any(Path().glob("results/*_raw.jsonl")))
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.5)
+        Path("stats.json").write_text(json.dumps(THEIRS))
+        os.close(folder)
+        assert process.wait() == 0
+    assert list(stats()["models"]) == ["theirs", "m"]
 
 
 def test_runs_pair_by_qid_and_an_older_run_does_not_overwrite_a_newer():
