@@ -37,6 +37,8 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in flags.items()
         if value is not None and value != ()
     }
+    if "ray" in passed:  # So that `--set ray.cpus=2` adds to it.
+        passed["ray"] = {"address": passed["ray"]}
     return merge(passed, parse_assignments(passed.pop("set", ())))
 
 

@@ -18,7 +18,7 @@ from synth_ai.store import file_locks
 T = TypeVar("T")
 
 BUSY_SECONDS = 120
-_HEADER = b"SQLite format 3\0"
+_LEAST_PAGE_BYTES = 512
 
 
 class SqliteFile:
@@ -94,10 +94,12 @@ class SqliteFile:
 
 
 def is_trace_file(path: Path) -> bool:
-    """Whether the file is a trace database, of this version or another."""
-    with path.open("rb") as file:
-        if file.read(len(_HEADER)) != _HEADER:
-            return False
+    """Whether the file is a trace database, of this version or another.
+
+    Only SQLite may open it: closing any other handle would drop this process's locks on it.
+    """
+    if path.stat().st_size % _LEAST_PAGE_BYTES:
+        return False
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as link:
             return bool(link.execute("PRAGMA table_info(session_traces)").fetchall())

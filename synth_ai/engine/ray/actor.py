@@ -82,15 +82,9 @@ class _Process(asyncio.Protocol):
     async def launch(cls, assignment: bytes) -> "_Process":
         ours, theirs = socket.socketpair()
         with theirs:
-            options = ("-P", "-u", "-X", "faulthandler")
+            arguments = ("synth_ai.engine.ray.worker", str(theirs.fileno()))
             child = subprocess.Popen(
-                [
-                    sys.executable,
-                    *options,
-                    "-m",
-                    "synth_ai.engine.ray.worker",
-                    str(theirs.fileno()),
-                ],
+                [sys.executable, "-P", "-u", "-m", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -105,7 +99,7 @@ class _Process(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         text = self._decoder.decode(data)
         self._unsent = (self._unsent + text)[-_MOST_UNSENT_OUTPUT:]
-        self._last_output = (self._last_output + text)[-_KEPT_OUTPUT:]
+        self._last_output = (self._last_output + text)[-8 * _KEPT_OUTPUT :]
         self._has_news.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -153,7 +147,9 @@ class _Process(asyncio.Protocol):
         self.channel.close()
         self._has_news.set()
         how = f"exited with {code}" if code >= 0 else f"was ended by {_signal_name(-code)}"
-        return self._why or Ended("crashed", f"the process {how}", self._last_output or None)
+        # Python ends its report of a crash with a long list of modules.
+        said = self._last_output.partition("\nExtension modules:")[0][-_KEPT_OUTPUT:].strip()
+        return self._why or Ended("crashed", f"the process {how}", said or None)
 
 
 def _signal_name(number: int) -> str:

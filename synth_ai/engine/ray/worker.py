@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import os
 import pickle
 import signal
@@ -37,6 +38,7 @@ _STUCK = Ended("stuck", "a call blocks its event loop and cannot be interrupted"
 def main() -> None:
     if sys.platform == "linux":  # End with the actor, even in code that never gives the GIL back.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    faulthandler.enable(all_threads=False)
     link = socket.socket(fileno=int(sys.argv[1]))
     link.set_inheritable(False)
     assignment: Assignment = pickle.loads(receive(link))
