@@ -1,6 +1,8 @@
 import importlib.util
 import os
 import shutil
+import ssl
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -70,6 +72,21 @@ def model_url():
     url = os.environ.get("SYNTH_TEST_MODEL_URL")
     need(url, "needs a real model: set SYNTH_TEST_MODEL_URL to a server of smollm2-135m")
     return url
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    """A server's context. Its own certificate, in `ca.pem`, is the only authority for it."""
+    need(shutil.which("openssl"), "needs openssl, to make a certificate")
+    options = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"
+    )
+    subprocess.run(["openssl", *options.split()], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("ca.pem", "key.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    return context
 
 
 def pytest_runtest_setup(item):

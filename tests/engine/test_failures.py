@@ -214,3 +214,11 @@ def test_a_proxy_and_a_redirect_are_followed(monkeypatch):
         assert evaluate(url=behind, model="m").arms[0].scored == 5
     assert app.requests[-1].path == f"{behind}/rollout"
     assert json.dumps(app.bodies[-1]["ops"]) == json.dumps(["agent", "env"] * 10)
+
+
+def test_a_private_authority_is_trusted_only_when_named(tls, monkeypatch):
+    with AppServer(tls=tls) as server:
+        assert run(server).arms[0].scored == 5
+        monkeypatch.delenv("SSL_CERT_FILE")
+        with pytest.raises(SynthError, match="set SSL_CERT_FILE"):
+            run(server)

@@ -2,8 +2,6 @@
 
 import asyncio
 import resource
-import shutil
-import ssl
 import subprocess
 import sys
 import time
@@ -24,7 +22,7 @@ from tests.model_server import (
     says,
     stream,
 )
-from tests.support import free_port, need, wait_until
+from tests.support import free_port, wait_until
 
 CHAT = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 KEY = "sk-test-4f9a1c7e2b8d6053"
@@ -151,21 +149,6 @@ def test_proxy_variables(monkeypatch):
         assert proxy.requests[0].headers["proxy-authorization"] == "Basic bWU6cHc="
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert ask(server.url).text == "direct"
-
-
-@pytest.fixture
-def tls(tmp_path, monkeypatch):
-    """A server's context. Its own certificate, in `ca.pem`, is the only authority for it."""
-    need(shutil.which("openssl"), "needs openssl, to make a certificate")
-    options = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test "
-        "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"
-    )
-    subprocess.run(["openssl", *options.split()], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain("ca.pem", "key.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    return context
 
 
 def test_a_private_authority_is_trusted_only_when_named(tls, monkeypatch):
