@@ -13,12 +13,12 @@ from sqlalchemy import Connection
 
 from synth_ai.engine.pairing import Side, match_seeds, score_named, score_range
 from synth_ai.errors import ConfigError
+from synth_ai.stats.paired import ALPHA
 from synth_ai.stats.sequential import BettingSequence
 from synth_ai.store import figures
 from synth_ai.store.figures import SlotResult
 from synth_ai.store.runs import Run
 
-ALPHA = 0.05
 _FIRST_PAGE = 64
 _LARGEST_PAGE = 4096
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from synth_ai.engine.race import ALPHA
 from synth_ai.jsontext import finite
 from synth_ai.paired.artifacts import declared_metrics, metric_value
 from synth_ai.paired.departures import departures
@@ -13,7 +12,7 @@ from synth_ai.paired.matching import Matches, Observation, Pair
 from synth_ai.paired.protocol import ARMS, WITH_MEMORY
 from synth_ai.paired.records import total_tokens
 from synth_ai.stats.moments import mean
-from synth_ai.stats.paired import PairedTest, paired_test
+from synth_ai.stats.paired import ALPHA, PairedTest, paired_test
 
 Read = Callable[[Observation], float | None]
 Sides = tuple[float, float]  # Without memory, and with it.

@@ -21,11 +21,11 @@ def artifact_report(matches: Matches) -> Json | None:
         return None
     expected = matches.protocol.repeats
     groups: dict[str, list[Json]] = {arm: [] for arm in ARMS}
-    is_complete = matches.is_complete
     for task_id, metric, pairs in declared_metrics(matches):
         for arm in ARMS:
             runs = [pair.sides[arm][0] for pair in pairs]
-            groups[arm].append({"task_id": task_id, **_group(metric, runs, expected, is_complete)})
+            group = _group(metric, runs, expected, matches.is_complete)
+            groups[arm].append({"task_id": task_id, **group})
     return {
         "sample_scope": "compatible_paired_subset",
         "comparisons_inferred": False,

@@ -5,6 +5,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from synth_ai.jsontext import mapping
@@ -74,7 +75,7 @@ class Matches:
     pairs: list[Pair]  # Every expected one, by task and repeat.
     compatible: list[Pair]
 
-    @property
+    @cached_property
     def is_complete(self) -> bool:
         has_faults = self.invalid or any(each.reasons for each in self.kept)
         return len(self.compatible) == len(self.pairs) and not has_faults

@@ -50,9 +50,8 @@ def build_report(matches: Matches, torn_line: int | None = None) -> Json:
         arm: summarise_arm([run for run in matches.uncontested if run.slot.variant == arm])
         for arm in ARMS
     }
-    is_complete = matches.is_complete
     obstacles = {
-        measure: obstacle if is_complete else INCOMPLETE
+        measure: obstacle if matches.is_complete else INCOMPLETE
         for measure, obstacle in _obstacles(list(paired.values())).items()
     }
     report = {
@@ -62,7 +61,7 @@ def build_report(matches: Matches, torn_line: int | None = None) -> Json:
         "protocol_sha256": matches.protocol.sha256,
         "expected_pairs": len(matches.pairs),
         "compatible_pairs": len(matches.compatible),
-        "complete_design": is_complete,
+        "complete_design": matches.is_complete,
         "input_records": matches.input_records,
         "invalid_records": matches.invalid,
         "duplicate_records": matches.duplicates,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from synth_ai.engine.pairing import Side, score_range
-from synth_ai.engine.race import ALPHA, Lane, Race
+from synth_ai.engine.race import Lane, Race
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.estimates import NO_LABEL, Labels, label_order, read_labels
 from synth_ai.report.model import Comparison, Flips
@@ -16,7 +16,7 @@ from synth_ai.report.pairs import Pairing, Pairs
 from synth_ai.report.verdicts import sentence
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
-from synth_ai.stats.paired import PairedTest, holm, paired_test, pairs_needed
+from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
 
 MOST_FLIPS_LISTED = 100
 ANYTIME_VALID = "anytime-valid"

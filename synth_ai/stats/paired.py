@@ -10,6 +10,7 @@ from synth_ai.stats.distributions import Z_80, Z_975, beta_cdf, beta_quantile, t
 from synth_ai.stats.intervals import Interval, score_interval, t_interval
 from synth_ai.stats.moments import estimate, mean, scale_of
 
+ALPHA = 0.05
 # A p-value that underflows is still not zero.
 SMALLEST_P = sys.float_info.min
 

@@ -1,5 +1,6 @@
 """What freezing and reporting promise, on invented designs."""
 
+import cProfile
 import json
 import random
 from collections import Counter
@@ -176,6 +177,20 @@ def test_a_tasks_name_cannot_steer_the_terminal():
     protocol, records = design(task_ids=["\x1b[2J", "b\nc"], id="\x1b]0;title\x07")
     lines = report_lines(report_of(protocol, records[1:]))
     assert all(line.isprintable() for line in lines)
+
+
+def test_the_work_of_a_report_grows_as_the_design_does():
+    def calls_per_record(tasks, repeats):
+        task = load("complete", "spec.json")["tasks"][0]
+        protocol, records = design(
+            tasks=[task | {"id": str(n)} for n in range(tasks)], repeats=repeats
+        )
+        with cProfile.Profile() as profile:
+            report_lines(report_of(protocol, records))
+        return sum(entry.callcount for entry in profile.getstats()) / len(records)
+
+    small = calls_per_record(5, 5)
+    assert calls_per_record(100, 5) < 1.02 * small > calls_per_record(5, 50)
 
 
 @pytest.mark.slow
