@@ -3,27 +3,25 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
+from synth_ai.config.arms import Arm, resolve_arms
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import redactor_for
 from synth_ai.engine.executor import Executor, Runner
 from synth_ai.engine.host import Host
+from synth_ai.engine.in_process import all_judges, app_name, open_app, startup_seconds
 from synth_ai.engine.job import Job
 from synth_ai.engine.limits import most_in_flight
 from synth_ai.errors import AppError, ConfigError
-from synth_ai.inference.keys import grant, origin
 from synth_ai.jsontext import mapping
-from synth_ai.judges.context import JudgeContext
-from synth_ai.judges.loading import Judge, load_builtin
+from synth_ai.judges.loading import Judge
 from synth_ai.judges.running import JudgeRunner
 from synth_ai.process import allow_open_files
 from synth_ai.redaction import Redactor
 from synth_ai.targets.catalog import Catalog
-from synth_ai.targets.importing import explained
 from synth_ai.targets.outcomes import Target
 from synth_ai.threads import run_in_thread
 
@@ -34,8 +32,6 @@ log = logging.getLogger(__name__)
 
 _SPARE_FILES = 128
 _SHUTDOWN_SECONDS_WHEN_INTERRUPTED = 3
-# `--timeout` is meant for rollouts, and a short one must not cut off an app that starts slowly.
-_LEAST_STARTUP_SECONDS = 120
 
 
 @dataclass
@@ -60,7 +56,7 @@ async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
         if ray and "concurrency" not in settings.model_fields_set:
             settings = settings.model_copy(update={"concurrency": ray.workers})
         targets = job.targets or await _open_targets(job, arms, host, ray, resources)
-        timeout = _startup_seconds(settings)
+        timeout = startup_seconds(settings)
         distinct = {target.name: target for target in targets.values()}.values()
         catalogs = [await Catalog(target, arms[0].split, timeout).read() for target in distinct]
         if any(arm.model is None and not arm.command for arm in arms) and not job.targets:
@@ -86,48 +82,6 @@ async def set_up_judges(
         yield Setup(settings, [], [], judges, executor, redactor_for(settings))
 
 
-def all_judges(
-    settings: Settings, loaded: Mapping[str, Judge], rubric: dict[str, Any] | None
-) -> list[Judge]:
-    """The user's own judges and the built-in ones, in the order of the settings."""
-    baseline = resolve_arms(settings)[0]
-    url = run_inference_url(settings)
-    return [
-        loaded.get(judge.name)
-        or load_builtin(
-            judge,
-            JudgeContext(
-                rubric or None, url, baseline.model, settings.api_key_env, judge.api_key_env
-            ),
-        )
-        for judge in settings.judges
-    ]
-
-
-def model_keys(settings: Settings, arm: Arm) -> dict[str, str]:
-    """The keys of model servers that this arm's rollouts may use, by origin."""
-    is_own_url = origin(arm.inference_url or "") == origin(run_inference_url(settings) or "")
-    return grant(arm.inference_url, arm.api_key_env) if arm.api_key_env or is_own_url else {}
-
-
-async def open_app(
-    job: Job, arms: list[Arm], host: Host, resources: contextlib.AsyncExitStack
-) -> dict[str, Target]:
-    """Start the app in this process, as the target of each arm."""
-    from synth_ai.targets.asgi import AsgiTarget, environment_key, lifespan
-    from synth_ai.task.server import create_task_app
-
-    assert job.app is not None
-    keys = {arm.name: model_keys(job.settings, arm) for arm in arms}
-    name = _app_name(job)
-    resources.enter_context(environment_key())
-    with explained(f"Cannot build {name}"):
-        app = create_task_app(job.app.config)
-    timeout = _startup_seconds(job.settings)
-    await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
-    return {arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name]) for arm in arms}
-
-
 async def _join_ray(
     job: Job, has_app: bool, resources: contextlib.AsyncExitStack
 ) -> "Hosting | None":
@@ -143,7 +97,7 @@ async def _join_ray(
         return None
     from synth_ai.engine.ray.hosting import on_ray
 
-    return await resources.enter_async_context(on_ray(job, _startup_seconds(settings)))
+    return await resources.enter_async_context(on_ray(job, startup_seconds(settings)))
 
 
 async def _open_targets(
@@ -166,7 +120,7 @@ async def _open_targets(
             targets[arm.name] = CommandTarget(arm.command)
     own = [arm for arm in arms if arm.is_in_process]
     if own and ray:
-        targets.update(await ray.app(job, [arm.name for arm in own], _app_name(job)))
+        targets.update(await ray.app(job, [arm.name for arm in own], app_name(job)))
     elif own:
         targets.update(await open_app(job, own, host, resources))
     return {arm.name: targets[arm.name] for arm in arms}
@@ -183,15 +137,6 @@ async def _runner(
     if ray and settings.judges:
         return await ray.judges(job, settings, rubric)
     return resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
-
-
-def _app_name(job: Job) -> str:
-    assert job.app is not None
-    return f"the app `{job.app.config.app_id}`"
-
-
-def _startup_seconds(settings: Settings) -> float:
-    return max(settings.timeout, _LEAST_STARTUP_SECONDS)
 
 
 async def _model(job: Job, catalog: Catalog) -> str | None:

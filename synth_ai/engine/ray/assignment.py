@@ -17,6 +17,8 @@ from synth_ai.targets.discovery import FoundApp, root_of
 from synth_ai.tracebacks import describe
 
 APP, JUDGES = "app", "judges"
+# A bundled file keeps its whole path, below this folder, so that relative paths still hold.
+ROOT = "driver"
 
 # These describe the driver's machine or its shell, and would mislead another.
 _MACHINE_VARIABLE = re.compile(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from synth_ai.config.stored import redactor_for
 from synth_ai.engine.job import Job
-from synth_ai.engine.ray.assignment import app_file
+from synth_ai.engine.ray.assignment import ROOT, app_file
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping
 from synth_ai.store.sqlite import is_trace_file
@@ -20,8 +20,6 @@ from synth_ai.textfiles import MIB
 
 log = logging.getLogger(__name__)
 
-# Each file keeps its whole path, below this folder, so that relative paths between them hold.
-ROOT = "driver"
 MAX_BYTES = 256 * MIB
 MAX_FILES = 50_000
 

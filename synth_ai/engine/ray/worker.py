@@ -17,12 +17,11 @@ from typing import Any
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.settings import Settings
 from synth_ai.engine.host import Host, run_hosted
+from synth_ai.engine.in_process import all_judges, open_app
 from synth_ai.engine.job import Job, load_job, load_judges
 from synth_ai.engine.limits import most_in_flight
-from synth_ai.engine.ray.assignment import APP, Assignment
-from synth_ai.engine.ray.bundle import ROOT
+from synth_ai.engine.ray.assignment import APP, ROOT, Assignment
 from synth_ai.engine.ray.channel import Channel, Ended, receive
-from synth_ai.engine.setup import all_judges, open_app
 from synth_ai.errors import AppError, SynthError
 from synth_ai.judges.running import JudgeRunner
 from synth_ai.process import allow_open_files
