@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import logging
 import math
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,8 @@ from synth_ai.datasets.records import RecordError, csv_records, find_header, fol
 from synth_ai.datasets.rows import ONLY_CLUSTER, Dataset, Row, chat_text, excerpt
 from synth_ai.errors import DataError
 from synth_ai.textfiles import MIB, read_text
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * MIB
 MAX_ROWS = 1_000_000
@@ -59,7 +63,21 @@ def load_dataset(
         raise DataError(f"{path}, {error}") from None
     if not rows:
         raise DataError(f"{path} has no rows.")
-    return Dataset(path, tuple(rows.values()), delimiter)
+    dataset = Dataset(path, tuple(rows.values()), delimiter)
+    _warn_of_twin_clusters(dataset)
+    return dataset
+
+
+def _warn_of_twin_clusters(dataset: Dataset) -> None:
+    seen: dict[str, Row] = {}
+    for name, (row, *_) in dataset.clusters.items():
+        twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), row)
+        if twin is not row:
+            log.warning(
+                "%s: %a on %s and %a on %s count as two clusters. If that is a slip, mend it.",
+                *(dataset.path, twin.cluster[:60], twin.place, name[:60], row.place),
+            )
+            return
 
 
 @dataclass(frozen=True)

@@ -182,3 +182,11 @@ def test_a_damaged_file_loads_or_is_refused_cleanly(name, start, length, patch):
         assert str(error).startswith(name)
     else:
         assert all(row.prompt.strip() and row.answer and row.qid for row in rows)
+
+
+@pytest.mark.parametrize("twin", ["Caf\u00e9", "cafe\u0301", "caf\u00e9."])
+def test_clusters_that_look_alike_stay_apart_with_a_warning(twin, tmp_path, caplog):
+    path = tmp_path / "rows.csv"
+    path.write_text(f"prompt,answer,cluster\na,1,caf\u00e9\nb,2,{twin}\n", encoding="utf-8")
+    assert len(load_dataset(path).clusters) == 2
+    assert "count as two clusters" in caplog.text and "line 3" in caplog.text
