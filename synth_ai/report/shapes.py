@@ -14,6 +14,7 @@ from synth_ai.store.results import ArmResults, Judged
 
 _BARS = 24
 _CELLS = 6
+_WHOLE_NUMBERS = 11  # So that a scale from 0 to 10 is not cut into ranges.
 _LATENCY_STEPS = (1, 1.25, 1.6, 2, 2.5, 3.2, 4, 5, 6.3, 8)
 _LEAST_LATENCY_S = 1e-4
 
@@ -85,13 +86,14 @@ def round_steps(low: float, high: float, most: int) -> list[float]:
 
 def score_bins(values: Sequence[float], bounds: Interval, most: int) -> list[Bin]:
     """A bin for each value where there are few, else even ones."""
-    if len(few := set(values[:1000])) <= most and len(few := set(values)) <= most:
+    most_whole = max(most, _WHOLE_NUMBERS)
+    if len(set(values[:1000])) <= most_whole and len(few := set(values)) <= most_whole:
         if few <= {0, 1} and bounds == (0, 1):
             few = {0.0, 1.0}
         if len(few) <= _CELLS:
             return [Bin(value, value, True) for value in sorted(few)]
         low, high = min(few), max(few)
-        if high - low < most and all(value.is_integer() for value in few):
+        if high - low < most_whole and all(value.is_integer() for value in few):
             return [Bin(value, value, True) for value in range(int(low), int(high) + 1)]
     low, high = min(values), max(values)
     if bounds[0] <= low and high <= bounds[1] and high - low > (bounds[1] - bounds[0]) / 4:

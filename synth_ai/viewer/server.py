@@ -1,6 +1,7 @@
 """What `synth-ai view` does: check the store, listen, say where, and open the browser."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import os
@@ -17,7 +18,7 @@ from synth_ai.store.location import parse_location
 from synth_ai.task._serving import listen, url_of
 from synth_ai.viewer.access import Access
 from synth_ai.viewer.app import create_app
-from synth_ai.viewer.visit import unchanged_store
+from synth_ai.viewer.visit import compile_templates, unchanged_store
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,10 @@ def serve_viewer(location: str, host: str, ports: Sequence[int], *, opens_browse
         print(url, flush=True)
         if opens_browser and _has_screen():
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        compile_templates()
+        # What is loaded by now stays to the end, so the collector need not walk it again and again.
+        gc.freeze()
+        gc.set_threshold(20_000)
         config = uvicorn.Config(
             create_app(location, access),
             lifespan="off",

@@ -16,6 +16,8 @@ from synth_ai.store.runs import Run, find_run
 from synth_ai.viewer.memo import Memo
 from synth_ai.viewer.urls import url
 
+_HERE = "synth_ai.viewer"
+
 
 class Problem(SynthError):
     """Shown as a page, in place of the one that was asked for."""
@@ -64,8 +66,15 @@ class Visit:
         return render(template, 200, visit=self, **values)
 
 
+def compile_templates() -> None:
+    """While the browser starts, so that the first page does not wait for it."""
+    environment = templates(_HERE)
+    for name in environment.list_templates():
+        environment.get_template(name)
+
+
 def render(template: str, status: int, /, **values: Any) -> Response:
-    html = templates("synth_ai.viewer").get_template(template).render(url=url, **values)
+    html = templates(_HERE).get_template(template).render(url=url, **values)
     return HTMLResponse(html.encode(errors="replace"), status)
 
 

@@ -43,7 +43,7 @@ class Bar(NamedTuple):
 
 
 def score_scale(estimates: Iterable[Estimate], bounds: Interval) -> Scale:
-    """The score's whole range where the figures lie in it, so that no gap looks bigger than it is."""
+    """The whole range where the figures lie in it, so that no gap looks bigger than it is."""
     ends = [end for each in estimates for end in (each.mean, *(each.ci or ())) if end is not None]
     is_inside = all(bounds[0] <= end <= bounds[1] for end in ends)
     return Scale(bounds if is_inside else ends)

@@ -37,6 +37,7 @@ class Turn:
     parts: list[Part]
     calls: list[ToolCall]
     reward: float | None = None
+    is_cut_off: bool = False
 
     @property
     def look(self) -> str:
@@ -62,6 +63,9 @@ class RolloutView:
         if len(answers) == len(self.steps) > 1:
             for turn, step in zip(answers, self.steps, strict=True):
                 turn.reward = step.reward
+        # Worked examples come first, so the model's own turns are counted from the end.
+        for turn, call in zip(reversed(answers), reversed(self.reply.calls), strict=False):
+            turn.is_cut_off = call.get("finish_reason") == "length"
         return turns
 
     @cached_property

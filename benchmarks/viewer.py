@@ -1,0 +1,107 @@
+"""The viewer's pages and the exports' memory, with runs of 100,000 rollouts in the store.
+
+    python -m benchmarks.viewer [--rounds 3] [--only pages,exports] [--trace-db FILE]
+
+Each round starts a new viewer, so a first visit finds nothing kept. Times are medians, from the
+request to the last byte. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks.speed import OURS, ROOT, run
+
+ROLLOUTS = 100_000
+MOST_SECONDS = 1
+MOST_GROWTH = 1.3
+FORMATS = ("jsonl", "chat", "csv", "junit", "markdown", "html")
+# Each page's name, address, something that it must say, and whether it is held to the target.
+PAGES = (
+    ("A run", "/runs/plain", "of 100,000", True),
+    ("A run with a judge and 20 groups", "/runs/judged", "Spearman", True),
+    ("A run of two arms, with their comparison", "/runs/two-arms", "McNemar", True),
+    ("Rollouts, page 1,000", "/runs/judged/rollouts?page=1000", "49,951 to 50,000", True),
+    ("Rollouts sorted by a judge", "/runs/judged/rollouts?sort=-style&page=1000", "49,951", True),
+    ("Rollouts of a group", "/runs/judged/rollouts?group_by=topic&group=t7", "of 5,000", True),
+    ("Rollouts searched", "/runs/judged/rollouts?q=77777:+", ">77777<", True),
+    ("A rollout", "/runs/judged/rollouts/77777?at=77778", "Seed 77777", True),
+    ("A comparison of two runs", "/compare?run=plain&run=judged", "Difference by topic", False),
+    ("The list, of 310,000 rollouts", "/", "two-arms", False),
+)
+
+
+def visit(address, says):
+    started = time.perf_counter()
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as reply:
+        page = reply.read().decode()
+    seconds = time.perf_counter() - started
+    if says not in page:
+        sys.exit(f"{address} does not say {says!r}.")
+    return seconds
+
+
+def time_pages(store, rounds):
+    times = defaultdict(list)
+    command = [*OURS, "view", "--port", "0", "--no-browser", "--trace-db", store]
+    for _ in range(rounds):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as viewer:
+            try:
+                origin = viewer.stdout.readline().decode().strip().rstrip("/")
+                visit(f"{origin}/icon.svg", "<svg")  # It has started.
+                for name, path, says, _ in PAGES:
+                    times[name].append((visit(origin + path, says), visit(origin + path, says)))
+            finally:
+                viewer.terminate()
+    missed = []
+    for name, _, _, has_target in PAGES:
+        first, again = map(statistics.median, zip(*times[name], strict=True))
+        print(f"{name}: {first:.2f} s at first, {again:.2f} s again", flush=True)
+        if has_target and first > MOST_SECONDS:
+            missed.append(name)
+    return missed
+
+
+def weigh_exports(store, folder):
+    missed = []
+    for form in FORMATS:
+        flags = ["--format", form, "--trace-db", store, "--output", "export"]
+        few, many = (run([*OURS, "export", name, *flags], folder) for name in ("small", "judged"))
+        growth = many.megabytes / few.megabytes
+        print(
+            f"{form}, 100,000 rollouts against 10,000: {many.seconds:.1f} s and "
+            f"{few.seconds:.1f} s, {many.megabytes:.0f} MB and {few.megabytes:.0f} MB "
+            f"({growth:.2f} times)",
+            flush=True,
+        )
+        if growth > MOST_GROWTH:
+            missed.append(form)
+    return missed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="pages,exports")
+    parser.add_argument("--trace-db", type=Path, help="Keep the store here, and use it again.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        store = (options.trace_db or Path(folder, "store.db")).absolute()
+        if not store.exists():
+            # In a process of its own, since a child's peak memory starts from its parent's.
+            filling = [sys.executable, "-m", "benchmarks.workloads.large_run", store, str(ROLLOUTS)]
+            subprocess.run(filling, cwd=ROOT, check=True)
+        missed = time_pages(store, options.rounds) if "pages" in options.only else []
+        missed += weigh_exports(store, Path(folder)) if "exports" in options.only else []
+    if missed:
+        sys.exit(f"Over the target: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,196 @@
+"""The pages in a real Chromium. Any console error, or request to another host, fails a test."""
+
+import asyncio
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from synth_ai import evaluate
+from tests.app_server import AppServer
+from tests.support import run_cli
+from tests.viewer.driving import viewing
+
+SCRIPT = "<script>window.pwned=1</script>"
+
+
+@contextlib.contextmanager
+def watched(browser, origin, **options):
+    problems = []
+
+    def check(request):
+        if not request.url.startswith((origin, "data:")):
+            problems.append(request.url)
+
+    with browser.new_context(base_url=origin, **options) as context:
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("request", check)
+        yield page
+    assert problems == []
+
+
+@pytest.fixture
+def page(browser, viewer):
+    with watched(browser, str(viewer.base_url)) as page:
+        yield page
+
+
+def follow(page, target, action="click", *arguments):
+    with page.expect_navigation():
+        getattr(target, action)(*arguments)
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name, exact=True).first
+
+
+def is_harmless(page):
+    return page.evaluate("!window.pwned && !document.querySelector('.pwned, main script')")
+
+
+def test_from_the_list_to_a_run_a_rollout_and_a_comparison(page):
+    page.goto("/")
+    follow(page, link(page, "weak"))
+    assert "0.339" in page.locator(".big").inner_text()
+
+    # Two clicks from a number to a transcript: the bar of wrong answers, then a row.
+    follow(page, link(page, "0: 39 rollouts"))
+    follow(page, page.get_by_text("no idea at all").first)
+    assert page.locator("h1").inner_text() == "Seed 1"
+    roles = page.locator(".turn .role").all_inner_texts()
+    assert [role.split()[0] for role in roles] == [
+        "system",
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
+    assert "reward 0.25" in roles[2]
+    assert page.locator(".turn .call").inner_text().split() == ["calls", "add", '{"b":', "2}"]
+    assert page.locator(".turn img").evaluate("image => image.naturalWidth") == 1
+    assert page.get_by_text("It took 5 words.").is_visible()
+    thinking = page.locator(".thinking .text")
+    assert not thinking.is_visible()
+    page.locator(".thinking summary").click()
+    assert thinking.inner_text() == "I should call the tool."
+
+    follow(page, link(page, "Runs"))
+    button = page.get_by_role("button", name="Compare two")
+    page.get_by_label("Compare strong").check()
+    assert button.is_disabled()
+    page.get_by_label("Compare weak").check()
+    follow(page, button)
+    assert page.locator(".big").inner_text().split() == ["+0.644", "better"]
+    follow(page, link(page, "0"))
+    left, right = page.locator(".halves > .card").all()
+    assert "It is 2." in left.inner_text() and "no idea" in right.inner_text()
+    assert left.bounding_box()["y"] == right.bounding_box()["y"]
+
+
+def test_markup_stays_text_on_every_page(page, store):
+    page.goto("/")
+    follow(page, link(page, "markup"))
+    steps = [
+        lambda: follow(page, link(page, "Comparison")),
+        lambda: follow(page, page.locator(".open").first),
+        lambda: follow(page, link(page, "Open in full")),
+        lambda: follow(page, link(page, "Rollouts")),
+        lambda: follow(page, link(page, "3")),
+        lambda: None,
+    ]
+    for step in steps:
+        assert SCRIPT in page.locator("main").text_content(), page.url
+        assert is_harmless(page), page.url
+        step()
+    assert store.elsewhere.connections == 0
+
+
+def test_the_keyboard_is_enough(page):
+    page.goto("/runs/weak/rollouts")
+    page.keyboard.press("/")
+    page.keyboard.type("no idea")
+    follow(page, page.keyboard, "press", "Enter")
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.matches('.open')"):
+            break
+    follow(page, page.keyboard, "press", "Enter")
+    for key, seed in (("j", 2), ("j", 4), ("k", 2)):
+        follow(page, page.keyboard, "press", key)
+        assert page.locator("h1").inner_text() == f"Seed {seed}"
+
+
+def test_a_narrow_dark_window_needs_no_sideways_scrolling(browser, viewer):
+    window = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
+    with watched(browser, str(viewer.base_url), **window) as page:
+        for path in (
+            *(
+                "/",
+                "/runs/weak",
+                "/runs/markup",
+                "/runs/markup/rollouts",
+                "/runs/markup/rollouts/0",
+            ),
+            *("/compare?run=markup", "/compare/seeds/0?run=markup"),
+        ):
+            page.goto(path)
+            assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 15, 20)"
+
+
+def test_a_page_follows_a_run_from_before_its_database_exists(browser):
+    may_finish = threading.Event()
+
+    async def answer(seed, tries):
+        while seed >= 2 and not may_finish.is_set():
+            await asyncio.sleep(0.02)
+        return seed < 2
+
+    with (
+        AppServer(answer) as app,
+        viewing("live.db") as client,
+        watched(browser, str(client.base_url)) as page,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        try:
+            page.goto("/")
+            assert page.locator("h1").inner_text() == "No runs yet"
+            settings = {"model": "m", "seeds": "0-3", "name": "live", "trace_db": "live.db"}
+            run = thread.submit(evaluate, url=app.origin, **settings)
+            follow(page, link(page, "live"))
+            page.locator(".tile", has_text="2 of 4").wait_for()
+            assert page.locator("h1 + .pill").inner_text() == "running"
+            page.locator("#settings summary").click()
+        finally:
+            may_finish.set()
+        page.locator("h1 + .pill", has_text="complete").wait_for()
+        assert page.locator(".big").inner_text() == "0.500"
+        assert page.locator("#settings").evaluate("details => details.open")
+        assert page.locator("main[data-follow]").count() == 0
+        assert run.result().status == "complete"
+
+
+def test_the_one_file_report_needs_nothing_else(browser, store):
+    for name in ("weak", "markup"):
+        run_cli("export", name, "--trace-db", store.path, "-o", f"{name}.html")
+    weak, markup = (Path(f"{name}.html").absolute().as_uri() for name in ("weak", "markup"))
+    with watched(browser, weak) as page:
+        page.goto(weak)
+        assert "0.339" in page.locator(".big").inner_text()
+        assert page.evaluate("getComputedStyle(document.body).margin") == "0px"
+        page.locator(".causes").get_by_role("link", name="7").click()
+        page.locator(".entry[open]", has_text="This rollout failed").wait_for()
+        page.get_by_label("Search the transcripts").fill("NO IDEA")
+        assert page.locator("#found").inner_text() == "39 of 60"
+        assert page.locator(".entry:not([hidden])").count() == 39
+    with watched(browser, markup) as page:
+        page.goto(markup)
+        page.locator(".entry > summary").first.click()
+        assert SCRIPT in page.locator(".entry[open]").text_content()
+        assert is_harmless(page)
+    assert store.elsewhere.connections == 0

@@ -1,0 +1,44 @@
+"""The quick ways to a figure agree with the plain ones."""
+
+from array import array
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from synth_ai.report.estimates import Tally, estimate
+from synth_ai.report.html.charts import Scale
+from synth_ai.report.shapes import score_bins
+from synth_ai.store.results import Results
+
+ANY = st.floats(allow_nan=False, allow_infinity=False)
+SCORES = st.one_of(
+    st.lists(st.none() | values, max_size=20)
+    for values in (st.sampled_from([0.0, 1.0]), st.floats(0, 1), st.floats(-9, 9))
+)
+
+
+@given(SCORES, st.sampled_from([(0, 1), (0, 10), (-9, 9)]), st.booleans())
+def test_a_column_of_results_gives_the_estimate_of_its_seeds(scores, bounds, is_clustered):
+    known = {seed: score for seed, score in enumerate(scores) if score is not None}
+    failed = [seed for seed, score in enumerate(scores) if score is None]
+    results = Results(array("q", known), array("d", known.values()), failed)
+    clusters = {seed: str(seed % 3) for seed in range(15)} if is_clustered else None
+    tally = Tally(bounds, clusters)
+    for seed in results.by_seed():
+        tally.add(seed)
+    assert estimate(results, bounds, clusters) == tally.estimate()
+
+
+def test_a_seed_that_failed_once_and_scored_once_counts_as_one_seed():
+    results = Results(array("q", [0, 1]), array("d", [1, 1]), [1])
+    assert estimate(results, (0, 1), None).mean_failed_as_zero == pytest.approx(0.75)
+
+
+@given(st.lists(ANY | st.floats(0, 1) | st.integers(0, 12).map(float), min_size=1, max_size=40))
+def test_each_score_is_in_one_bin_and_on_the_axis(values):
+    bins, scale = score_bins(values, (0, 1), 24), Scale(values)
+    assert len(bins) <= 24
+    for value in values:
+        assert sum(b.low <= value < b.high or (b.is_closed and value == b.high) for b in bins) == 1
+        assert 0 <= scale.share(value) <= 1
