@@ -112,7 +112,7 @@ def arm_counts(connection: Connection, run_id: str) -> dict[str, ArmCounts]:
         _count(scored & _slots.cost_usd.is_(None)),
         func.count(_slots.outcome),
         _count(_slots.outcome >= 0.5),
-        func.avg(_slots.outcome),
+        _mean(_slots.outcome),
         func.count(_slots.score),
         func.sum(_slots.score),
     )
@@ -183,7 +183,7 @@ def seed_costs(connection: Connection, run_id: str, arm: str) -> Iterator[SeedCo
         _slots.seed,
         func.min(_slots.task_id),
         func.avg((_slots.input_tokens + _slots.output_tokens).cast(_slots.score.type)),
-        func.avg(_slots.cost_usd),
+        _mean(_slots.cost_usd),
         func.avg(_slots.latency_s),
     ).where(_slots.status == "scored")
     return map(SeedCosts._make, _by_seed(connection, query, run_id, arm))
@@ -245,6 +245,11 @@ def _score_source(score: ScoreName) -> tuple[FromClause, ColumnElement[Any], Col
 
 def _same_slot() -> ColumnElement[bool]:
     return and_(_scores.run_id == _slots.run_id, _scores.position == _slots.position)
+
+
+def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    # PostgreSQL's avg() also sums squares, and fails if those overflow.
+    return func.sum(column) / func.nullif(func.count(column), 0).cast(column.type)
 
 
 def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from sqlalchemy import URL, Connection, delete, select, text
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from synth_ai.errors import StoreError
 from synth_ai.store import postgres_locks as locks
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RECONNECT_SECONDS = 120
+_FIRST_CONNECT_SECONDS = 1
 _HEARTBEAT_SECONDS = 0.5
 # How long a lock that was not given up is kept for its holder to come back.
 _GRACE_SECONDS = 3
@@ -48,6 +49,7 @@ class PostgresServer:
         self._readers = self._engine.execution_options(
             isolation_level="REPEATABLE READ", postgresql_readonly=True
         )
+        self._writers = self._engine.execution_options(isolation_level="READ COMMITTED")
         self._id = uuid.uuid4().hex
         self._writes = 0
         self._writing = asyncio.Lock()
@@ -68,8 +70,11 @@ class PostgresServer:
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         async def attempt() -> T:
-            async with self._readers.connect() as connection:
+            connection = await self._connect(self._readers)
+            try:
                 return await self._transact(connection, query)
+            finally:
+                await asyncio.shield(connection.close())
 
         return await self._persist(attempt)
 
@@ -146,10 +151,17 @@ class PostgresServer:
             await self._hang_up()
             raise
 
-    async def _connect_writer(self) -> None:
-        self._writer = await self._engine.connect()
+    async def _connect(self, engine: AsyncEngine) -> AsyncConnection:
         try:
-            await self._writer.execution_options(isolation_level="READ COMMITTED")
+            return await engine.connect()
+        except StoreError:
+            raise
+        except Exception as error:  # In the first queries on a connection that was just made.
+            raise Dropped(f"Lost the connection to {self.name}: {_cause(error)}.") from None
+
+    async def _connect_writer(self) -> None:
+        self._writer = await self._connect(self._writers)
+        try:
             # The server may not know yet that the last connection is dead, and it has our locks.
             if self._session:
                 end = partial(locks.end_session, session=self._session)
@@ -183,8 +195,7 @@ class PostgresServer:
                 with connection.begin():
                     return work(connection)
             except Exception as error:
-                cause = getattr(error, "orig", None) or error
-                said = str(cause).partition("\n")[0].rpartition("'>: ")[2].rstrip(".")
+                cause, said = getattr(error, "orig", None) or error, _cause(error)
                 state = getattr(cause, "sqlstate", None)
                 if driver.is_closed() or is_passing(cause) or state == _DEADLOCK:
                     connection.invalidate()
@@ -198,24 +209,33 @@ class PostgresServer:
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """The time allowed is the outage's, so that later calls do not each wait it out again."""
-        pause = 0.0
+        pause, since = 0.0, None
         while True:
             try:
                 result = await attempt()
             except Dropped:
-                if not self._has_connected:
-                    raise
-                if self._down_since is None:
-                    self._down_since = time.monotonic()
-                    log.warning(
-                        "Lost the connection to %s. Trying again for %d s.",
-                        self.name,
-                        RECONNECT_SECONDS,
-                    )
-                elif time.monotonic() - self._down_since > RECONNECT_SECONDS:
+                if since is None:
+                    since = self._note_outage()
+                patience = RECONNECT_SECONDS if self._has_connected else _FIRST_CONNECT_SECONDS
+                if time.monotonic() - since > patience:
                     raise
                 await asyncio.sleep(pause)
                 pause = min(2 * pause + 0.02, _HEARTBEAT_SECONDS)
             else:
                 self._down_since = None
                 return result
+
+    def _note_outage(self) -> float:
+        """Gives the time at which it began."""
+        if self._down_since is None:
+            self._down_since = time.monotonic()
+            if self._has_connected:
+                message = "Lost the connection to %s. Trying again for %d s."
+                log.warning(message, self.name, RECONNECT_SECONDS)
+        return self._down_since
+
+
+def _cause(error: Exception) -> str:
+    """The server's or the driver's own words."""
+    said = str(getattr(error, "orig", None) or error)
+    return said.partition("\n")[0].rpartition("'>: ")[2].rstrip(".")

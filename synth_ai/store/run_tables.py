@@ -50,7 +50,7 @@ tasks = Table(
     Column("run_id", Text, primary_key=True),
     Column("seed", Int64, primary_key=True),
     Column("key", AnyText),
-    Column("hash", Text),
+    Column("hash", AnyText),
     Column("metadata", JsonText),
     Column("taskset_row", JsonText),
 )

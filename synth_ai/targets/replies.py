@@ -9,6 +9,7 @@ from synth_ai.targets.outcomes import Failure, Usage
 
 Message = dict[str, Any]
 
+_MAX_METRIC_NAME = 200  # PostgreSQL cannot index much more.
 _ROLES = {
     "user": "user",
     "assistant": "assistant",
@@ -81,7 +82,7 @@ class Reply:
             or self._metrics.get("outcome_objectives")
         )
         return {
-            name: finite(value)
+            name[:_MAX_METRIC_NAME]: finite(value)
             for name, value in mapping(named).items()
             if value is None or isinstance(value, int | float)
         }

@@ -1,0 +1,40 @@
+"""What a `--trace-db` value means, with no server."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from synth_ai.errors import StoreError
+from synth_ai.store.database import open_database
+from synth_ai.store.location import parse_location
+
+
+@pytest.mark.parametrize("scheme", ["sqlite", "sqlite+aiosqlite", "sqlite+libsql"])
+def test_urls_of_local_files_open_as_sqlite(scheme, tmp_path):
+    async def create(location):
+        async with open_database(location) as database:
+            return database.path
+
+    assert asyncio.run(create(f"{scheme}:///a/b.db")) == tmp_path / "a" / "b.db"
+    assert asyncio.run(create(f"{scheme}:///{tmp_path}/c.db?mode=rwc")) == tmp_path / "c.db"
+    assert Path("c.db").read_bytes().startswith(b"SQLite format 3")
+
+
+@pytest.mark.parametrize(
+    ("location", "advice"),
+    [
+        ("libsql://evals.example.invalid?authToken=s3cr3t", "local SQLite file.*postgresql://"),
+        ("sqlite+libsql://evals.example.invalid/?authToken=s3cr3t", "local SQLite file"),
+        ("sqlite://traces.db", "sqlite:///PATH"),
+        ("mysql://me:s3cr3t@example.invalid/evals", "postgresql://"),
+        ("postgresql://me:s3cr3t/evals", "USER:PASSWORD@HOST"),
+        ("postgresql://me:s3cr3t@example.invalid:99999/evals", "USER:PASSWORD@HOST"),
+        ("postgresql:/me:s3cr3t@example.invalid/evals", "USER:PASSWORD@HOST"),
+        ("host=example.invalid password=s3cr3t", "USER:PASSWORD@HOST"),
+    ],
+)
+def test_other_locations_are_refused_with_advice_and_no_secret(location, advice):
+    with pytest.raises(StoreError, match=advice) as raised:
+        parse_location(location)
+    assert "s3cr3t" not in str(raised.value)
