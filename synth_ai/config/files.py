@@ -70,6 +70,8 @@ def trace_db_location(flag: str | None) -> str:
 def _hint(line: str) -> str:
     if any(quote in line for quote in "“”‘’"):
         return ' That line has curly quotes; use straight ones (").'
+    if line.startswith("```"):
+        return " Remove the lines with ```, which came from Markdown."
     if "\\" in line:
         return " Put text with backslashes in single quotes, or use forward slashes in a path."
     if "\u00a0" in line:

@@ -158,6 +158,7 @@ def test_a_file_saved_on_windows_reads_the_same():
         ('env_file = "C:\\Users\\me"', "backslashes"),
         ('model = "é"'.encode("utf-16"), "not UTF-8"),
         ("a = " + "[" * 5000, "not valid TOML"),
+        ("```toml\nmodel = 'm'\n```", "came from Markdown"),
         ("[[eval]]", r"one table"),
         ('seeds = "5-1"', r"eval.toml: `seeds`: the range `5-1` descends"),
         ("seeds = [1.5]", "`1.5` is not a seed"),
