@@ -16,6 +16,15 @@ Json = dict[str, Any]
 MAX_FILE_BYTES = 20 * textfiles.MIB
 MAX_DEPTH = 100
 
+# By the character at which parsing stopped.
+_HINTS = {
+    "“”‘’'": 'Use straight double quotes (")',
+    "/#": "JSON has no comments",
+    "`": "Remove the Markdown fence",
+    "\u00a0": "That is a non-breaking space",
+    "\0": "Save it as UTF-8",
+}
+
 _canonical = json.JSONEncoder(
     sort_keys=True, ensure_ascii=False, allow_nan=False, separators=(",", ":")
 )
@@ -57,18 +66,10 @@ def explain(error: ValueError) -> str:
     if not error.doc.strip():
         return "it is empty"
     found = error.doc[error.pos : error.pos + 1]
-    hint = ""
-    if "\0" in error.doc:
-        hint = ". Save it as UTF-8"
-    elif found and found in "“”‘’'":
-        hint = '. Use straight double quotes (")'
-    elif found and found in "/#":
-        hint = ". JSON has no comments"
-    elif found == "\u00a0":
-        hint = ". That is a non-breaking space"
-    elif found and found in "}]" and error.doc[: error.pos].rstrip().endswith(","):
-        hint = ". Remove the comma before it"
-    return f"{error.msg.removesuffix(' at')} at column {error.colno}{hint}"
+    hint = next((hint for marks, hint in _HINTS.items() if found and found in marks), "")
+    if found and found in "}]" and error.doc[: error.pos].rstrip().endswith(","):
+        hint = "Remove the comma before it"
+    return f"{error.msg.removesuffix(' at')} at column {error.colno}" + (hint and f". {hint}")
 
 
 def read_document(path: Path) -> tuple[Any, str]:

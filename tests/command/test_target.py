@@ -88,6 +88,12 @@ def test_no_grandchild_outlives_a_timeout(tmp_path):
     assert_ends(written_pid("pid"))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="descendants are found through /proc")
+def test_nor_does_one_in_a_session_of_its_own(tmp_path):
+    assert roll_out(f"setsid sleep 600 & echo $! > {tmp_path}/pid; wait", 1.5).failure
+    assert_ends(written_pid("pid"))
+
+
 def test_no_grandchild_outlives_a_normal_exit(tmp_path):
     reading = roll_out(f"sleep 600 & echo $! > {tmp_path}/pid; echo '{{\"score\": 1}}'")
     assert reading.reply.score == 1

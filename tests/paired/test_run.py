@@ -213,6 +213,22 @@ def test_resuming_guards_the_adapter_and_the_file_and_writes_a_lost_one_again(tm
     assert Path("records.jsonl").read_bytes() == records and len(calls()) == 4
 
 
+@pytest.mark.slow
+def test_a_moved_experiment_goes_on_and_an_adapter_that_was_changed_is_reported(tmp_path):
+    database = ("--trace-db", tmp_path / "store.db")
+    set_up(["vandal"])
+    run_cli(*RUN, *database, expect=1)
+    Path("moved").mkdir()
+    for name in (*FILES[1::2], "adapter.py"):
+        Path(name).rename(f"moved/{name}")
+    Path("moved/memory.md").write_bytes(MEMORY)
+    Path("moved/adapter.py").write_text(SCRIPT + "# Changed.\n")
+    report = cli_json(*RUN, *database, "--resume", "--allow-changed", cwd="moved")
+    assert report["complete_design"] and len(read_lines("moved/records.jsonl")) == 4
+    assert report["analysis"]["departures"]["varied_settings"] == ["code_sha256"]
+    assert not Path("records.jsonl").exists()
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
