@@ -31,6 +31,28 @@ def forget(item: Item) -> None:
     _tell(False, item)
 
 
+def kill_family(leader: int) -> None:
+    """Kill a session leader's process group and, on Linux, those of its live descendants.
+
+    An agent's shell tool often starts a group of its own. None of those can hold a stranger, since
+    a process joins only the groups of its own session.
+    """
+    groups, unvisited = {leader}, [leader]
+    while unvisited:
+        pid = unvisited.pop()
+        with contextlib.suppress(OSError):
+            if pid == leader and os.getsid(pid) != leader:
+                continue  # It has ended, and its number is another's by now.
+            groups.add(os.getpgid(pid))
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/children") as children:
+                    unvisited += map(int, children.read().split())
+    for group in groups:
+        # macOS answers PermissionError for a group that holds only ended processes.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+
+
 def _tell(is_live: bool, item: Item) -> None:
     global _pipe
     with contextlib.suppress(OSError):  # The work can go on without a janitor.
@@ -74,10 +96,9 @@ def _serve() -> None:
         is_live, item = json.loads(line)
         (live.add if is_live else live.discard)(item)
     for group in (item for item in live if isinstance(item, int)):
-        with contextlib.suppress(OSError):
-            os.killpg(group, signal.SIGKILL)
+        kill_family(group)
+    time.sleep(_SETTLE_SECONDS if live else 0)
     for folder in (item for item in live if isinstance(item, str)):
-        time.sleep(_SETTLE_SECONDS)
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -274,9 +274,7 @@ async def _wait(event: asyncio.Event, seconds: float | None) -> None:
 
 def _kill_group(group: int) -> None:
     if group in _live_groups:
-        # macOS answers PermissionError for a group that holds only ended processes.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGKILL)
+        janitor.kill_family(group)
         _live_groups.discard(group)
         janitor.forget(group)
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from synth_ai import janitor
 from synth_ai.redaction import Redactor
 from synth_ai.scoring.evaluator import EvaluatorFailure, run_evaluator
 from synth_ai.scoring.formula import score
@@ -90,16 +91,18 @@ class Evaluations:
             await run_in_thread(submission.check)
         async with self._turns:
             scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)))
+            janitor.watch(str(scratch))
             try:
                 folder = await run_in_thread(submission.stage, scratch)
                 raw_scores = await run_evaluator(
-                    Path(run.package_dir), folder, scratch, self._settings, self._control_token
+                    Path(run.package_dir), folder, self._settings, self._control_token
                 )
             except EvaluatorFailure as failure:
                 error, traceback = map(self._redactor.message, (str(failure), failure.traceback))
                 return replace(attempt, error=error, traceback=traceback)
             finally:
                 await run_in_thread(shutil.rmtree, scratch, ignore_errors=True)
+                janitor.forget(str(scratch))
         return await run_in_thread(self._scored, run, attempt, raw_scores)
 
     def _scored(self, run: Run, attempt: Attempt, raw_scores: dict[str, Any]) -> Attempt:

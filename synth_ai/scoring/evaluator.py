@@ -27,14 +27,14 @@ class EvaluatorFailure(Exception):
 
 
 async def run_evaluator(
-    package_dir: Path, output_dir: Path, scratch: Path, settings: Settings, control_token: str
+    package_dir: Path, output_dir: Path, settings: Settings, control_token: str
 ) -> dict[str, Any]:
-    """What the evaluator returned, NaN included. It deletes `scratch` should the service die."""
+    """What the evaluator returned, NaN included."""
     # The marker frames the result, since a wrapper given as --python may print too.
     marker = uuid.uuid4().hex
     inherited = {name: value for name, value in os.environ.items() if control_token not in value}
     child = await run_process(
-        [settings.python, str(_HOST), str(package_dir / EVALUATOR), marker, str(scratch)],
+        [settings.python, str(_HOST), str(package_dir / EVALUATOR), marker],
         env={**inherited, "OUTPUT_DIR": str(output_dir)},
         timeout=settings.evaluator_timeout,
         max_stdout_bytes=MAX_RESULT_BYTES,

@@ -1,4 +1,4 @@
-"""Runs one package's evaluator, as `python evaluator_host.py EVALUATOR MARKER SCRATCH`.
+"""Runs one package's evaluator, as `python evaluator_host.py EVALUATOR MARKER`.
 
 The interpreter is the operator's choice, so this script needs only Python 3.7 and its standard
 library. It keeps the real stdout for the result, and sends all that is printed to stderr.
@@ -7,9 +7,6 @@ library. It keeps the real stdout for the result, and sends all that is printed 
 import importlib.util
 import json
 import os
-import select
-import shutil
-import signal
 import sys
 import threading
 import traceback
@@ -34,20 +31,12 @@ def evaluate(path: str) -> str:
     return json.dumps({"result": result if isinstance(result, dict) else {}})
 
 
-def end_with_the_service(channel: int, scratch: str) -> None:
-    # A pipe's writing end turns readable only when its reader is gone, as after a kill -9.
-    select.select([channel], [], [])
-    shutil.rmtree(scratch, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
-
-
 def main() -> None:
-    path, marker, scratch = sys.argv[1:]
+    path, marker = sys.argv[1:]
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [folder for folder in sys.path if folder != here]
     channel = os.dup(1)
     os.dup2(2, 1)
-    threading.Thread(target=end_with_the_service, args=(channel, scratch), daemon=True).start()
     try:
         report = evaluate(path)
     except BaseException as error:

@@ -45,7 +45,7 @@ def test_kill_9_keeps_runs_tokens_bests_and_clocks_and_charges_no_downtime(trace
         down_at = time.monotonic()
         assert isinstance(lost.exception(), httpx.TransportError)
     wait_until(lambda: has_ended(evaluator), "the evaluator to end with its service")
-    assert not Path(Path("used").read_text()).exists()
+    wait_until(lambda: not Path(Path("used").read_text()).exists(), "its folder to be removed")
     time.sleep(1)
 
     downtime = time.monotonic() - down_at
