@@ -1,7 +1,6 @@
 """Is the arm better than the baseline? Paired by seed, and corrected for the number of tests."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,9 +9,10 @@ from sqlalchemy import Connection
 from synth_ai.engine.pairing import Side, score_range
 from synth_ai.engine.race import Lane, Race
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.estimates import NO_LABEL, Labels, label_order, read_labels
+from synth_ai.report.estimates import Labels, label_order
 from synth_ai.report.model import Comparison, Flips
 from synth_ai.report.pairs import Pairing, Pairs
+from synth_ai.report.reading import Reading
 from synth_ai.report.verdicts import sentence
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
@@ -50,25 +50,17 @@ class _Test:
         return paired_test(differences, binary=binary, clusters=clusters, span=high - low)
 
 
-def compare(
-    connection: Connection, baseline: Side, arms: Sequence[Side], criteria: Criteria
-) -> list[Comparison]:
+def compare(reading: Reading, baseline: Side, arms: Sequence[Side]) -> list[Comparison]:
     """The `arms` are of one run. Raises DataError if its seeds are not the baseline's tasks."""
-    run = arms[0].run
-    clusters = read_labels(connection, run.id, "cluster_by", criteria.cluster_by)
-    groups = read_labels(connection, run.id, "group_by", criteria.group_by)
+    connection, criteria, run = reading.connection, reading.criteria, arms[0].run
+    clusters, groups = reading.clusters(run), reading.groups(run)
     race = _race(connection, baseline, arms, criteria)
     bounds = score_range(run, criteria.score)
     overall, by_group = [], []
     for arm in arms:
         lane = race.lanes[arm.arm] if race else None
-        pairing = Pairing(connection, baseline, arm, set(lane.seeds) if lane else None)
-        pairs, grouped = Pairs(), defaultdict[str, Pairs](Pairs)
-        for before, after in pairing.results(criteria.score):
-            pairs.add(before, after, whole_only=lane is not None)
-            if groups is not None:
-                label = groups.get(after.seed, NO_LABEL)
-                grouped[label].add(before, after, whole_only=lane is not None)
+        pairing = Pairing(reading, baseline, arm, set(lane.seeds) if lane else None)
+        pairs, grouped = pairing.pairs(groups)
         names = (
             (baseline.arm, arm.arm) if baseline.run.id == run.id else map(_name, (baseline, arm))
         )
@@ -184,11 +176,11 @@ def _flips(pairs: Pairs, sense: int) -> Flips:
     differences = pairs.differences
     counts, listed = [], []
     for sign in (sense, -sense):
-        counts.append(sum(sign * difference > 0 for difference in differences))
-        moved = (
+        moved = [
             (-sign * difference, seed)
             for seed, difference in zip(pairs.seeds, differences, strict=True)
             if sign * difference > 0
-        )
+        ]
+        counts.append(len(moved))
         listed.append([seed for _, seed in heapq.nsmallest(MOST_FLIPS_LISTED, moved)])
     return Flips(counts[0], counts[1], listed[0], listed[1])

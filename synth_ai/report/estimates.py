@@ -32,9 +32,12 @@ def read_labels(
         return None
     labels: dict[int, str] = {}
     texts: dict[str, str] = {}  # So that equal labels share one string.
-    for seed, value in figures.task_values(connection, run_id, key):
-        text = value if isinstance(value, str) else as_text(value)
-        labels[seed] = texts.setdefault(text, text)
+    for seeds, values in figures.task_values(connection, run_id, key):
+        labels |= {
+            seed: texts.setdefault(text := value if type(value) is str else as_text(value), text)
+            for seed, value in zip(seeds, values, strict=True)
+            if value is not None
+        }
     if not labels:
         keys = {name: None for _, row in figures.task_columns(connection, run_id) for name in row}
         require_column(setting, key, list(keys), None)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -25,6 +25,7 @@ from synth_ai.report.model import (
     Summary,
     Usage,
 )
+from synth_ai.report.reading import Reading
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.verdicts import regression_gates, threshold_gates
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
@@ -34,19 +35,10 @@ from synth_ai.stats.quantiles import percentile
 from synth_ai.store import figures
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts, ScoreCounts, ScoreName, Spent
-from synth_ai.store.results import ArmResults, Judged, Results
+from synth_ai.store.results import ArmResults, Judged
 from synth_ai.store.runs import Run
 
 _MOST_METRICS = 50
-
-
-class _Lens(NamedTuple):
-    """How each arm is looked at."""
-
-    score: str
-    clusters: Labels | None
-    groups: Labels | None
-    shapes: Shapes | None
 
 
 async def summarise(
@@ -69,14 +61,15 @@ async def summarise(
     criteria = Criteria.of(run, given)
 
     def read(connection: Connection) -> Summary:
-        summary = _describe(connection, sides, criteria, shapes)
+        reading = Reading(connection, criteria)
+        summary = _describe(reading, sides, shapes)
         summary.notes += notes
         if problem := _unknown_score(summary.arms, criteria.score):
             if given and "score" in given:
                 raise ConfigError(problem)
             summary.notes.append(problem)
         try:
-            summary.comparisons = compare(connection, baseline, arms, criteria) if arms else []
+            summary.comparisons = compare(reading, baseline, arms) if arms else []
         except DataError as error:
             summary.notes.append(str(error))
         return _with_gates(summary, summary.arms, criteria)
@@ -109,9 +102,9 @@ async def summarise_comparison(
     criteria = Criteria.of(arms[0].run, {**unset, **given})
 
     def read(connection: Connection) -> Summary:
-        comparisons = compare(connection, baseline, arms, criteria)
-        summary = _describe(connection, arms, criteria)
-        other = _describe(connection, [baseline], criteria)
+        reading = Reading(connection, criteria)
+        comparisons = compare(reading, baseline, arms)
+        summary, other = _describe(reading, arms), _describe(reading, [baseline])
         for side in (other, summary):
             if problem := _unknown_score(side.arms, criteria.score):
                 raise ConfigError(f"Run {side.run_id}: {problem}")
@@ -148,19 +141,11 @@ def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _describe(
-    connection: Connection, sides: Sequence[Side], criteria: Criteria, shapes: Shapes | None = None
-) -> Summary:
-    run = sides[0].run
-    lens = _Lens(
-        criteria.score,
-        read_labels(connection, run.id, "cluster_by", criteria.cluster_by),
-        read_labels(connection, run.id, "group_by", criteria.group_by),
-        shapes,
-    )
+def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = None) -> Summary:
+    connection, criteria, run = reading.connection, reading.criteria, sides[0].run
     counts, spent = figures.arm_counts(connection, run.id), figures.spent_by_arm(connection, run.id)
     arms = [
-        _arm(connection, side, counts[side.arm], spent.get(side.arm, Spent()), lens)
+        _arm(reading, side, counts[side.arm], spent.get(side.arm, Spent()), shapes)
         for side in sides
     ]
     notes = [
@@ -193,29 +178,31 @@ def _describe(
 
 
 def _arm(
-    connection: Connection, side: Side, counts: ArmCounts, spent: Spent, lens: _Lens
+    reading: Reading, side: Side, counts: ArmCounts, spent: Spent, shapes: Shapes | None
 ) -> ArmSummary:
-    run = side.run
+    connection, run = reading.connection, side.run
+    clusters, labels = reading.clusters(run), reading.groups(run)
     only_arm = side.arm if len(run.arms) > 1 else None
     scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
     results = ArmResults(connection, run.id, side.arm)
-    if lens.shapes:
-        lens.shapes.add_arm(side.arm, results, score_range(run, OFFICIAL))
-    grouped, summaries = results.official if lens.score == OFFICIAL else Results(), {}
+    if shapes:
+        shapes.add_arm(side.arm, results, score_range(run, OFFICIAL))
+    chosen, summaries, groups = score_named(run, reading.criteria.score), {}, {}
+    if chosen == ScoreName():
+        reading.keep(side, results.official)
     for score in (*judges, *metrics):
         judged, bounds = results.judged(score), score_range(run, score.name)
         totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
-        summaries[score] = _judge(judged, totals, bounds, lens.clusters)
-        if score == score_named(run, lens.score):
-            grouped = judged.results
-        if lens.shapes:
-            lens.shapes.add_judge(side.arm, score, judged, bounds)
-    groups = {}
-    if lens.groups is not None:
-        bounds = score_range(run, lens.score)
-        groups = estimates.estimate_groups(grouped, bounds, lens.clusters, lens.groups)
+        summaries[score] = _judge(judged, totals, bounds, clusters)
+        if score == chosen:
+            reading.keep(side, judged.results)
+        if shapes:
+            shapes.add_judge(side.arm, score, judged, bounds)
+    if labels is not None:
+        bounds = score_range(run, chosen.name)
+        groups = estimates.estimate_groups(reading.results(side), bounds, clusters, labels)
     times = results.latencies
     return ArmSummary(
         name=side.arm,
@@ -225,7 +212,7 @@ def _arm(
         failed=counts.failed,
         pending=counts.pending,
         attempts=counts.attempts,
-        official=estimates.estimate(results.official, score_range(run, OFFICIAL), lens.clusters),
+        official=estimates.estimate(results.official, score_range(run, OFFICIAL), clusters),
         outcome=Outcomes(counts.outcomes, counts.correct, counts.mean_outcome),
         judges={score.name: summaries[score] for score in judges},
         metrics={score.name: summaries[score] for score in metrics},

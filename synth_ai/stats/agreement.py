@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections import Counter
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from synth_ai.stats.moments import mean, scale_of
@@ -43,10 +43,18 @@ def _is_constant(values: Sequence[float]) -> bool:
 
 
 def _ranks(values: Sequence[float]) -> Sequence[float]:
-    rank_of: dict[float, float] = dict(Counter(values))
-    below = 0.0
-    for value in sorted(rank_of):
-        ties = rank_of[value]
-        rank_of[value] = below + ties / 2
-        below += ties
-    return array("d", map(rank_of.__getitem__, values))
+    if {0.0, 1.0}.issuperset(values):
+        return values  # Their ranks would differ only in scale and offset.
+    order = sorted(range(len(values)), key=values.__getitem__)
+    ordered = array("d", map(values.__getitem__, order))
+    ranks, start, size = array("d", ordered), 0, len(order)
+    while start < size:
+        end = start + 1
+        if end < size and ordered[end] == ordered[start]:
+            end = bisect_right(ordered, ordered[start], end)
+            for place in order[start:end]:
+                ranks[place] = start + end
+        else:
+            ranks[order[start]] = start + end
+        start = end
+    return ranks

@@ -50,7 +50,7 @@ def mean_interval(
     """
     if not values:
         return None
-    if binary and clusters is None and all(value in (0, 1) for value in values):
+    if binary and clusters is None and {0.0, 1.0}.issuperset(values):
         return wilson(sum(values), len(values))
     sample = estimate(values, clusters)
     if sample is None:

@@ -1,6 +1,7 @@
 """Totals and columns of numbers over a whole run. Long results stream, to keep memory flat."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -20,6 +21,7 @@ from synth_ai.defaults import OFFICIAL
 from synth_ai.store import run_tables as tables
 
 FAILED_SEEDS_LISTED = 8
+_PAGE = 2000
 
 _slots, _scores = tables.slots.c, tables.scores.c
 _attempts, _tasks = tables.attempts.c, tables.tasks.c
@@ -82,14 +84,6 @@ class SeedResult(NamedTuple):
     highest: float | None
     fractional: int  # How many results were neither 0 nor 1.
     failed: int  # Failed slots, and errors of the judge.
-
-
-class SeedCosts(NamedTuple):
-    seed: int
-    task_id: str | None
-    tokens: float | None
-    cost_usd: float | None
-    latency_s: float | None
 
 
 class SlotResult(NamedTuple):
@@ -177,8 +171,8 @@ def seed_results(
     return map(SeedResult._make, _by_seed(connection, query, run_id, arm))
 
 
-def seed_costs(connection: Connection, run_id: str, arm: str) -> Iterator[SeedCosts]:
-    """Means over the scored repeats, in the order of their seeds."""
+def seed_costs(connection: Connection, run_id: str, arm: str) -> Iterator[Sequence[Any]]:
+    """Each seed and its task's id, then mean tokens, cost and latency over its scored repeats."""
     query = select(
         _slots.seed,
         func.min(_slots.task_id),
@@ -186,7 +180,26 @@ def seed_costs(connection: Connection, run_id: str, arm: str) -> Iterator[SeedCo
         _mean(_slots.cost_usd),
         func.avg(_slots.latency_s),
     ).where(_slots.status == "scored")
-    return map(SeedCosts._make, _by_seed(connection, query, run_id, arm))
+    return _by_seed(connection, query, run_id, arm)
+
+
+def cost_differences(
+    connection: Connection, run_id: str, baseline: str, arm: str
+) -> list[float | None]:
+    """Of `seed_costs`, for two arms without repeats. None unless every scored pair has it."""
+    one, other = tables.slots.alias(), tables.slots.alias()
+    differences = [
+        (other.c.input_tokens + other.c.output_tokens - one.c.input_tokens - one.c.output_tokens),
+        other.c.cost_usd - one.c.cost_usd,
+        other.c.latency_s - one.c.latency_s,
+    ]
+    query = select(func.count(), *(f(each) for each in differences for f in (func.count, func.avg)))
+    for side, name in ((one, baseline), (other, arm)):
+        query = query.where(side.c.run_id == run_id, side.c.arm == name, side.c.status == "scored")
+    query = query.where(one.c.seed == other.c.seed, one.c.repeat == other.c.repeat)
+    pairs, *found = connection.execute(query).one()
+    known = zip(found[::2], found[1::2], strict=True)
+    return [float(mean) if count == pairs > 0 else None for count, mean in known]
 
 
 def results_in_order(
@@ -208,18 +221,25 @@ def task_columns(connection: Connection, run_id: str) -> Iterator[tuple[int, dic
         yield seed, {**(metadata or {}), **(row or {}), "seed": seed}
 
 
-def task_values(connection: Connection, run_id: str, key: str) -> Iterator[tuple[int, Any]]:
-    """Each seed that has a value under this key of `task_columns`, with the value."""
-    texts = (func.coalesce(_tasks[name].cast(Text), "{}") for name in ("metadata", "taskset_row"))
-    query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id)
-    for page in pages(connection, query):
-        seeds, *columns = zip(*page, strict=True)
-        # One long text parses several times faster than many short ones.
-        metadata, rows = (jsontext.loads(f"[{','.join(column)}]") for column in columns)
-        for seed, own, row in zip(seeds, metadata, rows, strict=True):
-            value = seed if key == "seed" else row[key] if key in row else own.get(key)
-            if value is not None:
-                yield seed, value
+def task_values(
+    connection: Connection, run_id: str, key: str
+) -> Iterator[tuple[list[int], list[Any]]]:
+    """Pages of seeds, each with their values under this key of `task_columns`, or None."""
+    texts = [func.coalesce(_tasks[name].cast(Text), "{}") for name in ("metadata", "taskset_row")]
+    query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id).order_by(_tasks.seed)
+    later = query
+    while True:
+        # Fetched and parsed as three long texts, which is several times quicker than by the row.
+        page = later.limit(_PAGE).subquery()
+        joined = select(*(func.aggregate_strings(column.cast(Text), ",") for column in page.c))
+        columns = connection.execute(joined).one()
+        seeds, metadata, rows = (jsontext.loads(f"[{column or ''}]") for column in columns)
+        both = zip(metadata, rows, strict=True)
+        values = [row[key] if key in row else own.get(key) for own, row in both]
+        yield seeds, seeds if key == "seed" else values
+        if len(seeds) < _PAGE:
+            return
+        later = query.where(_tasks.seed > max(seeds))
 
 
 def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
@@ -229,7 +249,7 @@ def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
 
 
 def pages(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:
-    with connection.execute(query, execution_options={"yield_per": 2000}) as result:
+    with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
         yield from result.partitions()
 
 
@@ -262,8 +282,7 @@ def _by_seed(connection: Connection, query: Any, run_id: str, arm: str) -> Itera
 
 
 def _stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:
-    for page in pages(connection, query):
-        yield from page
+    return chain.from_iterable(pages(connection, query))
 
 
 def _spent(input_tokens: Any, output_tokens: Any, cost_usd: float | None) -> Spent:

@@ -4,6 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress, groupby, islice
 from operator import eq, itemgetter
 from typing import Any
@@ -24,7 +25,7 @@ class Results:
     values: "array[float]" = field(default_factory=lambda: array("d"))
     failed_seeds: list[int] = field(default_factory=list)  # Failed slots, and errors of the judge.
 
-    @property
+    @cached_property
     def has_repeats(self) -> bool:
         failed = set(self.failed_seeds)
         return (
@@ -72,24 +73,34 @@ class ArmResults:
             latencies.fromlist([time for time in times if time is not None])
         failed = connection.scalars(select(_slots.seed).where(*mine, _slots.status == "failed"))
         self.official = Results(_where(self._seeds, self._has_official), values, list(failed))
-        self.latencies: Sequence[float] = array("d", sorted(latencies))  # Of the scored slots.
+        self._latencies = latencies
+
+    @cached_property
+    def latencies(self) -> Sequence[float]:
+        """Of the scored slots, in rising order."""
+        return array("d", sorted(self._latencies))
+
+    def of(self, score: ScoreName) -> Results:
+        return self.official if score == ScoreName() else self.judged(score).results
 
     def judged(self, score: ScoreName) -> Judged:
         size = max(self._positions, default=-1) + 1
         value_at, has_value = array("d", bytes(8 * size)), bytearray(size)
-        erred = set()
-        named = select(_scores.position, _scores.value, _scores.error.is_not(None)).where(
+        named = select(_scores.position).where(
             _scores.run_id == self._run_id,
             _scores.name == score.name,
             _scores.is_metric == score.is_metric,
             _scores.position < size,
         )
-        for page in pages(self._connection, named):
-            for position, value, has_error in page:
-                if value is not None:
+        without_value = 0
+        for page in pages(self._connection, named.add_columns(_scores.value)):
+            for position, value in page:
+                if value is None:
+                    without_value += 1
+                else:
                     value_at[position], has_value[position] = value, 1
-                elif has_error:
-                    erred.add(position)
+        erring = named.where(_scores.error.is_not(None))
+        erred = set(self._connection.scalars(erring)) if without_value else set()
         values = array("d", [value_at[position] for position in self._positions])
         is_judged = bytes([has_value[position] for position in self._positions])
         errors = compress(self._seeds, map(erred.__contains__, self._positions)) if erred else ()

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
+from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text, text
 
 from synth_ai.store.columns import AnyText, Int64, JsonText, metadata
+
+_HAS_FAILED = text("status = 'failed'")
 
 
 def _slot_key() -> list[Column[Any]]:
@@ -74,6 +76,12 @@ slots = Table(
     Column("error", AnyText),
     Column("session_id", AnyText),
     Index("run_slots_by_seed", "run_id", "arm", "seed", "repeat", unique=True),
+    Index(
+        "run_slots_failed",
+        *("run_id", "arm", "status", "seed"),
+        sqlite_where=_HAS_FAILED,
+        postgresql_where=_HAS_FAILED,
+    ),
 )
 
 attempts = Table(

@@ -1,15 +1,22 @@
 """The quick ways to a figure agree with the plain ones."""
 
+import asyncio
+import json
 from array import array
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from synth_ai import evaluate
 from synth_ai.report.estimates import Tally, estimate
 from synth_ai.report.html.charts import Scale
 from synth_ai.report.shapes import score_bins
+from synth_ai.report.summary import sides_to_compare, summarise_comparison
+from synth_ai.store.database import open_database
 from synth_ai.store.results import Results
+from tests.app_server import AppServer, costing
+from tests.model_server import refusal
 
 ANY = st.floats(allow_nan=False, allow_infinity=False)
 SCORES = st.one_of(
@@ -42,3 +49,28 @@ def test_each_score_is_in_one_bin_and_on_the_axis(values):
     for value in values:
         assert sum(b.low <= value < b.high or (b.is_closed and value == b.high) for b in bins) == 1
         assert 0 <= scale.share(value) <= 1
+
+
+@pytest.mark.parametrize("second", [None, "other"])
+def test_pairs_from_columns_are_the_pairs_seed_by_seed(trace_db, monkeypatch, second):
+    def answer(seed, tries):
+        if (seed * tries) % 7 == 3 or seed == 5:
+            return refusal(400)
+        return costing((seed + tries) % 3 / 2, seed * tries, tries, tries / 100)
+
+    async def comparisons():
+        async with open_database(trace_db) as database:
+            baseline, arms = await sides_to_compare(database, "first", second)
+            summary = await summarise_comparison(database, baseline, arms, {"group_by": "third"})
+            return json.loads(
+                json.dumps(summary.to_dict()), parse_float=lambda x: f"{float(x):.9f}"
+            )
+
+    with AppServer(answer, metadata=lambda seed: {"third": seed % 3}) as app:
+        usual = {"url": app.origin, "arms": {"a": {"model": "a"}, "b": {"model": "b"}}}
+        for name, seeds in (("first", "0-19"), ("other", "4-23")):
+            evaluate(name=name, seeds=seeds, trace_db=trace_db, **usual)
+    quick = asyncio.run(comparisons())
+    assert quick["comparisons"][0]["lost_pairs"] > 2 and quick["comparisons"][0]["tokens_delta"]
+    monkeypatch.setattr(Results, "has_repeats", True)
+    assert asyncio.run(comparisons()) == quick
