@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.config.seeds import MAX_ROLLOUTS
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import secret_sources, without_secrets
 from synth_ai.engine.job import Job
 from synth_ai.engine.selection import TaskSpool, choose_seeds
 from synth_ai.engine.setup import Setup
-from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping
 from synth_ai.store.runs import PlannedSlot, Run, Task
 from synth_ai.targets.programs import FILES
@@ -69,10 +67,6 @@ def _program_files(setup: Setup) -> dict[str, str]:
 
 def count_repeats(seeds: Sequence[int], settings: Settings) -> dict[int, int]:
     """How often each seed is to run, in the order in which the seeds go."""
-    if len(seeds) * settings.repeats * max(len(settings.arms), 1) > MAX_ROLLOUTS:
-        raise ConfigError(
-            f"A run holds at most {MAX_ROLLOUTS:,} rollouts: seeds times repeats times arms."
-        )
     listed = Counter(seeds)
     order = list(listed)
     if settings.stop_when_decided:

@@ -14,7 +14,7 @@ from synth_ai.engine.control import Observer
 from synth_ai.engine.host import Host
 from synth_ai.engine.job import Job
 from synth_ai.engine.planning import count_repeats, describe_app, lay_out
-from synth_ai.engine.selection import TaskSpool, choose_seeds
+from synth_ai.engine.selection import TaskSpool, check_size, choose_seeds
 from synth_ai.engine.setup import Setup, set_up, set_up_judges
 from synth_ai.engine.sitting import sit
 from synth_ai.engine.starting import Ending, Work
@@ -160,6 +160,7 @@ async def _extension(
     if has_new_seeds:
         repeats |= count_repeats(await choose_seeds(setup, settings, tasks), settings)
         tasks.keep_only(repeats.keys() - planned.keys())
+    check_size(sum(repeats.values()), settings)
     return lay_out(repeats, planned, [arm.name for arm in setup.arms])
 
 

@@ -52,14 +52,23 @@ async def choose_seeds(setup: Setup, settings: Settings, tasks: TaskSpool) -> li
     if settings.metadata or settings.metadata_sql:
         await collect_tasks(setup, seeds, tasks)
         seeds = _cut(await run_in_thread(_filter, seeds, tasks, settings, catalog), settings)
+        check_size(len(seeds) * settings.repeats, settings)
         tasks.keep_only(set(seeds))
     else:
         seeds = _cut(seeds, settings)
+        check_size(len(seeds) * settings.repeats, settings)
         await collect_tasks(setup, seeds, tasks)
     for setting, key in (("group_by", settings.group_by), ("cluster_by", settings.cluster_by)):
         if key:
             filters.require_column(setting, key, _keys(tasks), catalog.metadata_problem)
     return list(seeds)
+
+
+def check_size(rollouts_per_arm: int, settings: Settings) -> None:
+    if rollouts_per_arm * max(len(settings.arms), 1) > MAX_ROLLOUTS:
+        raise ConfigError(
+            f"A run holds at most {MAX_ROLLOUTS:,} rollouts: seeds times repeats times arms."
+        )
 
 
 async def collect_tasks(setup: Setup, seeds: Iterable[int], spool: TaskSpool) -> None:

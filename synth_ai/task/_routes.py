@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
+from starlette.types import Message, Receive
 
 from synth_ai import jsontext
 from synth_ai.task._callbacks import Callback
@@ -16,7 +17,11 @@ from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._secrets import BODY
 from synth_ai.task.auth import normalize_environment_api_key, require_api_key_dependency
 from synth_ai.task.contracts import RolloutRequest, RolloutResponse, TaskInfo
+from synth_ai.task.errors import http_exception
 from synth_ai.task.json import _Plain, to_jsonable
+from synth_ai.textfiles import MIB
+
+MAX_REQUEST_BYTES = 64 * MIB
 
 
 def key_check(config: TaskAppConfig) -> list[Any]:
@@ -117,6 +122,7 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
             async def handle(request: Request) -> Response:
                 if config.require_api_key:
                     require_api_key_dependency(request)
+                request = Request(request.scope, _with_size_limit(request.receive))
                 request.scope[BODY] = body = await request.body()
                 parsed = None
                 # A web page can send a form or plain text to any address, but not JSON.
@@ -136,6 +142,21 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
         responses={200: {"model": RolloutResponse}},
         route_class_override=QuickRoute,
     )
+
+
+def _with_size_limit(receive: Receive) -> Receive:
+    size = 0
+
+    async def receive_counted() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > MAX_REQUEST_BYTES:
+            problem = f"The request is larger than the limit of {MAX_REQUEST_BYTES // MIB} MiB."
+            raise http_exception(413, "request_too_large", problem)
+        return message
+
+    return receive_counted
 
 
 async def refuse_invalid_request(_request: Request, error: Exception) -> Response:

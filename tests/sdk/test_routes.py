@@ -267,3 +267,17 @@ asyncio.run(SessionTracer(auto_save=False).start_session())
 print(*{"sqlalchemy", "uvicorn", "yaml", "httpx", "dotenv", "click"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""
+
+
+def test_an_endless_request_is_refused():
+    async def endless():
+        while True:
+            yield b" " * 2**20
+
+    async def send():
+        transport = httpx.ASGITransport(make_app())
+        async with httpx.AsyncClient(transport=transport, headers={"X-API-Key": KEY}) as client:
+            return await client.post("http://app/rollout", content=endless())
+
+    reply = asyncio.run(send())
+    assert (reply.status_code, "64 MiB" in reply.text) == (413, True)
