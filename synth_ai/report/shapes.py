@@ -32,6 +32,11 @@ class Histogram:
     bins: list[Bin]
     counts: list[int]
 
+    @property
+    def is_logarithmic(self) -> bool:
+        first, last = (each.high - each.low for each in (self.bins[0], self.bins[-1]))
+        return last > 2 * first
+
 
 @dataclass
 class Grid:

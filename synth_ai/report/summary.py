@@ -181,7 +181,7 @@ def _arm(
     reading: Reading, side: Side, counts: ArmCounts, spent: Spent, shapes: Shapes | None
 ) -> ArmSummary:
     connection, run = reading.connection, side.run
-    clusters, labels = reading.clusters(run), reading.groups(run)
+    clusters = reading.clusters(run)
     only_arm = side.arm if len(run.arms) > 1 else None
     scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
@@ -200,7 +200,7 @@ def _arm(
             reading.keep(side, judged.results)
         if shapes:
             shapes.add_judge(side.arm, score, judged, bounds)
-    if labels is not None:
+    if (labels := reading.groups(run)) is not None:
         bounds = score_range(run, chosen.name)
         groups = estimates.estimate_groups(reading.results(side), bounds, clusters, labels)
     times = results.latencies

@@ -8,6 +8,7 @@ from starlette.responses import RedirectResponse, Response
 
 from synth_ai.engine.pairing import Side, find_sides, match_seeds, score_named
 from synth_ai.errors import StoreError
+from synth_ai.report.criteria import Criteria
 from synth_ai.report.html.links import Links
 from synth_ai.report.html.rollout import RolloutView
 from synth_ai.report.model import Summary
@@ -70,6 +71,7 @@ async def comparison(visit: Visit) -> Response:
         keys=await keys_to_group_by(visit, run),
         models=models,
         no_links=Links(),
+        better="lower" if Criteria.of(run, visit.measuring()).lower_is_better else "higher",
     )
 
 

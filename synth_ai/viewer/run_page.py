@@ -31,12 +31,15 @@ async def overview(visit: Visit) -> Response:
         shapes = Shapes()
         return await summarise(visit.database, run, given, shapes), shapes
 
-    # A summary against a baseline depends on that run too.
-    is_kept = not run.settings.get("baseline")
-    (summary, shapes), rollouts = await asyncio.gather(
-        visit.figures.get([run], ("summary", *given.items()), measure) if is_kept else measure(),
-        listed(visit, run, Selection(), 1, _FIRST_ROLLOUTS),
-    )
+    # The database sorts these on another core meanwhile.
+    listing = asyncio.create_task(listed(visit, run, Selection(), 1, _FIRST_ROLLOUTS))
+    try:
+        if run.settings.get("baseline"):  # It depends on that run too, so it is not kept.
+            summary, shapes = await measure()
+        else:
+            summary, shapes = await visit.figures.get([run], ("summary", *given.items()), measure)
+    finally:
+        rollouts = await listing
     return visit.page(
         "run.html",
         run=run,

@@ -47,7 +47,11 @@ class Visit:
         """The flags of `show` that an address can hold. An empty `group_by` means no groups."""
         asked = self.request.query_params
         given: dict[str, Any] = {"score": asked["score"]} if asked.get("score") else {}
-        return given | {key: asked[key] or None for key in ("group_by",) if key in asked}
+        if "group_by" in asked:
+            given["group_by"] = asked["group_by"] or None
+        if asked.get("better") in ("higher", "lower"):
+            given["lower_is_better"] = asked["better"] == "lower"
+        return given
 
     def here(self, path: str | None = None, **changes: Any) -> str:
         """This address with some parameters replaced, or removed by None."""

@@ -108,6 +108,7 @@ def test_a_comparison_pairs_the_runs_and_shows_what_flipped(viewer, store):
     assert "Difference by parity" in text and "Worse on 1 seed" in text
     assert seeds_of(page)[:4] == [0, 1, 2, 4]
     assert "weak is worse than strong" in text_of(viewer.get("/compare?run=strong&run=weak"))
+    assert "weak is better" in text_of(viewer.get("/compare?run=strong&run=weak&better=lower"))
 
 
 def test_side_by_side_shows_the_repeat_that_differs(trace_db):
@@ -160,7 +161,7 @@ def test_replies_of_any_shape_have_a_page():
     with viewing("s.db") as viewer:
         assert "No rollout has this score" in text_of(viewer.get("/runs/latest"))
         for seed in range(len(replies) + 1):
-            assert f"Seed {seed} scored" in text_of(viewer.get(f"/runs/latest/seeds/{seed}"))
+            assert f"Seed {seed} –" in text_of(viewer.get(f"/runs/latest/seeds/{seed}"))
 
 
 def test_a_kept_summary_gives_way_when_the_run_changes():

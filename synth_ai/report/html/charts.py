@@ -49,9 +49,8 @@ def score_scale(estimates: Iterable[Estimate], bounds: Interval) -> Scale:
     return Scale(bounds if is_inside else ends)
 
 
-def difference_scale(comparison: Comparison) -> Scale:
+def difference_scale(results: Iterable[Comparison]) -> Scale:
     """Zero is in the middle."""
-    results = (comparison, *comparison.groups.values())
     reach = max(abs(end or 0) for each in results for end in (each.delta, *(each.ci or ()))) or 1
     return Scale((-reach, reach), 4)
 

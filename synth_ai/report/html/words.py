@@ -55,7 +55,9 @@ def seconds(value: float) -> str:
 
 def bin_name(each: Bin, is_time: bool = False) -> str:
     write = seconds if is_time else short
-    return write(each.low) if each.low == each.high else f"{write(each.low)} to {write(each.high)}"
+    if each.low == each.high:
+        return write(float(f"{each.low:.3g}") if abs(each.low) < 1 else each.low)
+    return f"{write(each.low)} to {write(each.high)}"
 
 
 def ago(moment: float) -> str:
