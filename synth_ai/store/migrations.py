@@ -17,15 +17,19 @@ schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, n
 
 
 def _add_missing_tables(connection: Connection) -> None:
+    if connection.dialect.name == "sqlite":
+        metadata.create_all(connection)
+        return
     # Only a SQLite file can be 0.2.17's. On a server, a table of the same name is someone else's.
-    if connection.dialect.name != "sqlite" and (
-        taken := sorted(metadata.tables.keys() & set(inspect(connection).get_table_names()))
-    ):
+    if taken := sorted(metadata.tables.keys() & set(inspect(connection).get_table_names())):
         raise StoreError(
             f"The database has a table `{taken[0]}` that synth-ai did not make, and was left "
             "untouched. Give --trace-db a database of its own."
         )
     metadata.create_all(connection)
+    # Statistics say that a run they have not seen has one row, and joins on it go quadratic.
+    for table in (table for table in metadata.tables.values() if "run_id" in table.c):
+        connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER run_id SET STATISTICS 0")
 
 
 # Step N takes a database from version N to N + 1. Version 0 is empty or was written by 0.2.17.

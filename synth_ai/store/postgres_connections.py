@@ -14,10 +14,11 @@ _CONNECT_SECONDS = "10"
 # Both ends notice within a minute that the other has gone without a word. That frees its locks.
 _IDLE_SECONDS, _PROBE_SECONDS, _PROBES = 30, 10, 3
 _SILENT_MILLISECONDS = 1000 * (_IDLE_SECONDS + _PROBE_SECONDS * _PROBES)
+# A plan that scans a table is kept from when it was small, and tables grow fast during a run.
 _SESSION = f"""
     SET tcp_keepalives_idle = {_IDLE_SECONDS}; SET tcp_keepalives_interval = {_PROBE_SECONDS};
     SET tcp_keepalives_count = {_PROBES}; SET tcp_user_timeout = {_SILENT_MILLISECONDS};
-    SET TIME ZONE 'UTC'; SET jit = off"""
+    SET TIME ZONE 'UTC'; SET jit = off; SET enable_seqscan = off"""
 _TCP_OPTIONS = {
     "TCP_KEEPIDLE": _IDLE_SECONDS,
     "TCP_KEEPALIVE": _IDLE_SECONDS,  # macOS's name for it.

@@ -94,6 +94,11 @@ def extend_run(
         ("run_id", "position", "status", "attempts", *PlannedSlot._fields),
         ((run_id, place, "pending", 0, *slot) for place, slot in enumerate(slots, first)),
     )
+    if connection.dialect.name == "postgresql":
+        # Or the join of these two is planned for the size that they had before.
+        connection.exec_driver_sql(
+            f"ANALYZE (SKIP_LOCKED) {tables.tasks.name} (seed), {tables.slots.name} (position)"
+        )
 
 
 def save_run(connection: Connection, run: Run) -> None:

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 from sqlalchemy import insert, select
 
+from synth_ai import evaluate, task_app
 from synth_ai.store.columns import metadata
 from synth_ai.store.database import open_database
 from tests.bench.driving import adds, bench, results, stats
 from tests.databases import sql
 from tests.model_server import ModelServer
-from tests.support import cli_json, run_cli, strict_json
+from tests.support import cli_json, run_cli, strict_json, wait_until
 from tests.viewer.driving import links_of, viewing
 from tests.viewer.samples import run_markup, run_sums
 
@@ -109,3 +110,18 @@ def test_bench(postgres_db):
     assert live["arms"][0]["official"]["mean"] == 1
     assert cli_json("show", "--trace-db", postgres_db) == live
     assert len(results("outcomes")) == 12 and "m" in str(stats())
+
+
+def test_a_large_run_after_a_small_one_reads_each_row_only_a_few_times(postgres_db):
+    @task_app("many", tasks=range(2000))
+    async def many(task, policy):
+        return 1
+
+    evaluate(many, trace_db=postgres_db)
+    sql(postgres_db, "ANALYZE")
+    evaluate(many, trace_db=postgres_db, seeds="all", concurrency=64)
+    others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() OFFSET 1"
+    wait_until(lambda: not sql(postgres_db, others), "the counts, which come as a session ends")
+    reads = "SELECT relname, seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables"
+    counts = dict(sql(postgres_db, reads))
+    assert 2000 <= max(counts.values()) < 40 * 2000, counts
