@@ -34,11 +34,11 @@ def note(name, text):
 @task_app("sums", tasks=json.load(open("data/tasks.json")))
 async def sums(task, policy):
     note("played", json.dumps([task["n"], os.environ.get("RAY_RAYLET_PID"), __file__]))
-    print("playing with", os.environ["SIMULATOR_API_KEY"])
+    print("playing with", os.environ["NVIDIA_API_KEY"])
     while task["n"] >= 20 and os.path.exists(os.path.join(os.environ["NOTES"], "hold")):
         await asyncio.sleep(0.02)
-    metrics = {"key": len(os.environ["SIMULATOR_API_KEY"]), "level": int(os.environ["LEVEL"])}
-    return {"score": parity(task["n"]), "metrics": metrics, "info": os.environ["SIMULATOR_API_KEY"]}
+    metrics = {"key": len(os.environ["NVIDIA_API_KEY"]), "level": int(os.environ["LEVEL"])}
+    return {"score": parity(task["n"]), "metrics": metrics, "info": os.environ["NVIDIA_API_KEY"]}
 """
 CONFIG = """
 [eval]
@@ -59,11 +59,11 @@ def make_project(tmp_path):
         "sums_app.py": APP,
         "rules/arithmetic.py": "def parity(n): return n % 2",
         "rules/judging.py": "def judge(payload): return payload['seed'] / 100",
-        "../elsewhere/far.py": "from near import SEVEN\ndef judge(p, weight): return weight * SEVEN",
+        "../elsewhere/far.py": "import near\ndef judge(p, weight): return weight * near.SEVEN",
         "../elsewhere/near.py": "SEVEN = 7",
         "data/tasks.json": json.dumps([{"n": n} for n in range(40)]),
         "eval.toml": CONFIG,
-        "keys.txt": f"SIMULATOR_API_KEY={KEY}\nLEVEL=3\n",
+        "keys.txt": f"NVIDIA_API_KEY={KEY}\nLEVEL=3\n",
     }
     for name, text in files.items():
         path = Path(os.path.normpath(tmp_path / "project" / name))

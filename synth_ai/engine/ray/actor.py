@@ -16,7 +16,7 @@ from synth_ai.threads import run_in_thread
 
 # A worker times its calls out by itself, unless code that never lets go of the GIL prevents it.
 _SILENT_SECONDS = 5
-_KEPT_OUTPUT = 4000
+_KEPT_OUTPUT = 2000
 _MOST_UNSENT_OUTPUT = 1_000_000
 
 
@@ -99,7 +99,7 @@ class _Process(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         text = self._decoder.decode(data)
         self._unsent = (self._unsent + text)[-_MOST_UNSENT_OUTPUT:]
-        self._last_output = (self._last_output + text)[-8 * _KEPT_OUTPUT :]
+        self._last_output = (self._last_output + text)[-32 * _KEPT_OUTPUT :]
         self._has_news.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -147,8 +147,9 @@ class _Process(asyncio.Protocol):
         self.channel.close()
         self._has_news.set()
         how = f"exited with {code}" if code >= 0 else f"was ended by {_signal_name(-code)}"
-        # Python ends its report of a crash with a long list of modules.
-        said = self._last_output.partition("\nExtension modules:")[0][-_KEPT_OUTPUT:].strip()
+        # Python's report of a crash begins with the innermost call.
+        _, mark, report = self._last_output.rpartition("Fatal Python error")
+        said = (mark + report)[:_KEPT_OUTPUT] if mark else report[-_KEPT_OUTPUT:]
         return self._why or Ended("crashed", f"the process {how}", said or None)
 
 

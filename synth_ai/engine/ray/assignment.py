@@ -75,7 +75,7 @@ def _assignment(
     layers: list[ArmSettings | JudgeSettings] = [settings, *settings.arms.values()]
     layers += settings.judges
     keys = {*secret_variables(), *(layer.api_key_env for layer in layers), "INFERENCE_URL"}
-    overrides = {name: value for name, value in variables.items() if name in keys}
+    overrides = {k: v for k, v in os.environ.items() if k in keys and not k.startswith("RAY_")}
     if settings.ray.is_local:
         overrides |= {"HOME": str(Path.home())}  # A Ray of our own is started with another.
     return Assignment(

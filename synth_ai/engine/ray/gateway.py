@@ -22,6 +22,7 @@ _ANY_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # Ray would report that reports are off.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # It would upload a whole folder, env files and all.
+    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # Under `ray job submit`, which has its own folder.
 }
 _OWN_CLUSTER = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Keeps it on loopback, on Linux too.
 _OBJECT_STORE_BYTES = 512 * 2**20
