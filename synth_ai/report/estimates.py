@@ -1,8 +1,10 @@
 """From per-seed results to a mean with its interval."""
 
 from array import array
-from collections import Counter
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -24,20 +26,52 @@ _PASS_FAIL = frozenset((0.0, 1.0))
 _USUAL_K = (1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
 
 
+class _SortedLabels(Mapping[int, str]):
+    """Two columns in the order of the seeds, which take a fifth of the memory of a dict."""
+
+    def __init__(self) -> None:
+        self.seeds = array("q")
+        self.texts: list[str] = []
+
+    def get(self, seed: int, default: Any = None) -> Any:
+        seeds = self.seeds
+        # Seeds mostly follow one another, and then no search is needed.
+        place = seed - seeds[0] if seeds else 0
+        if not (0 <= place < len(seeds) and seeds[place] == seed):
+            place = bisect_left(seeds, seed)
+            if place == len(seeds) or seeds[place] != seed:
+                return default
+        return self.texts[place]
+
+    def __getitem__(self, seed: int) -> str:
+        if (text := self.get(seed)) is None:
+            raise KeyError(seed)
+        return str(text)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.seeds)
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def values(self) -> Any:
+        return self.texts
+
+
 def read_labels(
     connection: Connection, run_id: str, setting: str, key: str | None
 ) -> Labels | None:
     """Each seed's value of a metadata key. A seed without one is left out."""
     if key is None:
         return None
-    labels: dict[int, str] = {}
+    labels = _SortedLabels()
     texts: dict[str, str] = {}  # So that equal labels share one string.
     for seeds, values in figures.task_values(connection, run_id, key):
-        labels |= {
-            seed: texts.setdefault(text := value if type(value) is str else as_text(value), text)
-            for seed, value in zip(seeds, values, strict=True)
-            if value is not None
-        }
+        if set(map(type, values)) != {str}:
+            seeds = [seed for seed, value in zip(seeds, values, strict=True) if value is not None]
+            values = [as_text(value) for value in values if value is not None]
+        labels.seeds.fromlist(seeds)
+        labels.texts += map(texts.setdefault, values, values)
     if not labels:
         keys = {name: None for _, row in figures.task_columns(connection, run_id) for name in row}
         require_column(setting, key, list(keys), None)
@@ -147,16 +181,13 @@ def estimate_groups(
     results: Results, score_range: Interval, clusters: Labels | None, groups: Labels
 ) -> dict[str, Estimate]:
     """A group that has no result yet is listed too."""
-    parts = {label: Results() for label in set(groups.values())}
-    unlabelled = parts.get(NO_LABEL) or Results()
+    parts = defaultdict(Results, {label: Results() for label in set(groups.values())})
     for seed, value in zip(results.seeds, results.values, strict=True):
-        part = parts[groups[seed]] if seed in groups else unlabelled
+        part = parts[groups.get(seed, NO_LABEL)]
         part.seeds.append(seed)
         part.values.append(value)
     for seed in results.failed_seeds:
-        (parts[groups[seed]] if seed in groups else unlabelled).failed_seeds.append(seed)
-    if unlabelled.seeds or unlabelled.failed_seeds:
-        parts[NO_LABEL] = unlabelled
+        parts[groups.get(seed, NO_LABEL)].failed_seeds.append(seed)
     return {
         label: estimate(parts[label], score_range, clusters)
         for label in sorted(parts, key=label_order)

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Select,
     Text,
     and_,
+    bindparam,
     case,
     func,
     select,
@@ -224,22 +225,26 @@ def task_columns(connection: Connection, run_id: str) -> Iterator[tuple[int, dic
 def task_values(
     connection: Connection, run_id: str, key: str
 ) -> Iterator[tuple[list[int], list[Any]]]:
-    """Pages of seeds, each with their values under this key of `task_columns`, or None."""
+    """Pages of rising seeds, each with their values under this key of `task_columns`, or None."""
     texts = [func.coalesce(_tasks[name].cast(Text), "{}") for name in ("metadata", "taskset_row")]
-    query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id).order_by(_tasks.seed)
-    later = query
+    query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id)
+    query = query.order_by(_tasks.seed).limit(_PAGE)
+    # A page is fetched and parsed as three long texts, which is much quicker than by the row.
+    first, later = (
+        select(*(func.aggregate_strings(column.cast(Text), ",") for column in page.subquery().c))
+        for page in (query, query.where(_tasks.seed > bindparam("after")))
+    )
+    columns = connection.execute(first).one()
     while True:
-        # Fetched and parsed as three long texts, which is several times quicker than by the row.
-        page = later.limit(_PAGE).subquery()
-        joined = select(*(func.aggregate_strings(column.cast(Text), ",") for column in page.c))
-        columns = connection.execute(joined).one()
         seeds, metadata, rows = (jsontext.loads(f"[{column or ''}]") for column in columns)
         both = zip(metadata, rows, strict=True)
         values = [row[key] if key in row else own.get(key) for own, row in both]
+        if seeds != sorted(seeds):  # SQL does not promise an aggregate the order of its rows.
+            seeds, values = map(list, zip(*sorted(zip(seeds, values, strict=True)), strict=True))
         yield seeds, seeds if key == "seed" else values
         if len(seeds) < _PAGE:
             return
-        later = query.where(_tasks.seed > max(seeds))
+        columns = connection.execute(later, {"after": seeds[-1]}).one()
 
 
 def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:

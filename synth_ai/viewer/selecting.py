@@ -82,7 +82,7 @@ async def _measure(visit: Visit, run: Run, text: str) -> Measure:
 
 def _seeds_of_group(connection: Connection, run_id: str, key: str, label: str) -> set[int]:
     labels = read_labels(connection, run_id, "group_by", key) or {}
-    seeds = {seed for seed, own in labels.items() if own == label}
+    seeds = {seed for seed, own in zip(labels, labels.values(), strict=True) if own == label}
     if label == NO_LABEL:
         seeds |= {seed for seed, _, _ in task_identities(connection, run_id) if seed not in labels}
     return seeds

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai import evaluate
-from synth_ai.report.estimates import Tally, estimate
+from synth_ai.report.estimates import Tally, estimate, read_labels
 from synth_ai.report.html.charts import Scale
 from synth_ai.report.shapes import score_bins
 from synth_ai.report.summary import sides_to_compare, summarise_comparison
 from synth_ai.store.database import open_database
 from synth_ai.store.results import Results
+from synth_ai.store.runs import Run, Task, create_run
 from tests.app_server import AppServer, costing
 from tests.model_server import refusal
 
@@ -74,3 +75,23 @@ def test_pairs_from_columns_are_the_pairs_seed_by_seed(trace_db, monkeypatch, se
     assert quick["comparisons"][0]["lost_pairs"] > 2 and quick["comparisons"][0]["tokens_delta"]
     monkeypatch.setattr(Results, "has_repeats", True)
     assert asyncio.run(comparisons()) == quick
+
+
+def test_labels_are_read_across_pages_gaps_and_types(trace_db):
+    seeds = [*range(-3, 2500), *range(2600, 7000, 2), 2**62]
+    values = ["a", 'b,\\"\0é', 7, True, None]
+    tasks = [Task(seed, None, None, {"kind": values[seed % 5]}, None) for seed in seeds]
+    tasks[0] = Task(-3, None, None, {"kind": "own"}, {"kind": "from the taskset"})
+    tasks[1] = Task(-2, None, None, None, None)
+    run = Run("eval", None, None, [], {}, {}, {})
+
+    async def labels():
+        async with open_database(trace_db) as database:
+            await database.write(create_run, run, tasks, [])
+            return await database.read(read_labels, run.id, "group_by", "kind")
+
+    found = asyncio.run(labels())
+    texts = {"a": "a", values[1]: values[1], 7: "7", True: "true"}
+    expected = {seed: texts[values[seed % 5]] for seed in seeds[2:] if seed % 5 != 4}
+    assert dict(found) == {-3: "from the taskset", **expected}
+    assert [found.get(seed) for seed in (-9, -2, 4, 2601, 2**62 + 1)] == [None] * 5
