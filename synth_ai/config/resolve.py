@@ -8,12 +8,12 @@ from typing import Any
 import tomli
 from pydantic import ValidationError
 
-from synth_ai.config.commands import with_absolute_paths
 from synth_ai.config.files import eval_table, find_path, nearest, read_toml, warn_unknown
 from synth_ai.config.judge_tables import read_judges
 from synth_ai.config.settings import ArmSettings, Settings, Table
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping, sequence
+from synth_ai.targets.arguments import with_absolute_paths
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ def _read_file(path: Path) -> Table:
     for layer in (table, *map(mapping, mapping(table.get("arms")).values())):
         argv = sequence(layer.get("command"))
         if argv and all(isinstance(argument, str) for argument in argv):
-            layer["command"] = with_absolute_paths(argv, path)
+            layer["command"] = with_absolute_paths(argv, lambda file: find_path(file, path))
     for name, arm in mapping(table.get("arms")).items():
         warn_unknown(mapping(arm), ArmSettings.model_fields, f"{path}, arm `{name}`")
         for key in set(mapping(arm)) - set(ArmSettings.model_fields):

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.config.commands import named_files, with_absolute_paths
 from synth_ai.process import ProcessResult, run_process
+from synth_ai.targets.arguments import named_files, with_absolute_paths
 from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, timed_out, too_large
 from synth_ai.targets.programs import FILES, file_sha256, find_program, stderr_end, with_last_line
 from synth_ai.targets.replies import Reply
@@ -20,7 +20,7 @@ from synth_ai.threads import run_in_thread
 class CommandTarget:
     def __init__(self, argv: Sequence[str]) -> None:
         """Raises AppError if there is no such program."""
-        self._written = with_absolute_paths(argv, None)
+        self._written = with_absolute_paths(argv)
         self._argv = [find_program(self._written[0]), *self._written[1:]]
         self.name = f"the command `{shlex.join(argv)}`"
 

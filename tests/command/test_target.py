@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai.config.commands import with_absolute_paths
+from synth_ai.config.files import find_path
 from synth_ai.engine.results import read_result
 from synth_ai.errors import AppError
 from synth_ai.redaction import Redactor
+from synth_ai.targets.arguments import with_absolute_paths
 from synth_ai.targets.command import CommandTarget
 from tests.command.processes import assert_ends, written_pid
 
@@ -146,7 +147,8 @@ def test_only_arguments_that_look_like_paths_and_exist_are_made_absolute(tmp_pat
         json.dumps("\0."),
     ]
     written = ["run", "here.py", "beside.json", "--file=beside.json", "./data", *kept]
-    assert with_absolute_paths(written, Path("config/eval.toml")) == [
+    config = Path("config/eval.toml")
+    assert with_absolute_paths(written, lambda file: find_path(file, config)) == [
         *("run", f"{tmp_path}/here.py", f"{tmp_path}/config/beside.json"),
         *(f"--file={tmp_path}/config/beside.json", f"{tmp_path}/config/data", *kept),
     ]
