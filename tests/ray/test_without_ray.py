@@ -5,8 +5,10 @@ import re
 import sqlite3
 import subprocess
 import sys
+import threading
 import zipfile
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -87,6 +89,15 @@ def test_an_unreachable_cluster():
     write({"app.py": APP})
     log = run_cli("eval", "app.py", "--ray", f"127.0.0.1:{free_port()}", expect=1).stderr
     assert re.search(r"Cannot reach a Ray cluster at 127.* `ray start --head`.* `--ray off`", log)
+
+
+def test_a_port_that_is_not_rays():
+    need(find_spec("ray"), "needs the `ray` extra")
+    write({"app.py": APP})
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(SynthError, match="something else answers there"):
+            evaluate("app.py", ray=f"127.0.0.1:{server.server_port}")
 
 
 def run_main(prelude, *arguments):

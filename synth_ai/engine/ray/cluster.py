@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 _PROBE_SECONDS = 10
 _JOIN_SECONDS = 120
+# An HTTP/2 server answers this with a frame of that type.
+_HTTP2_GREETING, _HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
 _ADVICE = (
     "Give --ray the HOST:PORT that `ray start --head` printed, on a machine of that cluster, or "
     "ray://HOST:10001 from outside it. `--ray off` does without Ray."
@@ -35,7 +37,8 @@ _ADVICE = (
 class Cluster:
     def __init__(self, settings: RaySettings, channel: Channel) -> None:
         self.settings = settings
-        self.name = "the local Ray" if settings.is_local else f"the Ray at {settings.address}"
+        names = {"local": "the local Ray", "auto": "this machine's Ray cluster"}
+        self.name = names.get(settings.address or "", f"the Ray cluster at {settings.address}")
         self.size = 0  # The number of actors.
         self._channel = channel
 
@@ -70,11 +73,21 @@ async def check_reachable(settings: RaySettings) -> None:
     parts = urlsplit(address if "://" in address else f"//{address}")
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
-            _, writer = await asyncio.open_connection(parts.hostname, parts.port)
+            if await _may_speak_grpc(parts.hostname, parts.port):
+                return
+        cause = "something else answers there"
     except (OSError, UnicodeError) as error:
         cause = str(error) or "no answer"
-        raise AppError(f"Cannot reach a Ray cluster at {address}: {cause}. {_ADVICE}") from None
-    writer.close()
+    raise AppError(f"Cannot reach a Ray cluster at {address}: {cause}. {_ADVICE}")
+
+
+async def _may_speak_grpc(host: str | None, port: int | None) -> bool:
+    reader, writer = await asyncio.open_connection(host, port)
+    with contextlib.closing(writer):
+        if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
+            return True
+        writer.write(_HTTP2_GREETING)
+        return (await reader.read(9))[3:4] == _HTTP2_SETTINGS
 
 
 @contextlib.asynccontextmanager
@@ -97,8 +110,8 @@ async def join(
         wanted = workers or min(most, fitting) or 1
         if wanted > fitting:
             problem = (
-                f"There is room for {fitting} of {wanted} workers on {cluster.name}, at "
-                f"{settings.cpus:g} CPUs and {settings.gpus:g} GPUs each (see [eval.ray])."
+                f"There is room for {fitting} of {wanted} workers on {cluster.name}, with "
+                f"cpus = {settings.cpus:g} and gpus = {settings.gpus:g} each (see [eval.ray])."
             )
             if settings.is_local:
                 raise ConfigError(problem)
