@@ -59,7 +59,9 @@ class Judging:
             after = page[-1]
 
     def add(self, slot: Finished) -> None:
-        if not self._judges:
+        if self._context.run.is_timed:
+            self._in_store.append(slot.position)  # Its trace rows, too, wait for the last request.
+        elif not self._judges:
             self._add_trace(slot, {})
         elif self._backlog_bytes < _BACKLOG_BYTES:
             self._hold(slot)
