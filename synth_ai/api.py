@@ -93,6 +93,8 @@ def _prepare(
             return await find_run(database, resume)
 
     run = run_hosted(find)
+    if run.kind != "eval":
+        raise ConfigError(f"Run {run.id} is a {run.kind} run. Use `synth-ai resume {run.id}`.")
     if functions or "judges" in given:
         given["judges"] = table["judges"]
     given.pop("app_id", None)

@@ -13,6 +13,7 @@ from synth_ai.config.resolve import check, lay_over, refuse_unknown, resolve_tab
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import with_secrets
 from synth_ai.engine.job import Functions, Job, load_job, load_judges
+from synth_ai.engine.moving import follow_move
 from synth_ai.errors import AppError, ConfigError, SynthError
 from synth_ai.redaction import MASK
 from synth_ai.store.runs import Run
@@ -26,8 +27,8 @@ _FOR_JUDGING = ("judges", "env_file", "prices")
 @contextlib.contextmanager
 def in_folder_of(run: Run) -> Iterator[None]:
     """The app and the judges may open files by relative paths."""
-    folder = run.origin["folder"]
-    with contextlib.chdir(folder if os.path.isdir(folder) else "."):
+    follow_move(run)
+    with contextlib.chdir(run.origin["folder"]):
         yield
 
 
@@ -73,6 +74,7 @@ def with_absolute_paths(given: dict[str, Any]) -> dict[str, Any]:
 
 def restore_settings(run: Run, given: Mapping[str, Any]) -> Settings:
     refuse_unknown(given)
+    follow_move(run)
     load_env_files([Path(file) for file in given.get("env_file", ())])
     load_nearest_dotenv()
     load_env_files(_env_files(run))

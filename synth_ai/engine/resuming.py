@@ -13,6 +13,7 @@ from synth_ai.config.stored import secret_sources, without_secrets
 from synth_ai.engine.control import Observer
 from synth_ai.engine.host import Host
 from synth_ai.engine.job import Job
+from synth_ai.engine.moving import follow_move
 from synth_ai.engine.planning import count_repeats, describe_app, lay_out
 from synth_ai.engine.selection import TaskSpool, check_size, choose_seeds
 from synth_ai.engine.setup import Setup, set_up, set_up_judges
@@ -52,6 +53,7 @@ async def _resume(
     run_id: str, allow_changed: bool, job: Job, database: Database, host: Host, observer: Observer
 ) -> Ending:
     async with _taken(database, run_id) as run, set_up(job, host) as setup:
+        follow_move(run)
         with contextlib.closing(TaskSpool()) as tasks:
             settings = without_secrets(setup.settings.model_dump(), setup.redactor)
             changed_seeds = await _changed_seeds(database, run, setup)

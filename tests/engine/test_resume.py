@@ -104,6 +104,23 @@ def test_resume_extends_a_run_from_any_folder(project, trace_db):
     assert log("played") == sorted([0, 1, 2, 3, 4, 5, 7] * 2)
 
 
+def test_a_run_follows_its_folder_when_that_is_moved(project):
+    Path("before").mkdir()
+    for name in ("app.py", "judges.py", "tasks.json", "eval.toml"):
+        Path(name).rename(f"before/{name}")
+    Path("before/agent.sh").write_text("""echo '{"score": 1}'""")
+    arms = ["arms.app.model=m", "arms.program.command=['sh', 'agent.sh']"]
+    run_cli("eval", *(f"--set={arm}" for arm in arms), cwd="before")
+    Path("before").rename("after")
+    store = ["--trace-db", project / "after/traces/v3/synth_ai.db"]
+    assert "app.py" in run_cli("resume", *store, expect=1).stderr
+    run_cli("rescore", cwd="after")
+    run_cli("resume", "--seeds", 3, cwd="after")
+    arms = cli_json("resume", "--seeds", 4, *store)["arms"]
+    assert [arm["judges"]["j"]["n"] for arm in arms] == [5, 5]
+    assert log("after/played") == [0, 1, 2, 3, 4]
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "named"),
     [
