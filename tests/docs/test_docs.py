@@ -18,7 +18,7 @@ import pytest
 from docs import generate_commands
 from synth_ai.config.resolve import resolve_settings
 from synth_ai.config.settings import ArmSettings, Settings
-from tests.model_server import ModelServer
+from tests.model_server import ModelServer, document, usage
 from tests.support import ROOT, query, run_cli
 
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -38,13 +38,18 @@ def blocks_of(page):
     ]
 
 
+def answer(request):
+    whole = {**usage(10, 1), "choices": [{"message": {"role": "assistant", "content": "positive"}}]}
+    return "positive" if request.body.get("stream") else document(whole)
+
+
 def execute(*command):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path}
     result = subprocess.run(
         command, env=environment, input="", capture_output=True, text=True, timeout=300
     )
-    assert result.returncode == 0, f"{command[-1]}\n{result.stdout}\n{result.stderr}"
+    assert result.returncode == 0, f"{command[-1]}\n{result.stdout}\n{result.stderr[-2000:]}"
     assert "unknown key" not in result.stderr
 
 
@@ -52,15 +57,13 @@ def execute(*command):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=name_of)
 def test_examples_run(page, caplog):
     run_cli("init")
-    with ModelServer("positive") as server:
+    with ModelServer(answer) as server:
         for note, language, written in blocks_of(page):
             text = written.replace("http://127.0.0.1:8000/v1", server.url)
             if "examples/" in text and not Path("examples").exists():
                 shutil.copytree(ROOT / "examples", "examples")
             if named := re.match(r"file: (\S+)", note) or re.match(r"# (\S+\.\w+)\n", text):
                 Path(named[1]).write_text(text, encoding="utf-8")
-                if text.startswith("#!"):
-                    Path(named[1]).chmod(0o755)
             elif language == "sh":
                 execute("bash", "-euo", "pipefail", "-c", text)
             elif language == "python":
