@@ -1,6 +1,7 @@
 """Taking each pending slot through its attempts."""
 
 import asyncio
+import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -26,6 +27,8 @@ _LEAST_FAILURE_STREAK = 20
 _FORGIVEN_REFUSALS = 8
 # In a timed run, so many answers may await their grading before requests wait for it too.
 _MOST_AHEAD_OF_GRADING = 256
+# By default, the thread that times the model's chunks may wait 5 ms for the interpreter's lock.
+_TIMED_SWITCH_SECONDS = 0.0005
 
 
 class _Place:
@@ -69,7 +72,9 @@ class Scheduler:
         self._at_work = 0
 
     async def work(self) -> None:
-        crew, wave = Crew(self._control), None
+        crew, wave, switch_seconds = Crew(self._control), None, sys.getswitchinterval()
+        if self._context.run.is_timed:
+            sys.setswitchinterval(_TIMED_SWITCH_SECONDS)
         try:
             async for slot in self._pending():
                 if slot.wave != wave:
@@ -84,6 +89,8 @@ class Scheduler:
                 crew.start(self._work_on(slot))
             await crew.finish()
         finally:
+            if self._context.run.is_timed:
+                sys.setswitchinterval(switch_seconds)
             await crew.cancel()
 
     async def _pending(self) -> AsyncIterator[OpenSlot]:
