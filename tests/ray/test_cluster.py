@@ -58,7 +58,8 @@ def make_project(tmp_path):
     files = {
         "sums_app.py": APP,
         "rules/arithmetic.py": "def parity(n): return n % 2",
-        "rules/judging.py": "def judge(payload): return payload['seed'] / 100",
+        "rules/judging.py": "import os\ndef judge(p): return p['seed'] + os.system('bin/check')",
+        "bin/check": "#!/bin/sh\nexit 0",
         "../elsewhere/far.py": "import near\ndef judge(p, weight): return weight * near.SEVEN",
         "../elsewhere/near.py": "SEVEN = 7",
         "data/tasks.json": json.dumps([{"n": n} for n in range(40)]),
@@ -70,6 +71,7 @@ def make_project(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     os.chdir(tmp_path / "project")
+    os.chmod("bin/check", 0o755)
     (tmp_path / "notes").mkdir()
     os.environ["NOTES"] = str(tmp_path / "notes")
     return tmp_path / "notes"

@@ -36,7 +36,7 @@ def bundled(**given):
     bundle.write_bundle(load_job(settings, config), archive := Path(".bundle.zip"))
     with zipfile.ZipFile(archive) as opened:
         prefix = f"{bundle.ROOT}{Path.cwd()}/"
-        return {name.removeprefix(prefix) for name in opened.namelist()} - {"", "README"}
+        return {name.removeprefix(prefix) for name in opened.namelist()} - {"", bundle.PROGRAMS}
 
 
 def test_code_and_data_are_sent_and_nothing_else():
@@ -58,6 +58,12 @@ def test_code_and_data_are_sent_and_nothing_else():
 def test_an_app_that_holds_a_key_is_not_sent():
     write({"app.py": f"{APP}\nKEY = '{KEY}'", ".env": f"MY_API_KEY={KEY}"})
     with pytest.raises(SynthError, match=r"app\.py holds a key"):
+        bundled()
+
+
+def test_a_name_that_cannot_be_packed_is_shown():
+    write({"app.py": APP, "caf\udce9.txt": ""})
+    with pytest.raises(SynthError, match=r"Cannot pack .*caf.* `exclude`"):
         bundled()
 
 

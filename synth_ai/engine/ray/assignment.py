@@ -19,6 +19,8 @@ from synth_ai.tracebacks import describe
 APP, JUDGES = "app", "judges"
 # A bundled file keeps its whole path, below this folder, so that relative paths still hold.
 ROOT = "driver"
+# Beside it, the paths of the files that can be run, since Ray unpacks none as such.
+PROGRAMS = "programs.json"
 
 # These describe the driver's machine or its shell, and would mislead another.
 _MACHINE_VARIABLE = re.compile(

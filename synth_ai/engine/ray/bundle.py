@@ -3,20 +3,23 @@
 import fnmatch
 import logging
 import os
+import stat
 import sys
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from synth_ai import jsontext
 from synth_ai.config.stored import redactor_for
 from synth_ai.engine.job import Job
-from synth_ai.engine.ray.assignment import ROOT, app_file
+from synth_ai.engine.ray.assignment import PROGRAMS, ROOT, app_file
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping
 from synth_ai.store.sqlite import is_trace_file
 from synth_ai.targets.discovery import root_of
 from synth_ai.textfiles import MIB
+from synth_ai.tracebacks import describe
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +28,15 @@ MAX_FILES = 50_000
 
 _NEVER = (
     *(".*", "*.env", "*.env.*", "*.pem", "*.key", "eval_control_token"),
-    *("*-wal", "*-shm", "*-journal", "*.lock", "__pycache__", "node_modules", "site-packages"),
+    *(
+        "*-wal",
+        "*-shm",
+        "*-journal",
+        f"*-{'?' * 12}.lock",
+        "__pycache__",
+        "node_modules",
+        "site-packages",
+    ),
 )
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _OWN_PACKAGE = Path(__file__).parents[2]
@@ -34,6 +45,17 @@ _LEAST_KEY_LENGTH = 12
 
 
 def write_bundle(job: Job, archive: Path) -> None:
+    try:
+        _write(job, archive)
+    except (OSError, UnicodeError) as error:
+        name = getattr(error, "filename", None) or getattr(error, "object", archive)
+        raise ConfigError(
+            f"Cannot pack {name!r} for the cluster: {describe(error)}. If the app does not need "
+            "it, name it in `exclude` under [eval.ray]."
+        ) from None
+
+
+def _write(job: Job, archive: Path) -> None:
     folders, needed = _wanted(job)
     keys = [
         key.encode(errors="surrogateescape")
@@ -41,8 +63,6 @@ def write_bundle(job: Job, archive: Path) -> None:
         if len(key) >= _LEAST_KEY_LENGTH
     ]
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
-        # Ray would drop a folder that is alone at the top.
-        bundle.writestr(zipfile.ZipInfo("README"), "Files of a synth-ai run.\n")
         bundle.writestr(zipfile.ZipInfo(f"{ROOT}{Path.cwd()}/"), "")
         for path in _chosen(job, folders, needed):
             content = path.read_bytes()
@@ -56,6 +76,8 @@ def write_bundle(job: Job, archive: Path) -> None:
                 )
             else:
                 log.warning("%s holds a key, and is not sent to the cluster.", path)
+        programs = [e.filename for e in bundle.filelist if e.external_attr >> 16 & stat.S_IXUSR]
+        bundle.writestr(zipfile.ZipInfo(PROGRAMS), jsontext.dumps(programs))
 
 
 def _wanted(job: Job) -> tuple[list[Path], set[Path]]:

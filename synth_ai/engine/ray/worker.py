@@ -14,13 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from synth_ai import jsontext
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.settings import Settings
 from synth_ai.engine.host import Host, run_hosted
 from synth_ai.engine.in_process import all_judges, open_app
 from synth_ai.engine.job import Job, load_job, load_judges
 from synth_ai.engine.limits import most_in_flight
-from synth_ai.engine.ray.assignment import APP, ROOT, Assignment
+from synth_ai.engine.ray.assignment import APP, PROGRAMS, ROOT, Assignment
 from synth_ai.engine.ray.channel import Channel, Ended, receive
 from synth_ai.errors import AppError, SynthError
 from synth_ai.judges.running import JudgeRunner
@@ -63,6 +64,8 @@ def _load(assignment: Assignment) -> Job:
     settings = assignment.settings
     assert settings.ray is not None
     base = "" if settings.ray.is_local else os.path.abspath(ROOT)
+    for program in jsontext.loads(Path(PROGRAMS).read_text()) if base else ():
+        os.chmod(program, 0o755)
 
     def here(value: Any) -> Any:
         is_path = isinstance(value, str) and os.path.isabs(value)
