@@ -1,25 +1,43 @@
 """What the parts of one summary share, so that the store is asked for it once."""
 
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from sqlalchemy import Connection
 
 from synth_ai.engine.pairing import Side, score_named
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.estimates import Labels, read_labels
+from synth_ai.store import figures
+from synth_ai.store.database import Database
 from synth_ai.store.results import ArmResults, Results
 from synth_ai.store.runs import Run
 
+T = TypeVar("T")
+# By a query and its arguments after the connection.
+Answers = dict[tuple[Any, ...], Any]
+
 
 class Reading:
-    def __init__(self, connection: Connection, criteria: Criteria) -> None:
+    def __init__(
+        self, connection: Connection, criteria: Criteria, ahead: Answers | None = None
+    ) -> None:
         self.connection, self.criteria = connection, criteria
-        self._labels: dict[tuple[str, str], Labels | None] = {}
+        self._answers = dict(ahead or {})
         self._results: dict[str, Results] = {}
 
+    def ask(self, query: Callable[..., T], *arguments: Any) -> T:
+        if (key := (query, *arguments)) not in self._answers:
+            self._answers[key] = query(self.connection, *arguments)
+        answer: T = self._answers[key]
+        return answer
+
     def clusters(self, run: Run) -> Labels | None:
-        return self._labelled(run, "cluster_by", self.criteria.cluster_by)
+        return self.ask(read_labels, run.id, "cluster_by", self.criteria.cluster_by)
 
     def groups(self, run: Run) -> Labels | None:
-        return self._labelled(run, "group_by", self.criteria.group_by)
+        return self.ask(read_labels, run.id, "group_by", self.criteria.group_by)
 
     def results(self, side: Side) -> Results:
         """Of the score that the criteria name."""
@@ -31,7 +49,19 @@ class Reading:
     def keep(self, side: Side, results: Results) -> None:
         self._results[side.reference] = results
 
-    def _labelled(self, run: Run, setting: str, key: str | None) -> Labels | None:
-        if (run.id, setting) not in self._labels:
-            self._labels[run.id, setting] = read_labels(self.connection, run.id, setting, key)
-        return self._labels[run.id, setting]
+
+async def read_ahead(database: Database, run: Run, criteria: Criteria) -> Answers:
+    """What the database can add up by itself, on several connections and so on several cores.
+
+    Each connection has its own view, so this is only for a run that is not changing.
+    """
+    keys: list[tuple[Any, ...]] = [
+        (figures.arm_counts, run.id),
+        (figures.spent_by_arm, run.id),
+        (read_labels, run.id, "group_by", criteria.group_by),
+        *[(figures.score_counts, run.id, None)] * (len(run.arms) == 1),
+    ]
+    answers = await asyncio.gather(*(database.read(*key) for key in keys), return_exceptions=True)
+    # A query that failed is asked again in its turn, and raises there.
+    found = zip(keys, answers, strict=True)
+    return {key: answer for key, answer in found if not isinstance(answer, BaseException)}

@@ -25,7 +25,7 @@ from synth_ai.report.model import (
     Summary,
     Usage,
 )
-from synth_ai.report.reading import Reading
+from synth_ai.report.reading import Reading, read_ahead
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.verdicts import regression_gates, threshold_gates
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
@@ -49,7 +49,7 @@ async def summarise(
 ) -> Summary:
     """With the run's own comparisons: against its `baseline`, or else among its arms.
 
-    `shapes` is filled from the same reading of the store.
+    `shapes` is filled from the same reading of the store, for a page that someone waits for.
     """
     baseline, *arms = sides = [Side(run, arm["name"]) for arm in run.arms]
     notes = []
@@ -59,9 +59,11 @@ async def summarise(
         except StoreError:
             notes.append(f"The baseline {reference} is no longer in this database.")
     criteria = Criteria.of(run, given)
+    is_hurried = shapes is not None and run.status != "running"
+    ahead = await read_ahead(database, run, criteria) if is_hurried else None
 
     def read(connection: Connection) -> Summary:
-        reading = Reading(connection, criteria)
+        reading = Reading(connection, criteria, ahead)
         summary = _describe(reading, sides, shapes)
         summary.notes += notes
         if problem := _unknown_score(summary.arms, criteria.score):
@@ -142,8 +144,9 @@ def iso_time(seconds: float) -> str:
 
 
 def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = None) -> Summary:
-    connection, criteria, run = reading.connection, reading.criteria, sides[0].run
-    counts, spent = figures.arm_counts(connection, run.id), figures.spent_by_arm(connection, run.id)
+    criteria, run = reading.criteria, sides[0].run
+    counts = reading.ask(figures.arm_counts, run.id)
+    spent = reading.ask(figures.spent_by_arm, run.id)
     arms = [
         _arm(reading, side, counts[side.arm], spent.get(side.arm, Spent()), shapes)
         for side in sides
@@ -183,7 +186,7 @@ def _arm(
     connection, run = reading.connection, side.run
     clusters = reading.clusters(run)
     only_arm = side.arm if len(run.arms) > 1 else None
-    scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
+    scores = {each.score: each for each in reading.ask(figures.score_counts, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
     results = ArmResults(connection, run.id, side.arm)

@@ -72,10 +72,11 @@ def find_rollouts(
     """Rollouts that lack the measure come last, whichever way it is sorted."""
     tests = [_slots.run_id == run_id, *_tests(connection, selection)]
     key = _column(selection.sort)
+    ties = (_slots.repeat, _slots.position) if selection.sort == "seed" else (_slots.position,)
     query: Select[Any] = (
         select(_slots.position, _slots.seed)
         .where(*tests)
-        .order_by((key.desc() if selection.descending else key.asc()).nulls_last(), _slots.position)
+        .order_by((key.desc() if selection.descending else key.asc()).nulls_last(), *ties)
     )
     if selection.seeds is None and not selection.search:
         total = connection.scalar(select(func.count()).select_from(tables.slots).where(*tests))

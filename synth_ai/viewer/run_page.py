@@ -31,7 +31,7 @@ async def overview(visit: Visit) -> Response:
         shapes = Shapes()
         return await summarise(visit.database, run, given, shapes), shapes
 
-    # The database sorts these on another core meanwhile.
+    # The database sorts these meanwhile.
     listing = asyncio.create_task(listed(visit, run, Selection(), 1, _FIRST_ROLLOUTS))
     try:
         if run.settings.get("baseline"):  # It depends on that run too, so it is not kept.
