@@ -29,11 +29,12 @@ dataset = together(
     setting("--top-k", "N", "The sampling parameter top_k.", type=int),
     setting("--min-p", "X", "The sampling parameter min_p.", type=float),
     click.option(
+        "--max-tokens",
         "--max-output-tokens",
         "max_tokens",
         metavar="N",
         type=click.IntRange(min=1),
-        help="The longest reply, sent as max_tokens.",
+        help="The longest reply.",
     ),
     setting("--omit", "NAME", "Leave out a parameter of the preset, such as top_k.", multiple=True),
 )

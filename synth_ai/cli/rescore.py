@@ -31,11 +31,11 @@ def command(
     from synth_ai.cli.console import Console
     from synth_ai.cli.reading import stored_run
     from synth_ai.cli.working import work
-    from synth_ai.engine.restoring import restore_judges, with_absolute_paths
+    from synth_ai.engine.restoring import as_stored, restore_judges
     from synth_ai.engine.resuming import rescore_run
 
     with Console(as_json=as_json, verbose=verbose) as console:
-        given = with_absolute_paths(options.given(flags))
+        given = as_stored(options.given(flags))
         stored, location = stored_run(trace_db, run)
         job = restore_judges(stored, Path(config).expanduser() if config else None, given)
         console.hide_keys_of(job.settings)

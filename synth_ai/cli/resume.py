@@ -33,11 +33,11 @@ def command(
     from synth_ai.cli.kinds import kind_of
     from synth_ai.cli.reading import stored_run
     from synth_ai.cli.working import work
-    from synth_ai.engine.restoring import in_folder_of, with_absolute_paths
+    from synth_ai.engine.restoring import as_stored, in_folder_of
     from synth_ai.engine.resuming import resume_run
 
     with Console(as_json=as_json, verbose=verbose) as console:
-        given = with_absolute_paths(options.given(flags))
+        given = as_stored(options.given(flags))
         stored, location = stored_run(trace_db, run)
         with in_folder_of(stored):
             job = kind_of(stored).restore(stored, given)

@@ -19,6 +19,9 @@ log = logging.getLogger(__name__)
 
 POLICY_KEYS = (
     "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
     "max_tokens",
     "reasoning_effort",
     "system_hint",

@@ -67,6 +67,9 @@ class ArmSettings(Strict):
     policy: Table = {}
     policy_config: Table = {}
     temperature: Any = None
+    top_p: Any = None
+    top_k: Any = None
+    min_p: Any = None
     max_tokens: Any = None
     reasoning_effort: Any = None
     system_hint: Any = None

@@ -9,6 +9,7 @@ from typing import Any
 
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.discovery import is_for_dataset
+from synth_ai.config.judge_tables import read_judges
 from synth_ai.config.resolve import check, lay_over, refuse_unknown, resolve_table
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import with_secrets
@@ -66,10 +67,15 @@ def restore_judges(run: Run, config_file: Path | None, given: Mapping[str, Any])
         return Job(settings, config_file, judges=load_judges(settings))
 
 
-def with_absolute_paths(given: dict[str, Any]) -> dict[str, Any]:
-    """So that paths in flags still hold once the run's own folder is entered."""
-    files = [os.path.abspath(os.path.expanduser(file)) for file in given.get("env_file", ())]
-    return given | {"env_file": files} if files else given
+def as_stored(given: dict[str, Any]) -> dict[str, Any]:
+    """Flags in the form of stored settings, with paths that hold in the run's own folder too."""
+    given = dict(given)
+    if files := given.get("env_file"):
+        files = files if isinstance(files, list) else [files]
+        given["env_file"] = [os.path.abspath(os.path.expanduser(str(file))) for file in files]
+    if given.keys() & {"judge", "judges"}:
+        given["judges"] = read_judges(given.pop("judge", None), given.get("judges"), None)
+    return given
 
 
 def restore_settings(run: Run, given: Mapping[str, Any]) -> Settings:

@@ -13,7 +13,7 @@ from synth_ai.engine.control import Observer
 from synth_ai.engine.host import Host
 from synth_ai.engine.job import Job
 from synth_ai.engine.planning import Plan, new_run
-from synth_ai.engine.restoring import with_absolute_paths
+from synth_ai.engine.restoring import as_stored
 from synth_ai.engine.resuming import resume_run
 from synth_ai.engine.selection import TaskSpool, collect_tasks
 from synth_ai.engine.setup import Setup
@@ -50,7 +50,7 @@ def prepare(
         raise ConfigError("--output and --trace-db must be different files.")
     extra = describe(protocol, protocol_hash, adapter) | {"output": os.path.abspath(output)}
     if resume and (run := asyncio.run(_run_of(output, protocol, location))):
-        job = restored_job(run, with_absolute_paths(dict(given)), adapter)
+        job = restored_job(run, as_stored(dict(given)), adapter)
         return job, partial(_go_on, run, extra, allow_changed), location
     return new_job(protocol, adapter, given), partial(_start, protocol, extra), location
 
