@@ -1,0 +1,60 @@
+"""Data stored with a release opens whole in this one. A release's fixture is never edited."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.promises.record import RELEASES, STORE, readings
+from tests.support import cli_json, query, run_cli
+
+# Wording may improve from release to release, and a run grows older.
+MAY_CHANGE = {"sentence", "message", "method", "notes", "warnings", "limitations", "age_s"}
+
+
+@pytest.fixture(params=sorted(RELEASES.glob("[0-9]*")), ids=lambda folder: folder.name)
+def release(request, isolated):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    Path(STORE).parent.mkdir(parents=True)
+    Path("store.db").rename(STORE)
+    return request.param
+
+
+def assert_still_given(then, now, place):
+    """Fields may be added, but none may go or change."""
+    if isinstance(then, dict):
+        assert then.keys() <= now.keys(), place
+        for key in then.keys() - MAY_CHANGE:
+            assert_still_given(then[key], now[key], f"{place}.{key}")
+    elif isinstance(then, list):
+        for old, new in zip(then, now, strict=True):
+            assert_still_given(old, new, f"{place}[]")
+    else:
+        assert now == (pytest.approx(then, abs=1e-9) if isinstance(then, float) else then), place
+
+
+@pytest.mark.slow
+def test_every_command_still_says_what_it_said(release):
+    assert_still_given(json.loads((release / "readings.json").read_text()), readings(), "")
+
+
+def test_an_unfinished_run_resumes_and_the_others_keep_their_rows(release):
+    def other_rows():
+        others = "run_id IN (SELECT id FROM runs WHERE name != 'unfinished')"
+        tables = ("run_tasks", "run_slots", "run_attempts", "run_replies", "run_scores")
+        return [query(f"SELECT count(*) FROM {table} WHERE {others}") for table in tables]
+
+    before = other_rows()
+    lifted = ["--max-per-minute", "none", "--budget-seconds", "none"]
+    summary = cli_json("resume", "unfinished", *lifted)
+    [arm] = summary["arms"]
+    assert (summary["status"], arm["attempts"], summary["notes"]) == ("complete", 4, [])
+    assert arm["judges"]["inverse"]["mean"] == pytest.approx((1 + 1 / 2 + 1 / 3 + 1 / 4) / 4)
+    assert other_rows() == before
+
+
+def test_its_traces_still_filter(release):
+    Path("filter.toml").write_text(f'[filter]\ndb = "{STORE}"\noutput = "good.jsonl"\nmodels = "m"')
+    run_cli("filter", "--config", "filter.toml")
+    assert len(Path("good.jsonl").read_text().splitlines()) == 6
