@@ -28,6 +28,7 @@ def describe(protocol: Protocol, protocol_file_sha256: str, adapter: Adapter) ->
         "protocol_sha256": protocol.sha256,
         "protocol_file_sha256": protocol_file_sha256,
         "adapter": str(adapter.path),
+        "synthetic": not protocol.is_real,
     }
 
 

@@ -155,6 +155,8 @@ def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = N
         f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
         for change in run.changes
     ]
+    if run.extra.get("synthetic"):
+        notes.append(f"Run {run.id} is declared synthetic, so its results are no evidence.")
     if run.status == "decided":
         notes.append(
             f"Run {run.id} stopped once it was decided. Only a figure marked anytime-valid "

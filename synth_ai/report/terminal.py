@@ -161,8 +161,9 @@ def _failures(summary: Summary) -> Iterator[str]:
 
 def _seed_table(summary: Summary, slots: Sequence[StoredSlot]) -> list[str]:
     judges = list(summary.arms[0].judges)
+    places = {arm.name: place for place, arm in enumerate(summary.arms)}
     rows = []
-    for slot in slots:
+    for slot in sorted(slots, key=lambda slot: (slot.seed, slot.repeat, places[slot.arm])):
         index = Reply.parse(slot.reply).prompt_index if slot.reply else None
         scores = {score.name: score.value for score in slot.scores if not score.is_metric}
         rows.append(
@@ -194,10 +195,13 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
         f"  {result.score}: {number(result.baseline_mean)} -> {number(result.arm_mean)} "
         f"({METHODS.get(result.method, result.method)}{corrected})"
     )
+    spent = [arm.usage_reported for arm in summary.arms]
+    has_tokens = any(usage.input_tokens or usage.output_tokens for usage in spent)
+    has_cost = any(usage.cost_usd for usage in spent)
     costs = (
-        (result.tokens_delta, "{:+,.1f} tokens"),
-        (result.cost_usd_delta, "{:+.6f} USD"),
-        (result.latency_s_delta, "{:+.3f} s"),
+        (result.tokens_delta if has_tokens else None, "{:+z,.1f} tokens"),
+        (result.cost_usd_delta if has_cost else None, "{:+z.6f} USD"),
+        (result.latency_s_delta, "{:+z.3f} s"),
     )
     if known := [form.format(value) for value, form in costs if value is not None]:
         yield f"  Per rollout: {', '.join(known)}"

@@ -143,6 +143,7 @@ def test_a_failed_request_is_neither_wrong_nor_a_latency_and_unknown_is_not_zero
     assert results("raw")[-1]["tpot_ms"] is None and not Path("stats.json").exists()
 
 
+@pytest.mark.slow
 def test_a_silent_prompt_cache_and_a_buffered_stream_are_pointed_out():
     write_rows(ROWS[:1])
     chunks = [delta(content="It is"), delta("stop", content=" 0"), usage(9, 3)]

@@ -35,6 +35,7 @@ THEIRS = {
 }
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_only_the_broken_wave_has_no_throughput():
     hanging = {5}
 
@@ -93,6 +94,7 @@ def test_a_model_that_another_process_is_writing_is_not_lost():
     assert list(stats()["models"]) == ["theirs", "m"]
 
 
+@pytest.mark.slow
 def test_runs_pair_by_qid_and_an_older_run_does_not_overwrite_a_newer():
     Path("judges.py").write_text(
         "from pathlib import Path\n"

@@ -236,6 +236,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=1000)
 @given(st.sampled_from(sorted(KNOWN_KEYS)), VALUES)
 def test_any_value_of_any_key_is_used_or_refused_clearly(key, value):

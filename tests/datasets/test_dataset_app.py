@@ -134,6 +134,7 @@ def test_resume_notices_an_edit_to_any_field():
             evaluate(resume=run_id)
 
 
+@pytest.mark.slow
 def test_a_local_run_and_a_served_one_pair_by_qid(monkeypatch):
     monkeypatch.setenv("ENVIRONMENT_API_KEY", "a-key-for-this-test")
     lines = [f"{row['id']};{row['prompt']};{row['answer']};{row['cluster']}" for row in ROWS]

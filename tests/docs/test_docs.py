@@ -40,7 +40,7 @@ def blocks_of(page):
 
 def answer(request):
     whole = {**usage(10, 1), "choices": [{"message": {"role": "assistant", "content": "positive"}}]}
-    return "positive" if request.body.get("stream") else document(whole)
+    return "Surely positive" if request.body.get("stream") else document(whole)
 
 
 def execute(*command):
@@ -65,6 +65,7 @@ def test_examples_run(page, caplog):
             if named := re.match(r"file: (\S+)", note) or re.match(r"# (\S+\.\w+)\n", text):
                 Path(named[1]).write_text(text, encoding="utf-8")
             elif language == "sh":
+                assert not re.search(r"\b(ray|pip)\b", text), "this would reach the network"
                 execute("bash", "-euo", "pipefail", "-c", text)
             elif language == "python":
                 Path("example.py").write_text(text, encoding="utf-8")

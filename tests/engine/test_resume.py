@@ -104,6 +104,7 @@ def test_resume_extends_a_run_from_any_folder(project, trace_db):
     assert log("played") == sorted([0, 1, 2, 3, 4, 5, 7] * 2)
 
 
+@pytest.mark.slow
 def test_a_run_follows_its_folder_when_that_is_moved(project):
     Path("before").mkdir()
     for name in ("app.py", "judges.py", "tasks.json", "eval.toml"):
@@ -121,6 +122,7 @@ def test_a_run_follows_its_folder_when_that_is_moved(project):
     assert log("after/played") == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "old", "new", "named"),
     [
@@ -175,6 +177,7 @@ def test_a_full_disk_stops_the_run_and_leaves_the_database_whole():
     assert server.tries.total() <= 200 + 2 * 4
 
 
+@pytest.mark.slow
 def test_runs_that_start_together_share_one_store(trace_db):
     with AppServer() as server:
         command = [*COMMAND, "eval", *server.flags, "--seeds", "0-199", "--trace-db", trace_db]
@@ -184,6 +187,7 @@ def test_runs_that_start_together_share_one_store(trace_db):
     assert [run["arms"][0]["scored"] for run in listed] == [200] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chaos_seed", [1, 2])
 def test_a_run_killed_at_random_ends_with_the_results_of_a_clean_one(chaos_seed):
     dice, concurrency, kills = random.Random(chaos_seed), 8, 5

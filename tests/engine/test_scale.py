@@ -23,6 +23,7 @@ def eval_with_file_limit(server, limits, *flags):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("concurrency", "rollouts"), [(256, 256), (1000, 5000)])
 def test_the_whole_concurrency_is_reached_whatever_the_file_limit(concurrency, rollouts):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -75,6 +76,7 @@ def test_auto_finds_what_a_refusing_server_can_take():
     assert arm.attempts < 400 * 1.25
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_run():
     Path("app.py").write_text(
         "from synth_ai import task_app\n"

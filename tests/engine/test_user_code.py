@@ -47,6 +47,7 @@ def test_an_async_def_that_blocks_fails_alone(where):
     assert [(cause.kind, cause.seeds) for cause in arm.failures] == [("timeout", [2])]
 
 
+@pytest.mark.slow
 def test_a_block_that_cannot_be_broken_stops_the_run_with_its_results(monkeypatch):
     monkeypatch.setattr(userloop, "_STUCK_AFTER_SECONDS", 0.3)
 
@@ -65,6 +66,7 @@ def test_a_block_that_cannot_be_broken_stops_the_run_with_its_results(monkeypatc
     assert [row["status"] for row in exported()] == ["scored"] * 2 + ["failed"] + ["pending"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "hang", "stop"),
     [

@@ -72,6 +72,7 @@ def test_a_run_follows_the_frozen_order_and_other_commands_work_on_it(trace_db):
     assert Path("records.jsonl").read_bytes() == records and len(calls()) == 12
 
 
+@pytest.mark.slow
 def test_each_ending_has_its_status_and_no_command_retries_it():
     failures = {
         "nonzero_exit": "exited with code 3",
@@ -286,6 +287,7 @@ def test_the_scripted_example_gains_from_memory_but_is_no_evidence():
     assert (report["runner"]["outcomes"], report["compatible_pairs"]) == ({"completed": 48}, 0)
     without, with_memory = report["all_reported_observations"].values()
     assert without["acceptance"]["passed"] < with_memory["acceptance"]["passed"]
+    assert "declared synthetic" in run_cli("compare").stdout
 
 
 def test_the_example_runs_on_a_real_model(model_url):

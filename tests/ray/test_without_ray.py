@@ -123,6 +123,7 @@ def test_a_missing_extra_is_named(flags, extra):
     assert f'pip install ".[{extra}]"' in result.stderr and "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_no_module_and_no_plain_run_imports_ray_or_asyncpg():
     write({"app.py": APP, "eval.toml": "[eval.ray]\ncpus = 2"})
     prelude = """

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -65,6 +66,9 @@ def test_arms_run_side_by_side_in_balanced_order():
     assert [seed for _, seed, _ in played] == sorted(list(range(12)) * 3)
     places = Counter((model, place % 3) for place, (model, _, _) in enumerate(played))
     assert set(places.values()) == {4}
+    shown = run_cli("show").stdout
+    assert re.findall(r"^\d+ +([abc]) ", shown, re.MULTILINE) == list("abc") * 10
+    assert "tokens" not in shown
 
 
 def test_pass_fail_arms_get_exact_mcnemar(trace_db):
@@ -131,6 +135,7 @@ def test_arms_at_two_urls_are_compared_on_tokens_and_cost_too():
             evaluate(model="m", arms=arms)
 
 
+@pytest.mark.slow
 def test_two_runs_a_baseline_and_gates(trace_db):
     store = ["--trace-db", trace_db]
     app = scripted(lambda *slot: {"score": ten_against_two(*slot), "metrics": {"turns": slot[1]}})
@@ -155,6 +160,7 @@ def test_two_runs_a_baseline_and_gates(trace_db):
     assert "nothing to be compared" in run_cli("compare", "good", *store, expect=1).stderr
 
 
+@pytest.mark.slow
 def test_fail_under_and_the_order_of_exit_codes(tiny):
     run_cli("eval", "--fail-under", 0.66)
     assert "0.666667, is under 0.67" in run_cli("eval", "--fail-under", 0.67, expect=4).stdout
@@ -182,6 +188,7 @@ def race_score(model, seed, _):
     return luck > 0.3 if model in "ac" else not 0.3 < luck < 0.35
 
 
+@pytest.mark.slow
 def test_a_decided_comparison_stops_on_seeds_counted_in_their_stored_order(trace_db):
     async def losses_are_slow(model, seed, repeat):
         score = race_score(model, seed, repeat)
@@ -207,6 +214,7 @@ def test_a_decided_comparison_stops_on_seeds_counted_in_their_stored_order(trace
     assert (again.status, again.arms[1].scored) == ("decided", summary.arms[1].scored)
 
 
+@pytest.mark.slow
 def test_each_arm_stops_when_it_is_decided_and_failures_are_skipped():
     def score(model, seed, repeat):
         return float("nan") if model == "b" and seed % 5 == 0 else race_score(model, seed, repeat)

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete
@@ -104,6 +105,7 @@ async def play(steps, database):
             assert clock.is_late(now, TIMEOUT) == (each.paused or each.charged >= TIMEOUT)
 
 
+@pytest.mark.slow
 def test_any_order_of_starts_pauses_resumes_evaluations_and_restarts(trace_db):
     with asyncio.Runner() as runner:
         opening = open_database(trace_db)

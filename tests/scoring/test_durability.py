@@ -83,6 +83,7 @@ def test_a_signal_ends_evaluations_at_no_cost(trace_db, meanwhile, number, code)
         assert service.best()["total_attempts"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", [False, True], ids=["undisturbed", "kill-9"])
 def test_200_submissions_at_once_over_20_runs(trace_db, meanwhile, killed):
     # Without site-packages, an evaluator starts in half the time.

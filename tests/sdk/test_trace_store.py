@@ -235,6 +235,7 @@ trees = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.sampled_from(list(places(TRACE))), trees, st.lists(trees, max_size=2), st.floats())
 def test_no_trace_makes_the_writer_raise(store, path, tree, chat, score):
     traces = [replaced(TRACE, path, tree), tree, {"session_trace": tree}]

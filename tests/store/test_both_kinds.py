@@ -35,6 +35,7 @@ def new_run(name):
     return Run("eval", name, name, [{"name": name}], {name: name}, {}, {})
 
 
+@pytest.mark.slow
 @given(awkward)
 def test_any_text_comes_back_as_it_went_in(store, word):
     database, wait = store

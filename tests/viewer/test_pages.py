@@ -174,6 +174,7 @@ def test_a_kept_summary_gives_way_when_the_run_changes():
         assert " 0.500 " in text_of(viewer.get("/"))
 
 
+@pytest.mark.slow
 def test_a_bench_run_plots_accuracy_against_tpot():
     rows = [
         {"prompt": f"{n}", "answer": n, "cluster": "low" if n < 2 else "high"} for n in range(4)
