@@ -1,5 +1,6 @@
 """The `synth-ai` command. Each subcommand's module imports its machinery only when called."""
 
+import gc
 import logging
 from importlib import import_module
 from typing import Any
@@ -67,6 +68,7 @@ def _safe(message: str) -> str:
 @click.version_option(package_name="synth-ai-eval")
 def main() -> None:
     """Evaluate models and agents on task apps."""
+    gc.set_threshold(20_000)  # The default has the collector walk a large report again and again.
     logger = logging.getLogger("synth_ai")
     logger.handlers = [_Notices()]
     logger.setLevel(logging.INFO)

@@ -99,7 +99,6 @@ def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> N
 
     # What is loaded by now stays to the end, so the collector need not walk it again and again.
     gc.freeze()
-    gc.set_threshold(20_000)
     sys.exit(run_hosted(with_last_words))
 
 

@@ -43,7 +43,6 @@ def serve_viewer(location: str, host: str, ports: Sequence[int], *, opens_browse
         compile_templates()
         # What is loaded by now stays to the end, so the collector need not walk it again and again.
         gc.freeze()
-        gc.set_threshold(20_000)
         config = uvicorn.Config(
             create_app(location, access),
             lifespan="off",
