@@ -210,11 +210,12 @@ class Scheduler:
         if failure is None:
             self._streaks[slot.arm] = 0
             self._arms_that_scored.add(slot.arm)
+        elif slot.attempts:
+            return  # A slot that failed before would stop every resume at the same place.
         elif failure.misconfigured and slot.arm not in self._arms_that_scored:
             problem = f"Seed {slot.seed} failed, and so would the rest: {failure.message}"
             self._control.abort(None, AppError(problem if problem[-1] in ".?" else f"{problem}."))
-        # Slots that failed before do not count, or they would stop every resume at the same place.
-        elif not slot.attempts and context.run.retry_failed and context.settings.max_error_rate < 1:
+        elif context.run.retry_failed and context.settings.max_error_rate < 1:
             self._streaks[slot.arm] += 1
             streak = self._streaks[slot.arm]
             if streak >= max(_LEAST_FAILURE_STREAK, 2 * self._gate.limit):

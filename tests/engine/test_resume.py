@@ -223,3 +223,11 @@ def test_a_run_killed_at_random_ends_with_the_results_of_a_clean_one(chaos_seed)
     assert summary.arms[0].official == clean.arms[0].official
     assert results("chaos") == results(clean.run_id)
     assert query("PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_one_task_that_is_always_refused_does_not_block_every_resume(status):
+    with AppServer(lambda seed, _: refusal(status) if seed == 1 else 1) as server:
+        evaluate(url=server.origin, model="m", seeds="0-2")
+        [arm] = evaluate(resume="latest", seeds="3-5").arms
+    assert (arm.scored, arm.failed, arm.pending) == (5, 1, 0)
