@@ -182,7 +182,8 @@ def _shortfall(
     if not scored:
         return "No rollout was scored."
     judged = {counts.score: counts for counts in figures.score_counts(connection, run.id)}
-    for name in (name for name, version in run.judges.items() if version):
+    # Not `run.judges`, which also names those that were replaced or taken out.
+    for name in (each["name"] for each in run.settings["judges"]):
         judge = judged.get(figures.ScoreName(name))
         if judge is None or judge.scored + judge.errors < scored:
             return f"Judge `{name}` has not seen every reply."

@@ -231,3 +231,10 @@ def test_one_task_that_is_always_refused_does_not_block_every_resume(status):
         evaluate(url=server.origin, model="m", seeds="0-2")
         [arm] = evaluate(resume="latest", seeds="3-5").arms
     assert (arm.scored, arm.failed, arm.pending) == (5, 1, 0)
+
+
+def test_a_run_can_be_completed_without_a_judge_that_was_taken_out():
+    with AppServer() as server:
+        first = evaluate(url=server.origin, model="m", judges={"broken": lambda payload: None})
+        assert first.stop_reason == "Judge `broken` scored nothing."
+        assert evaluate(resume="latest", judges={"sound": lambda payload: 1}).status == "complete"
