@@ -1,6 +1,7 @@
 """Going on with a stored run: checking that nothing changed, extending it, judging it again."""
 
 import contextlib
+import logging
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import partial
@@ -26,6 +27,8 @@ from synth_ai.store.database import Database
 from synth_ai.store.runs import PlannedSlot, Run, Task, extend_run, find_run, save_run
 from synth_ai.store.slots import repeats_by_seed, tasks_after
 from synth_ai.targets.catalog import SEEDS_AT_ONCE
+
+log = logging.getLogger(__name__)
 
 # Settings that change how a run goes or is reported, but not what any result means.
 _FREE_SETTINGS = frozenset(
@@ -160,6 +163,10 @@ async def _extension(
         for seed, count in planned.items()
     }
     if has_new_seeds:
+        for key in ("limit", "sample"):
+            if stored[key] and stored[key] == before[key] and stored["seeds"] != before["seeds"]:
+                message = "The run's `%s = %s` cuts these seeds too. Raise it with --set %s=N."
+                log.warning(message, key, stored[key], key)
         repeats |= count_repeats(await choose_seeds(setup, settings, tasks), settings)
         tasks.keep_only(repeats.keys() - planned.keys())
     check_size(sum(repeats.values()), settings)

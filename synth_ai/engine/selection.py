@@ -135,9 +135,18 @@ def _filter(
 
 def _cut(seeds: Sequence[int], settings: Settings) -> Sequence[int]:
     if settings.sample and settings.sample < len(seeds):
-        places = random.Random(settings.sample_seed).sample(range(len(seeds)), settings.sample)
+        places = _draw(settings.sample, len(seeds), random.Random(settings.sample_seed))
         seeds = [seeds[place] for place in sorted(places)]
     return seeds[: settings.limit]
+
+
+def _draw(count: int, size: int, dice: random.Random) -> Iterator[int]:
+    """The start of a shuffle. Unlike with `random.sample`, a larger draw holds every smaller."""
+    moved: dict[int, int] = {}
+    for last in range(size - 1, size - 1 - count, -1):
+        place = dice.randrange(last + 1)
+        yield moved.get(place, place)
+        moved[place] = moved.pop(last, last)
 
 
 def _keys(tasks: Iterable[Task]) -> list[str]:

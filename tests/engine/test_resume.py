@@ -238,3 +238,18 @@ def test_a_run_can_be_completed_without_a_judge_that_was_taken_out():
         first = evaluate(url=server.origin, model="m", judges={"broken": lambda payload: None})
         assert first.stop_reason == "Judge `broken` scored nothing."
         assert evaluate(resume="latest", judges={"sound": lambda payload: 1}).status == "complete"
+
+
+def test_a_larger_sample_pays_only_for_the_difference():
+    with AppServer(size=300) as server:
+        evaluate(url=server.origin, model="m", sample=20)
+        [arm] = evaluate(resume="latest", sample=100).arms
+    assert arm.planned == server.tries.total() == 100
+
+
+def test_a_stored_limit_that_cuts_new_seeds_is_pointed_out(caplog):
+    with AppServer(size=6) as server:
+        evaluate(url=server.origin, model="m", limit=2)
+        assert evaluate(resume="latest", seeds="all").arms[0].scored == 2
+        assert "`limit = 2` cuts these seeds too" in caplog.text
+        assert evaluate(resume="latest", limit=6).arms[0].scored == 6
