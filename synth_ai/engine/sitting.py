@@ -67,8 +67,10 @@ def _begin(
     connection: Connection, context: Context, arms: Sequence[Arm], baseline: Side | None
 ) -> Race | None:
     run, settings = context.run, context.settings
+    first_models = {arm["name"]: arm["model"] for arm in run.arms}
     for arm in arms:
-        if price := settings.prices.get(arm.model or ""):
+        # After --allow-changed, some of the tokens may be another model's.
+        if arm.model == first_models[arm.name] and (price := settings.prices.get(arm.model or "")):
             rates = (price.input * PER_TOKEN, price.output * PER_TOKEN)
             recording.apply_price(connection, run.id, arm.name, *rates)
     context.budget.count_stored(connection, run.id)

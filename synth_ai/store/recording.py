@@ -117,11 +117,11 @@ def close_unreached(connection: Connection, run_id: str) -> None:
 def apply_price(
     connection: Connection, run_id: str, arm: str, per_input: float, per_output: float
 ) -> None:
-    """Give a cost to what has only token counts."""
+    """Work out the cost of whatever has token counts, in place of any cost that it had."""
     for table in (tables.slots, tables.attempts):
-        unpriced = (table.c.run_id == run_id, table.c.arm == arm, table.c.cost_usd.is_(None))
         cost = table.c.input_tokens * per_input + table.c.output_tokens * per_output
-        connection.execute(update(table).where(*unpriced).values(cost_usd=cost))
+        counted = (table.c.run_id == run_id, table.c.arm == arm, cost.is_not(None))
+        connection.execute(update(table).where(*counted).values(cost_usd=cost))
 
 
 def rename_judge(connection: Connection, run_id: str, name: str, new_name: str) -> None:

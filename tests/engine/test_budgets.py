@@ -74,3 +74,12 @@ def test_a_model_judge_spends_from_the_budget_and_rescore_tries_its_errors_again
         again = cli_json("rescore", "--set", "budget_tokens=none", expect=None)["arms"][0]
         assert (again["judges"]["j"]["n"], again["judges"]["j"]["errors"]) == (again["scored"], 0)
         assert again["judges"]["j"]["usage"]["input_tokens"] == 95 * len(model.requests)
+
+
+@pytest.mark.parametrize("first_prices", [{}, {"m": {"input": 200, "output": 1000}}])
+def test_a_price_set_on_resume_holds_for_the_earlier_rollouts(first_prices, trace_db):
+    with AppServer(lambda *_: costing(1, 1000, 100, 0)) as server:
+        run(server, prices=first_prices, trace_db=trace_db)
+        more = {"seeds": "10-99", "prices": PRICES, "budget_usd": 0.036}
+        [arm] = evaluate(resume="latest", **more, trace_db=trace_db).arms
+    assert (arm.scored, arm.usage.cost_usd) == (12, pytest.approx(0.036))
