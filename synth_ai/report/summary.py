@@ -247,7 +247,7 @@ def _judge(
         spearman=spearman(official, own),
         kappa=cohen_kappa(official, own),
         mean_duration_s=counts.mean_duration_s,
-        usage=Usage(*counts.spent),
+        usage=Usage(*counts.spent[:2], None if counts.without_cost else counts.spent.cost_usd),
     )
 
 

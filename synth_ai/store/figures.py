@@ -66,6 +66,7 @@ class ScoreCounts(NamedTuple):
     first_error: str | None
     mean_duration_s: float | None
     spent: Spent
+    without_cost: int = 0  # How many have token counts, but no cost.
 
 
 class FailureGroup(NamedTuple):
@@ -130,13 +131,14 @@ def score_counts(connection: Connection, run_id: str, arm: str | None = None) ->
         func.count(_scores.error),
         func.min(_scores.error),
         func.avg(_scores.duration_s),
+        _count(_scores.input_tokens.is_not(None) & _scores.cost_usd.is_(None)),
         *(func.sum(_scores[name]) for name in Spent._fields),
     ).where(_scores.run_id == run_id)
     if arm is not None:
         query = query.join(tables.slots, _same_slot()).where(_slots.arm == arm)
     return [
-        ScoreCounts(ScoreName(name, is_metric), scored, errors, error, duration, _spent(*sums))
-        for name, is_metric, scored, errors, error, duration, *sums in connection.execute(
+        ScoreCounts(ScoreName(name, metric), scored, errors, error, time, _spent(*sums), unpriced)
+        for name, metric, scored, errors, error, time, unpriced, *sums in connection.execute(
             query.group_by(_scores.name, _scores.is_metric).order_by(_scores.name)
         )
     ]

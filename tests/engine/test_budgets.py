@@ -83,3 +83,16 @@ def test_a_price_set_on_resume_holds_for_the_earlier_rollouts(first_prices, trac
         more = {"seeds": "10-99", "prices": PRICES, "budget_usd": 0.036}
         [arm] = evaluate(resume="latest", **more, trace_db=trace_db).arms
     assert (arm.scored, arm.usage.cost_usd) == (12, pytest.approx(0.036))
+
+
+def test_a_judges_cost_is_unknown_if_some_of_its_calls_had_no_price(trace_db):
+    def judge(payload):
+        model = "m" if payload["seed"] < 10 else "unpriced"
+        return {"score": 1, "usage": {"model": model, "input_tokens": 1000, "output_tokens": 100}}
+
+    settings = {"judges": {"j": judge}, "trace_db": trace_db}
+    with AppServer() as server:
+        priced = run(server, prices=PRICES, **settings).arms[0].judges["j"].usage
+        mixed = evaluate(resume="latest", seeds=10, **settings).arms[0].judges["j"].usage
+    assert priced.cost_usd == pytest.approx(0.03)
+    assert (mixed.input_tokens, mixed.cost_usd) == (11_000, None)
