@@ -65,7 +65,7 @@ async def summarise(
     def read(connection: Connection) -> Summary:
         reading = Reading(connection, criteria, ahead)
         summary = _describe(reading, sides, shapes)
-        summary.notes += notes
+        summary.notes += notes + _unlike_judges(baseline.run, run, criteria.score)
         if problem := _unknown_score(summary.arms, criteria.score):
             if given and "score" in given:
                 raise ConfigError(problem)
@@ -111,6 +111,7 @@ async def summarise_comparison(
             if problem := _unknown_score(side.arms, criteria.score):
                 raise ConfigError(f"Run {side.run_id}: {problem}")
         summary.notes += [note for note in other.notes if note not in summary.notes]
+        summary.notes += _unlike_judges(baseline.run, arms[0].run, criteria.score)
         summary.arms, summary.comparisons = other.arms + summary.arms, comparisons
         names = [comparisons[0].baseline, *(comparison.arm for comparison in comparisons)]
         for arm, name in zip(summary.arms, names, strict=True):
@@ -256,6 +257,16 @@ def _unknown_score(arms: Sequence[ArmSummary], score: str) -> str | None:
     if score in known:
         return None
     return f"There is no score `{score}`.{nearest(score, known)} There are: {', '.join(known)}."
+
+
+def _unlike_judges(baseline: Run, run: Run, score: str) -> list[str]:
+    one, other = baseline.judges.get(score), run.judges.get(score)
+    if one == other or None in (one, other):
+        return []
+    return [
+        f"Judge `{score}` had other code, options or another model in run {baseline.id} than in "
+        f"run {run.id}, so the difference may be its own. Rescore both with one judge."
+    ]
 
 
 def _with_gates(summary: Summary, arms: Sequence[ArmSummary], criteria: Criteria) -> Summary:

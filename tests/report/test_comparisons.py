@@ -242,3 +242,19 @@ def test_a_judges_agreement_with_the_official_score():
         run(scripted(lambda _, seed, __: seed < 20), "a", judges=judges).arms[0].judges["strict"]
     )
     assert (judge.pearson, judge.spearman, judge.kappa) == pytest.approx((3**-0.5, 3**-0.5, 0.5))
+
+
+def test_a_comparison_on_a_judge_that_changed_says_so():
+    def lenient(payload):
+        return 1
+
+    def strict(payload):
+        return 0
+
+    app, on_judge = scripted(lambda *_: 1, 4), {"baseline": "first", "score": "j"}
+    run(app, "a", judges={"j": lenient}, name="first")
+    assert run(app, "b", judges={"j": lenient}, **on_judge).notes == []
+    [note] = run(app, "b", judges={"j": strict}, **on_judge).notes
+    assert "Judge `j` had other code" in note
+    assert cli_json("compare", "first", "latest")["notes"] == [note]
+    assert cli_json("compare", "first", "latest", "--score", "official")["notes"] == []
