@@ -54,7 +54,7 @@ async def sit(
         observer.ended()
     run.elapsed_s = context.writer.elapsed_s
     try:
-        await database.write(_conclude, run, context, race)
+        await database.write(_conclude, context, baseline)
     except StoreError as error:
         control.stop(None, error)
         run.status = "interrupted"
@@ -74,20 +74,20 @@ def _begin(
             rates = (price.input * PER_TOKEN, price.output * PER_TOKEN)
             recording.apply_price(connection, run.id, arm.name, *rates)
     context.budget.count_stored(connection, run.id)
-
-    def replay() -> Race | None:
-        if not settings.stop_when_decided:
-            return None
-        race = Race(connection, run, baseline)
-        race.catch_up(connection)
-        return race
-
-    race = replay()
+    race = _replay(connection, context, baseline)
     if arms and run.retry_failed and not (race and race.is_decided):
         # A decision stands on the results that it was made on.
         recording.reopen_failed(connection, run.id, race.last_decision if race else -1)
-        race = replay()
+        race = _replay(connection, context, baseline)
     save_run(connection, run)
+    return race
+
+
+def _replay(connection: Connection, context: Context, baseline: Side | None) -> Race | None:
+    if not context.settings.stop_when_decided:
+        return None
+    race = Race(connection, context.run, baseline)
+    race.catch_up(connection)
     return race
 
 
@@ -144,11 +144,11 @@ def _stop_if_over(race: Race, control: Control) -> None:
         control.stop(None, race.problem)
 
 
-def _conclude(connection: Connection, run: Run, context: Context, race: Race | None) -> None:
-    control = context.control
+def _conclude(connection: Connection, context: Context, baseline: Side | None) -> None:
+    run, control = context.run, context.control
     recording.close_unreached(connection, run.id)
-    if race:
-        race.catch_up(connection)
+    # From the start, as a report does: a judge's errors may have become scores meanwhile.
+    if race := _replay(connection, context, baseline):
         _stop_if_over(race, control)
     shortfall = _shortfall(connection, run, context.settings.max_error_rate, race)
     run.stop_reason = None

@@ -258,3 +258,18 @@ def test_a_comparison_on_a_judge_that_changed_says_so():
     assert "Judge `j` had other code" in note
     assert cli_json("compare", "first", "latest")["notes"] == [note]
     assert cli_json("compare", "first", "latest", "--score", "official")["notes"] == []
+
+
+def test_a_race_is_open_again_once_a_judge_has_scored_what_it_had_missed():
+    is_mended = False
+
+    def judge(payload):
+        score = payload["response"]["metrics"]["details"]["info"]
+        return score if is_mended or payload["seed"] % 2 else None
+
+    app = scripted(lambda model, seed, _: {"score": 0, "info": (model == "b") == seed % 2}, 200)
+    first = run(app, judges={"j": judge}, score="j", stop_when_decided=True, max_per_minute=6000)
+    assert (first.status, first.comparisons[0].verdict) == ("decided", "better")
+    is_mended = True
+    again = evaluate(app, judges={"j": judge}, resume="latest")
+    assert (again.status, again.comparisons[0].verdict) == ("incomplete", "inconclusive")
