@@ -156,18 +156,20 @@ def _could_be_overturned(test: _Test, family: Sequence[_Test], criteria: Criteri
     """Whether the verdict changes if all that failed had gone wholly one way, or the other."""
     if not test.pairs.lost:
         return False
-    low, high = test.bounds
+    result, (low, high) = test.result, test.bounds
+    is_decided_race = result.method == ANYTIME_VALID and result.verdict != "inconclusive"
     others = [other.result.p_value_raw for other in family if other is not test]
     for baseline_fill, arm_fill in ((low, high), (high, low)):
-        extreme = test.run(
-            [
-                (arm_fill if after is None else after)
-                - (baseline_fill if before is None else before)
-                for before, after in test.pairs.lost
-            ]
-        )
+        invented = [
+            (arm_fill if after is None else after) - (baseline_fill if before is None else before)
+            for before, after in test.pairs.lost
+        ]
+        # A race ends on the very pair that decides it, so it has nothing to spare.
+        if is_decided_race and any(each * (result.delta or 0) < 0 for each in invented):
+            return True
+        extreme = test.run(invented)
         corrected = holm([extreme.p_value, *others])[0]
-        if _verdict(extreme.delta, corrected, criteria) != test.result.verdict:
+        if _verdict(extreme.delta, corrected, criteria) != result.verdict:
             return True
     return False
 

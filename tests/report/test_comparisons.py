@@ -273,3 +273,16 @@ def test_a_race_is_open_again_once_a_judge_has_scored_what_it_had_missed():
     is_mended = True
     again = evaluate(app, judges={"j": judge}, resume="latest")
     assert (again.status, again.comparisons[0].verdict) == ("incomplete", "inconclusive")
+
+
+def test_one_lost_pair_could_overturn_a_race_that_stopped_at_its_threshold():
+    lost = []
+
+    def score(model, seed, repeat):
+        if model == "b" and not lost and race_score("a", seed, repeat):
+            lost.append(seed)
+            return float("nan")
+        return race_score(model, seed, repeat)
+
+    [result] = run(scripted(score, 600), stop_when_decided=True, concurrency=1).comparisons
+    assert (result.verdict, result.lost_pairs, result.lost_could_overturn) == ("better", 1, True)
