@@ -19,12 +19,18 @@ T = TypeVar("T")
 
 BUSY_SECONDS = 120
 _LEAST_PAGE_BYTES = 512
+_LEAST_VERSION = (3, 33)  # For UPDATE ... FROM, and for more than 999 parameters.
 
 
 class SqliteFile:
     may_repeat = False
 
     def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < _LEAST_VERSION:
+            raise StoreError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.33 or "
+                "later. Use a Python from uv or conda, or give --trace-db a postgresql:// URL."
+            )
         self.name = str(path)
         self._path = path
         url = URL.create("sqlite+aiosqlite", database=str(path))

@@ -253,3 +253,10 @@ def test_a_stored_limit_that_cuts_new_seeds_is_pointed_out(caplog):
         assert evaluate(resume="latest", seeds="all").arms[0].scored == 2
         assert "`limit = 2` cuts these seeds too" in caplog.text
         assert evaluate(resume="latest", limit=6).arms[0].scored == 6
+
+
+def test_a_sqlite_that_would_fail_halfway_is_refused_before_any_rollout(monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
+    with AppServer() as server, pytest.raises(SynthError, match=r"needs 3\.33 or later"):
+        evaluate(url=server.origin, model="m")
+    assert not server.tries
