@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from synth_ai.store.figures import ArmCounts
 from synth_ai.store.recording import Attempt, Score
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import REPLY_PAGE, OpenSlot, slots_at
+from synth_ai.textfiles import replacing
 
 _FOLLOW_SECONDS = 0.25
 
@@ -31,21 +30,17 @@ async def write_records(database: Database, run: Run) -> None:
         with new_file(path):
             pass
     path = path.resolve()
-    with writing(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".synth-ai-") as folder:
+    with writing(path), replacing(path) as file:
         foreign, torn = _lines_of(path)
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            async for record in stored_records(database, run, protocol_of(run)):
-                file.write(line := json_line(record))
-                foreign.discard(sha256(line))
-                torn = b"" if line.startswith(torn) else torn
+        async for record in stored_records(database, run, protocol_of(run)):
+            file.write(line := json_line(record))
+            foreign.discard(sha256(line))
+            torn = b"" if line.startswith(torn) else torn
         if foreign or torn:
             raise DataError(
                 f"{path} holds lines that are not those of run {run.id}, and was left as it is. "
                 f"Move it away, and `synth-ai resume {run.id}` writes the records again."
             )
-        shutil.copymode(path, draft)
-        draft.replace(path)
 
 
 class Follower(Observer):

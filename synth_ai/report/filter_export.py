@@ -1,6 +1,5 @@
 """Writing the examples that pass a filter. Memory does not grow with their size."""
 
-import os
 import random
 import tempfile
 from array import array
@@ -18,6 +17,7 @@ from synth_ai.report.filter_examples import examples_of
 from synth_ai.report.filter_settings import FilterSettings
 from synth_ai.store.database import open_database
 from synth_ai.store.sessions import has_sessions, read_sessions
+from synth_ai.textfiles import replacing
 
 
 async def export_examples(settings: FilterSettings) -> int:
@@ -44,7 +44,11 @@ def _export(connection: Connection, settings: FilterSettings) -> int:
         if settings.shuffle:
             lines = _shuffled(lines, settings.shuffle_seed, output.parent)
         end = None if settings.limit is None else settings.offset + settings.limit
-        return _replace(output, islice(lines, settings.offset, end))
+        with replacing(output) as file:
+            count = sum(1 for line in islice(lines, settings.offset, end) if file.write(line))
+            if not count:
+                raise DataError("No stored conversation passes the filter, so nothing was written.")
+    return count
 
 
 def _shuffled(lines: Iterable[bytes], seed: int | None, folder: Path) -> Iterator[bytes]:
@@ -57,14 +61,3 @@ def _shuffled(lines: Iterable[bytes], seed: int | None, folder: Path) -> Iterato
         for start in starts:
             spool.seek(start)
             yield spool.readline()
-
-
-def _replace(output: Path, lines: Iterable[bytes]) -> int:
-    with tempfile.TemporaryDirectory(prefix=".synth-ai-", dir=output.parent) as folder:
-        draft = Path(folder, output.name)
-        with draft.open("wb") as file:
-            count = sum(1 for line in lines if file.write(line))
-        if not count:
-            raise DataError("No stored conversation passes the filter, so nothing was written.")
-        os.replace(draft, output)
-    return count

@@ -271,3 +271,10 @@ def test_a_refused_export_leaves_the_old_file(store, flags, exit_code, says):
 def test_an_output_that_cannot_be_written_is_named(store):
     assert "is the trace database" in attempt(store, "-o", store).stderr
     assert "Cannot write .: Is a directory" in attempt(store, "-o", ".").stderr
+
+
+def test_an_export_keeps_the_permissions_of_the_file_that_it_replaces(tiny):
+    run_cli("eval")
+    (private := tiny / "private.jsonl").touch(0o600)
+    run_cli("export", "--output", private)
+    assert (private.stat().st_mode & 0o777, bool(private.read_text())) == (0o600, True)

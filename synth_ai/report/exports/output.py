@@ -1,14 +1,13 @@
 """Where an export goes."""
 
-import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from synth_ai.errors import DataError
+from synth_ai.textfiles import replacing
 
 
 @contextmanager
@@ -28,10 +27,8 @@ def opened(output: str, database: Path | None) -> Iterator[TextIO]:
             return
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".synth-ai-", dir=path.parent) as folder:
-            with _writer(draft := Path(folder, path.name)) as file:
-                yield file
-            os.replace(draft, path)
+        with replacing(path) as draft, _writer(draft.fileno()) as file:
+            yield file
     except OSError as error:
         raise DataError(f"Cannot write {output}: {error.strerror}.") from None
 
