@@ -119,8 +119,15 @@ async def _refusal(response: aiohttp.ClientResponse, *, had_key: bool) -> ModelE
         f"answered {response.status}{hint}: {said}",
         status=response.status,
         transient=is_retryable_status(response.status),
-        retry_after=parse_retry_after(response.headers.get("Retry-After")),
+        retry_after=_wait_asked_for(response),
     )
+
+
+def _wait_asked_for(response: aiohttp.ClientResponse) -> float | None:
+    """OpenAI and Azure also say it in milliseconds, which their own clients read first."""
+    if milliseconds := parse_retry_after(response.headers.get("Retry-After-Ms")):
+        return milliseconds / 1000
+    return parse_retry_after(response.headers.get("Retry-After"))
 
 
 def _redirect_target(url: str, location: str) -> str:
