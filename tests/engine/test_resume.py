@@ -227,3 +227,40 @@ def test_a_run_killed_at_random_ends_with_the_results_of_a_clean_one(chaos_seed)
     assert summary.arms[0].official == clean.arms[0].official
     assert results("chaos") == results(clean.run_id)
     assert query("PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_one_task_that_is_always_refused_does_not_block_every_resume(status):
+    with AppServer(lambda seed, _: refusal(status) if seed == 1 else 1) as server:
+        evaluate(url=server.origin, model="m", seeds="0-2")
+        [arm] = evaluate(resume="latest", seeds="3-5").arms
+    assert (arm.scored, arm.failed, arm.pending) == (5, 1, 0)
+
+
+def test_a_run_can_be_completed_without_a_judge_that_was_taken_out():
+    with AppServer() as server:
+        first = evaluate(url=server.origin, model="m", judges={"broken": lambda payload: None})
+        assert first.stop_reason == "Judge `broken` scored nothing."
+        assert evaluate(resume="latest", judges={"sound": lambda payload: 1}).status == "complete"
+
+
+def test_a_larger_sample_pays_only_for_the_difference():
+    with AppServer(size=300) as server:
+        evaluate(url=server.origin, model="m", sample=20)
+        [arm] = evaluate(resume="latest", sample=100).arms
+    assert arm.planned == server.tries.total() == 100
+
+
+def test_a_stored_limit_that_cuts_new_seeds_is_pointed_out(caplog):
+    with AppServer(size=6) as server:
+        evaluate(url=server.origin, model="m", limit=2)
+        assert evaluate(resume="latest", seeds="all").arms[0].scored == 2
+        assert "`limit = 2` cuts these seeds too" in caplog.text
+        assert evaluate(resume="latest", limit=6).arms[0].scored == 6
+
+
+def test_a_sqlite_that_would_fail_halfway_is_refused_before_any_rollout(monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 31, 1))
+    with AppServer() as server, pytest.raises(SynthError, match=r"needs 3\.33 or later"):
+        evaluate(url=server.origin, model="m")
+    assert not server.tries
