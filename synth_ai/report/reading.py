@@ -1,7 +1,8 @@
 """What the parts of one summary share, so that the store is asked for it once."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -10,25 +11,28 @@ from synth_ai.engine.pairing import Side, score_named
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.estimates import Labels, read_labels
 from synth_ai.store import figures
-from synth_ai.store.database import Database
+from synth_ai.store.database import Database, wait_for
 from synth_ai.store.results import ArmResults, Results
 from synth_ai.store.runs import Run
 
 T = TypeVar("T")
 # By a query and its arguments after the connection.
-Answers = dict[tuple[Any, ...], Any]
+Asked = dict[tuple[Any, ...], asyncio.Future[Any]]
 
 
 class Reading:
     def __init__(
-        self, connection: Connection, criteria: Criteria, ahead: Answers | None = None
+        self, connection: Connection, criteria: Criteria, ahead: Asked | None = None
     ) -> None:
         self.connection, self.criteria = connection, criteria
-        self._answers = dict(ahead or {})
+        self._ahead = ahead or {}
+        self._answers: dict[tuple[Any, ...], Any] = {}
         self._results: dict[str, Results] = {}
 
     def ask(self, query: Callable[..., T], *arguments: Any) -> T:
-        if (key := (query, *arguments)) not in self._answers:
+        if (key := (query, *arguments)) in self._ahead:
+            self._answers[key] = wait_for(self.connection, self._ahead[key])
+        elif key not in self._answers:
             self._answers[key] = query(self.connection, *arguments)
         answer: T = self._answers[key]
         return answer
@@ -50,18 +54,20 @@ class Reading:
         self._results[side.reference] = results
 
 
-async def read_ahead(database: Database, run: Run, criteria: Criteria) -> Answers:
-    """What the database can add up by itself, on several connections and so on several cores.
+@contextlib.asynccontextmanager
+async def read_ahead(database: Database, run: Run, criteria: Criteria) -> AsyncIterator[Asked]:
+    """Has the database add up what it can on other connections, while Python does the rest.
 
     Each connection has its own view, so this is only for a run that is not changing.
     """
     keys: list[tuple[Any, ...]] = [
+        *[(figures.score_counts, run.id, None)] * (len(run.arms) == 1),
+        (read_labels, run.id, "group_by", criteria.group_by),
         (figures.arm_counts, run.id),
         (figures.spent_by_arm, run.id),
-        (read_labels, run.id, "group_by", criteria.group_by),
-        *[(figures.score_counts, run.id, None)] * (len(run.arms) == 1),
     ]
-    answers = await asyncio.gather(*(database.read(*key) for key in keys), return_exceptions=True)
-    # A query that failed is asked again in its turn, and raises there.
-    found = zip(keys, answers, strict=True)
-    return {key: answer for key, answer in found if not isinstance(answer, BaseException)}
+    asked: Asked = {key: asyncio.ensure_future(database.read(*key)) for key in keys}
+    try:
+        yield asked
+    finally:
+        await asyncio.gather(*asked.values(), return_exceptions=True)

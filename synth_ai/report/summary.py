@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -25,7 +26,7 @@ from synth_ai.report.model import (
     Summary,
     Usage,
 )
-from synth_ai.report.reading import Reading, read_ahead
+from synth_ai.report.reading import Asked, Reading, read_ahead
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.verdicts import regression_gates, threshold_gates
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
@@ -60,9 +61,8 @@ async def summarise(
             notes.append(f"The baseline {reference} is no longer in this database.")
     criteria = Criteria.of(run, given)
     is_hurried = shapes is not None and run.status != "running"
-    ahead = await read_ahead(database, run, criteria) if is_hurried else None
 
-    def read(connection: Connection) -> Summary:
+    def read(connection: Connection, ahead: Asked | None) -> Summary:
         reading = Reading(connection, criteria, ahead)
         summary = _describe(reading, sides, shapes)
         summary.notes += notes + _unlike_judges(baseline.run, run, criteria.score)
@@ -76,7 +76,8 @@ async def summarise(
             summary.notes.append(str(error))
         return _with_gates(summary, summary.arms, criteria)
 
-    return await database.read(read)
+    async with read_ahead(database, run, criteria) if is_hurried else nullcontext() as ahead:
+        return await database.read(read, ahead)
 
 
 async def sides_to_compare(
@@ -146,12 +147,7 @@ def iso_time(seconds: float) -> str:
 
 def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = None) -> Summary:
     criteria, run = reading.criteria, sides[0].run
-    counts = reading.ask(figures.arm_counts, run.id)
-    spent = reading.ask(figures.spent_by_arm, run.id)
-    arms = [
-        _arm(reading, side, counts[side.arm], spent.get(side.arm, Spent()), shapes)
-        for side in sides
-    ]
+    arms = [_arm(reading, side, shapes) for side in sides]
     notes = [
         f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
         for change in run.changes
@@ -183,18 +179,16 @@ def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = N
     )
 
 
-def _arm(
-    reading: Reading, side: Side, counts: ArmCounts, spent: Spent, shapes: Shapes | None
-) -> ArmSummary:
+def _arm(reading: Reading, side: Side, shapes: Shapes | None) -> ArmSummary:
     connection, run = reading.connection, side.run
     clusters = reading.clusters(run)
+    results = ArmResults(connection, run.id, side.arm)
+    if shapes:
+        shapes.add_arm(side.arm, results, score_range(run, OFFICIAL))
     only_arm = side.arm if len(run.arms) > 1 else None
     scores = {each.score: each for each in reading.ask(figures.score_counts, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
-    results = ArmResults(connection, run.id, side.arm)
-    if shapes:
-        shapes.add_arm(side.arm, results, score_range(run, OFFICIAL))
     chosen, summaries, groups = score_named(run, reading.criteria.score), {}, {}
     if chosen == ScoreName():
         reading.keep(side, results.official)
@@ -210,6 +204,8 @@ def _arm(
         bounds = score_range(run, chosen.name)
         groups = estimates.estimate_groups(reading.results(side), bounds, clusters, labels)
     times = results.latencies
+    counts = reading.ask(figures.arm_counts, run.id)[side.arm]
+    spent = reading.ask(figures.spent_by_arm, run.id).get(side.arm, Spent())
     return ArmSummary(
         name=side.arm,
         model=next(arm["model"] for arm in run.arms if arm["name"] == side.arm),

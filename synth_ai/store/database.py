@@ -1,7 +1,7 @@
 """Opening the database, and running a function on it as one transaction."""
 
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -89,6 +89,13 @@ async def open_database(location: str, *, create: bool = True) -> AsyncIterator[
         yield database
     finally:
         await database.close()
+
+
+def wait_for(connection: Connection, result: Awaitable[T]) -> T:
+    """Await from inside a function that `read` is running."""
+    adapted: Any = connection.connection.dbapi_connection
+    awaited: T = adapted.run_async(lambda _: result)
+    return awaited
 
 
 def _backend(place: Path | URL) -> Backend:
