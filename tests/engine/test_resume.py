@@ -242,7 +242,7 @@ def test_a_run_can_be_completed_without_a_judge_that_was_taken_out():
 
 def test_a_larger_sample_pays_only_for_the_difference():
     with AppServer(size=300) as server:
-        evaluate(url=server.origin, model="m", sample=20)
+        evaluate(url=server.origin, model="m", sample=80)
         [arm] = evaluate(resume="latest", sample=100).arms
     assert arm.planned == server.tries.total() == 100
 
