@@ -80,11 +80,6 @@ class ModelMeasures:
     overall: Measures
 
 
-async def cluster_measures(database: Database, run: Run) -> list[Measures]:
-    """An entry for each model and cluster."""
-    return [each for model in await model_measures(database, run) for each in model.clusters]
-
-
 async def model_measures(database: Database, run: Run) -> list[ModelMeasures]:
     """In the order of the arms."""
     return await database.read(lambda on: [_model(on, run, arm["name"]) for arm in run.arms])
