@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 from synth_ai.store.database import Database
 from synth_ai.store.recording import Attempt, Batch, Score, save_batch
@@ -111,7 +112,7 @@ class Writer:
             batch.elapsed_s = self.elapsed_s
         else:
             self._batch.traces, batch.traces = batch.traces, {}
-        await self._database.write(save_batch, self._run.id, batch)
+        await self._database.write_aside(partial(save_batch, run_id=self._run.id, batch=batch))
         self._unsaved_attempts -= len(batch.attempts)
         for then in when_saved:
             then()

@@ -80,6 +80,10 @@ class Database:
             given = [list(each) if isinstance(each, Iterator) else each for each in args]
         return await self.backend.write(lambda connection: change(connection, *given, **kwargs))
 
+    async def write_aside(self, change: Callable[[Connection], T]) -> T:
+        """A quicker `write`, for a change that may run on another thread and is never cancelled."""
+        return await self.backend.write_aside(change)
+
 
 @asynccontextmanager
 async def open_database(location: str, *, create: bool = True) -> AsyncIterator[Database]:

@@ -78,6 +78,9 @@ class PostgresServer:
 
         return await self._persist(attempt)
 
+    async def write_aside(self, change: Callable[[Connection], T]) -> T:
+        return await self.write(change)
+
     async def write(self, change: Callable[[Connection], T]) -> T:
         results: list[T] = []
 

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text, text
+from sqlalchemy import DDL, Boolean, Column, Double, Index, Integer, Table, Text, event
 
 from synth_ai.store.columns import AnyText, Int64, JsonText, metadata
-
-_HAS_FAILED = text("status = 'failed'")
 
 
 def _slot_key() -> list[Column[Any]]:
@@ -76,13 +74,10 @@ slots = Table(
     Column("error", AnyText),
     Column("session_id", AnyText),
     Index("run_slots_by_seed", "run_id", "arm", "seed", "repeat", unique=True),
-    Index(
-        "run_slots_failed",
-        *("run_id", "arm", "status", "seed"),
-        sqlite_where=_HAS_FAILED,
-        postgresql_where=_HAS_FAILED,
-    ),
 )
+# As text, since an Index with `postgresql_where` would load that dialect in every command.
+_FAILED = "ON run_slots (run_id, arm, status, seed) WHERE status = 'failed'"
+event.listen(slots, "after_create", DDL(f"CREATE INDEX run_slots_failed {_FAILED}"))  # type: ignore[no-untyped-call]
 
 attempts = Table(
     "run_attempts",

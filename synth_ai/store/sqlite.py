@@ -3,17 +3,18 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, closing
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, event
+from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from synth_ai.errors import StoreError
 from synth_ai.store import file_locks
+from synth_ai.threads import run_in_thread
 
 T = TypeVar("T")
 
@@ -34,12 +35,16 @@ class SqliteFile:
         self.name = str(path)
         self._path = path
         url = URL.create("sqlite+aiosqlite", database=str(path))
-        self._engine = create_async_engine(url, connect_args={"timeout": BUSY_SECONDS})
-        event.listen(self._engine.sync_engine, "connect", _configure)
+        options = {"timeout": BUSY_SECONDS}
+        self._engine = create_async_engine(url, connect_args=options)
+        self._blocking = create_engine(url.set(drivername="sqlite"), connect_args=options)
+        for engine in (self._engine.sync_engine, self._blocking):
+            event.listen(engine, "connect", _configure)
         # Writers queue here, so that they do not poll for SQLite's lock against each other.
         self._writing = asyncio.Lock()
 
     async def close(self) -> None:
+        self._blocking.dispose()
         await self._engine.dispose()
 
     async def read(self, query: Callable[[Connection], T]) -> T:
@@ -48,6 +53,16 @@ class SqliteFile:
     async def write(self, change: Callable[[Connection], T]) -> T:
         async with self._writing:
             return await self._transact("BEGIN IMMEDIATE", change)
+
+    async def write_aside(self, change: Callable[[Connection], T]) -> T:
+        """aiosqlite changes threads six times a statement, and this twice a transaction."""
+
+        def write() -> T:
+            with self._explained(), self._blocking.connect() as connection:
+                return _transaction(connection, "BEGIN IMMEDIATE", change)
+
+        async with self._writing:
+            return await run_in_thread(write)
 
     async def change_schema(self, change: Callable[[Connection], None]) -> None:
         await self._use_write_ahead_log()
@@ -60,15 +75,14 @@ class SqliteFile:
         return file_locks.is_held(self._path, name)
 
     async def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
-        def transaction(connection: Connection) -> T:
-            connection.exec_driver_sql(begin)
-            result = work(connection)
-            connection.commit()
-            return result
-
-        try:
+        with self._explained():
             async with self._engine.connect() as connection:
-                return await connection.run_sync(transaction)
+                return await connection.run_sync(_transaction, begin, work)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except DBAPIError as error:
             raise StoreError(self._explain(error)) from error
 
@@ -111,6 +125,13 @@ def is_trace_file(path: Path) -> bool:
             return bool(link.execute("PRAGMA table_info(session_traces)").fetchall())
     except sqlite3.Error:
         return False
+
+
+def _transaction(connection: Connection, begin: str, work: Callable[[Connection], T]) -> T:
+    connection.exec_driver_sql(begin)
+    result = work(connection)
+    connection.commit()
+    return result
 
 
 def _configure(connection: Any, _record: Any) -> None:
