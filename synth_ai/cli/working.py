@@ -28,22 +28,30 @@ _SECONDS_TO_EXIT = 5
 _SECONDS_TO_EXIT_WHEN_INTERRUPTED = 1
 
 
-def work(job: Job, console: Console, action: Work, location: str | None = None) -> NoReturn:
+def work(
+    job: Job,
+    console: Console,
+    action: Work,
+    location: str | None = None,
+    *,
+    only_judges: bool = False,
+) -> NoReturn:
     """Do the work, print its summary, and exit with the code that it earned."""
 
     async def main(host: Host) -> int:
         async with open_database(job.settings.trace_db if location is None else location) as store:
-            progress = Progress(console.log, verbose=console.verbose)
+            progress = Progress(console.log, verbose=console.verbose, only_judges=only_judges)
             run, error = await action(job, store, host, progress)
             kind = kind_of(run)
             summary, document, lines = await kind.overview(store, run, {})
-            if error is None or any(arm.scored for arm in summary.arms):
+            has_result = error is None or any(arm.scored for arm in summary.arms)
+            if has_result:
                 console.result(document, lines)
             await kind.write_files(store, run)
             has_work = run.retry_failed or run.judges or any(arm.pending for arm in summary.arms)
-            can_go_on = has_work and not store.is_throwaway
+            can_go_on = has_result and has_work and not store.is_throwaway
             if summary.status in ("incomplete", "interrupted") and can_go_on:
-                console.say(f"To go on: {_command('resume', run.id, store)}")
+                console.say(f"To go on: {_command(_next_step(summary), run.id, store)}")
             if error:
                 raise error
             return exit_code(summary, was_interrupted=host.interrupted_at is not None)
@@ -101,6 +109,13 @@ def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> N
     gc.freeze()
     gc.set_threshold(20_000)
     sys.exit(run_hosted(with_last_words))
+
+
+def _next_step(summary: Summary) -> str:
+    """`resume` would refuse a judge that has been mended."""
+    is_rolled_out = not any(arm.pending or arm.failed for arm in summary.arms)
+    has_errors = any(judge.errors for arm in summary.arms for judge in arm.judges.values())
+    return "rescore" if is_rolled_out and has_errors else "resume"
 
 
 def _command(name: str, run_id: str, database: Database) -> str:

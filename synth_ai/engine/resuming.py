@@ -21,7 +21,7 @@ from synth_ai.engine.sitting import sit
 from synth_ai.engine.starting import Ending, Work
 from synth_ai.errors import ConfigError
 from synth_ai.judges.loading import Judge
-from synth_ai.store import locks, recording
+from synth_ai.store import figures, locks, recording
 from synth_ai.store.database import Database
 from synth_ai.store.runs import PlannedSlot, Run, Task, extend_run, find_run, save_run
 from synth_ai.store.slots import repeats_by_seed, tasks_after
@@ -57,7 +57,10 @@ async def _resume(
         with contextlib.closing(TaskSpool()) as tasks:
             settings = without_secrets(setup.settings.model_dump(), setup.redactor)
             changed_seeds = await _changed_seeds(database, run, setup)
-            if changes := _changes(run, job, setup, settings, changed_seeds):
+            mended = _changed_means(run, job, setup, settings)
+            # With no result yet there is nothing to mix, so what stopped the run may be mended.
+            changes = mended if await _has_results(database, run) else []
+            if changes := changes + _changes(run, job, setup, settings, changed_seeds):
                 if not allow_changed:
                     raise ConfigError(
                         f"Run {run.id} cannot go on, since {' and '.join(changes)} changed. "
@@ -71,7 +74,7 @@ async def _resume(
                 dict.fromkeys(job.origin["env_files"] + run.origin["env_files"])
             )
             # A file that a command has made meanwhile, such as its log, is no part of it.
-            same_files = {} if changes else {"files": run.app_info.get("files", {})}
+            same_files = {} if changes or mended else {"files": run.app_info.get("files", {})}
             run.app_info = describe_app(job, setup) | same_files
             retired = _adopt(run, setup.judges)
             await database.write(_update, run, retired, changed_seeds, tasks, new_slots)
@@ -113,9 +116,13 @@ async def _changed_seeds(database: Database, run: Run, setup: Setup) -> list[Tas
     return changed
 
 
-def _changes(
-    run: Run, job: Job, setup: Setup, settings: dict[str, object], tasks: Sequence[Task]
-) -> list[str]:
+async def _has_results(database: Database, run: Run) -> bool:
+    counts = await database.read(figures.arm_counts, run.id)
+    return not run.retry_failed or any(arm.scored for arm in counts.values())
+
+
+def _changed_means(run: Run, job: Job, setup: Setup, settings: dict[str, object]) -> list[str]:
+    """Changes in what gives the results, which leave the plan as it is."""
     before, now, changes = run.app_info, describe_app(job, setup), []
     if before["code"] != now["code"]:
         changes.append(f"the app's code ({job.app.path})" if job.app else "the app")
@@ -126,6 +133,15 @@ def _changes(
         for name, digest in before.get("files", {}).items()
         if now["files"].get(name) != digest
     ]
+    if run.settings["inference_url"] != settings["inference_url"]:
+        changes.append("the setting `inference_url`")
+    return changes
+
+
+def _changes(
+    run: Run, job: Job, setup: Setup, settings: dict[str, object], tasks: Sequence[Task]
+) -> list[str]:
+    before, now, changes = run.app_info, describe_app(job, setup), []
     if tasks:
         seeds = format_seeds(parse_seeds([task.seed for task in tasks[:20]]))
         changes.append(f"the data (seed {seeds}{' and more' if len(tasks) > 20 else ''})")
@@ -141,7 +157,7 @@ def _changes(
     return changes + [
         f"the setting `{key}`"
         for key, value in settings.items()
-        if key not in _FREE_SETTINGS and run.settings.get(key, value) != value
+        if key not in {*_FREE_SETTINGS, "inference_url"} and run.settings.get(key, value) != value
     ]
 
 

@@ -23,9 +23,10 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress(Observer):
-    def __init__(self, stream: TextIO, *, verbose: bool) -> None:
+    def __init__(self, stream: TextIO, *, verbose: bool, only_judges: bool = False) -> None:
         self._stream = stream
         self._is_verbose = verbose
+        self._only_judges = only_judges
         self._live: Live | None = None
         self._planned = self._done = self._done_before = self._failed = self._problems = 0
         self._has_arms = self._shows_each = False
@@ -44,9 +45,16 @@ class Progress(Observer):
         self._has_arms = len(counts) > 1
         self._began_at = self._last_line_at = time.monotonic()
         to_do = self._planned - self._done
-        self._say(f"Run {run.id}: {count(to_do, 'rollout')} to do, of {self._planned:,}.")
+        if self._only_judges:
+            self._say(
+                f"Run {run.id}: judging {count(self._done - self._failed, 'stored rollout')}."
+            )
+        else:
+            self._say(f"Run {run.id}: {count(to_do, 'rollout')} to do, of {self._planned:,}.")
         is_terminal = self._stream.isatty()
-        self._shows_each = self._is_verbose or (not is_terminal and to_do <= _LINE_PER_SEED_UP_TO)
+        self._shows_each = self._is_verbose or (
+            not is_terminal and to_do <= _LINE_PER_SEED_UP_TO and not self._only_judges
+        )
         if is_terminal:
             from rich.console import Console
             from rich.live import Live
