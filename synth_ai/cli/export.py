@@ -19,7 +19,16 @@ _FORMATS = {
     "markdown": _SUMMARY_FLAGS,
     "html": ("limit", *_SUMMARY_FLAGS),
 }
-_BY_SUFFIX = {".csv": "csv", ".xml": "junit", ".md": "markdown", ".html": "html", ".htm": "html"}
+_WITHOUT_SUMMARY = ("jsonl", "chat", "csv")
+_BY_SUFFIX = {
+    "": "jsonl",
+    ".jsonl": "jsonl",
+    ".csv": "csv",
+    ".xml": "junit",
+    ".md": "markdown",
+    ".html": "html",
+    ".htm": "html",
+}
 
 
 @click.command("export")
@@ -48,15 +57,19 @@ _BY_SUFFIX = {".csv": "csv", ".xml": "junit", ".md": "markdown", ".html": "html"
 def command(run: str, form: str | None, output: str, trace_db: str | None, **flags: Any) -> None:
     """Write a run out: as data, for training, for CI, or as a report to send.
 
-    RUN is an id, the start of one, a name, or `latest` (the default).
+    RUN is an id, the start of one, a name, or `latest` (the default). For jsonl, chat and csv,
+    RUN:ARM keeps one arm.
     """
-    from synth_ai.cli.reading import with_store
+    from synth_ai.cli.reading import run_and_arm, with_store
     from synth_ai.report.exports.output import opened
     from synth_ai.report.exports.request import Export
     from synth_ai.store.database import Database
-    from synth_ai.store.runs import find_run
 
-    form = form or _BY_SUFFIX.get(Path(output).suffix.lower(), "jsonl")
+    suffix = Path(output).suffix
+    form = form or _BY_SUFFIX.get(suffix.lower())
+    if form is None:
+        known = ", ".join(filter(None, _BY_SUFFIX))
+        raise click.UsageError(f"No format ends in {suffix}. Use one of {known}, or give --format.")
     given = options.given(flags)
     for key in given.keys() - {"score", *_FORMATS[form]}:
         takers = ", ".join(name for name, keys in _FORMATS.items() if key in keys)
@@ -66,12 +79,15 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
         raise click.UsageError("--min-score must be a number.")
 
     async def write(database: Database) -> None:
-        found, bench = await find_run(database, run), None
+        found, arm = await run_and_arm(database, run)
+        if arm is not None and form not in _WITHOUT_SUMMARY:
+            raise click.UsageError(f"{form} covers every arm of a run. Leave out `:{arm}`.")
+        bench = None
         if form == "html" and found.kind == "bench":
             from synth_ai.viewer.bench import bench_figures
 
             bench = await bench_figures(database, found)
-        export = Export(database, found, given, min_score, limit, bench)
+        export = Export(database, found, given, min_score, limit, bench, arm)
         await export.check_score()
         with opened(output, database.path) as file:
             await import_module(f"synth_ai.report.exports.{form}").write(export, file)

@@ -8,6 +8,7 @@ import click
 
 from synth_ai import jsontext
 from synth_ai.config.files import trace_db_location
+from synth_ai.engine.pairing import find_sides
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.runs import Run, find_run
 
@@ -24,6 +25,13 @@ def with_store(trace_db: str | None, action: Callable[[Database], Awaitable[T]])
 
 def print_result(as_json: bool, document: Any, lines: Iterable[str]) -> None:
     click.echo(jsontext.dumps(document, indent=2) if as_json else "\n".join(lines))
+
+
+async def run_and_arm(database: Database, reference: str) -> tuple[Run, str | None]:
+    """The arm is None unless `RUN:ARM` picks one of several."""
+    sides = await find_sides(database, reference)
+    run = sides[0].run
+    return run, sides[0].arm if len(sides) < len(run.arms) else None
 
 
 def stored_run(trace_db: str | None, reference: str) -> tuple[Run, str]:

@@ -7,46 +7,49 @@ import click
 from synth_ai.cli import options
 
 _MOST_ROLLOUTS = 1000
+_STORABLE_SEEDS = range(-(2**63), 2**63)
 
 
 @click.command("show")
 @options.run
-@click.option(
-    "--seed",
-    type=click.IntRange(-(2**63), 2**63 - 1),
-    metavar="N",
-    help="Show this seed's transcript, or its failure.",
-)
+@click.option("--seed", type=int, metavar="N", help="Show this seed's transcript, or its failure.")
 @options.measuring
 @options.trace_db
 @options.as_json
 def command(run: str, seed: int | None, trace_db: str | None, as_json: bool, **flags: Any) -> None:
     """Show a stored run's summary, or one seed of it.
 
-    RUN is an id, the start of one, a name, or `latest` (the default).
+    RUN is an id, the start of one, a name, or `latest` (the default). With --seed, RUN:ARM
+    keeps one arm.
     """
     from synth_ai.cli.kinds import kind_of
-    from synth_ai.cli.reading import print_result, with_store
+    from synth_ai.cli.reading import print_result, run_and_arm, with_store
     from synth_ai.errors import StoreError
     from synth_ai.report.model import SCHEMA
     from synth_ai.report.transcript import detailed_record, transcript_lines
     from synth_ai.store.database import Database
-    from synth_ai.store.runs import find_run
     from synth_ai.store.slots import attempts_of, positions_by_seed, slots_at
 
     async def show(database: Database) -> None:
-        found = await find_run(database, run)
+        found, arm = await run_and_arm(database, run)
         if seed is None:
+            if arm is not None:
+                raise click.UsageError(
+                    f"A summary covers every arm. Leave out `:{arm}`, or add --seed."
+                )
             _, document, lines = await kind_of(found).overview(
                 database, found, options.given(flags)
             )
             return print_result(as_json, document, lines)
-        positions = await database.read(positions_by_seed, found.id, _MOST_ROLLOUTS, seed)
+        positions = seed in _STORABLE_SEEDS and await database.read(
+            positions_by_seed, found.id, _MOST_ROLLOUTS, seed
+        )
         if not positions:
             raise StoreError(f"Run {found.id} has no seed {seed}.")
         records = [
             detailed_record(found, slot, await database.read(attempts_of, found.id, slot.position))
             for slot in await database.read(slots_at, found.id, positions)
+            if arm in (None, slot.arm)
         ]
         text = f"\n\n{'=' * 60}\n".join("\n".join(transcript_lines(each)) for each in records)
         document = {"schema": SCHEMA, "run_id": found.id, "rollouts": records}

@@ -25,6 +25,7 @@ class Export:
     min_score: float | None = None
     limit: int | None = None
     bench: Any = None  # The `BenchFigures` of a bench run, whose package this one may not import.
+    arm: str | None = None  # Only this arm's rollouts.
 
     @property
     def criteria(self) -> Criteria:
@@ -46,6 +47,8 @@ class Export:
         """Every slot, with its value of the score in question."""
         name = score_named(self.run, self.criteria.score)
         async for slot in each_slot(self.database, self.run.id):
+            if self.arm not in (None, slot.arm):
+                continue
             values = (each.value for each in slot.scores if (each.name, each.is_metric) == name)
             yield slot, slot.score if name.name == OFFICIAL else next(values, None)
 
