@@ -14,7 +14,10 @@ _MAX_CHARACTERS = 20_000
 
 def describe(error: BaseException) -> str:
     """The exception's type and message."""
-    return "".join(traceback.format_exception_only(error)).strip()[:_MAX_CHARACTERS]
+    text = "".join(traceback.format_exception_only(error)).strip()[:_MAX_CHARACTERS]
+    if isinstance(error, AttributeError | TypeError) and "'coroutine'" in text:
+        text += ". Is an `await` missing? A plain `def` calls the model with policy.chat_sync."
+    return text
 
 
 def user_traceback(error: BaseException) -> str:

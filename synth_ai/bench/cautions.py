@@ -50,7 +50,7 @@ def _of_answers(model: ModelMeasures) -> Iterator[str]:
         yield (
             f"{total:,} of {model.overall.scored:,} replies were truncated, in "
             f"{_clusters([c.cluster for c in cut])}. Accuracy and output length may be "
-            "understated; raise --max-output-tokens or the server's context."
+            "understated; raise --max-tokens or the server's context."
         )
     if timeouts := model.overall.grading_timeouts:
         yield (

@@ -1,5 +1,6 @@
 """The `synth-ai` command. Each subcommand's module imports its machinery only when called."""
 
+import difflib
 import logging
 from importlib import import_module
 from typing import Any
@@ -40,6 +41,15 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"{__name__}.{module}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # Click suggests only among commands that are already loaded.
+        if args[0] not in (*COMMANDS, *_HIDDEN) and not ctx.resilient_parsing:
+            for close in difflib.get_close_matches(args[0], COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close!r}?")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from synth_ai import jsontext
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import secret_sources, without_secrets
+from synth_ai.engine.cautions import warn_of_misspelt_keys
 from synth_ai.engine.job import Job
 from synth_ai.engine.selection import TaskSpool, choose_seeds
 from synth_ai.engine.setup import Setup
@@ -25,6 +26,7 @@ class Plan:
 
 
 async def plan_eval(job: Job, setup: Setup, tasks: TaskSpool) -> Plan:
+    warn_of_misspelt_keys(setup)
     repeats = count_repeats(await choose_seeds(setup, setup.settings, tasks), setup.settings)
     arms = [arm.name for arm in setup.arms]
     return Plan(new_run("eval", job, setup), tasks, lay_out(repeats, {}, arms))

@@ -1,6 +1,7 @@
 """Choosing a run's seeds, and collecting the tasks that they stand for."""
 
 import itertools
+import logging
 import pickle
 import random
 import tempfile
@@ -16,6 +17,8 @@ from synth_ai.store.runs import Task
 from synth_ai.targets.catalog import FIXED_COLUMNS, SEEDS_AT_ONCE, Catalog
 from synth_ai.textfiles import MIB
 from synth_ai.threads import run_in_thread
+
+log = logging.getLogger(__name__)
 
 _DEFAULT_COUNT = 5
 
@@ -98,6 +101,10 @@ def _candidates(settings: Settings, catalog: Catalog) -> Sequence[int]:
     is_filtered = settings.metadata or settings.metadata_sql
     if settings.seeds is None and not (is_filtered or settings.sample):
         count = settings.limit or _DEFAULT_COUNT
+        if size and size > count and not settings.limit:
+            log.info(
+                "Using the first %d of %s tasks. --seeds all takes every one.", count, f"{size:,}"
+            )
         return range(min(count, size or count))
     if size is None:
         cause = f" ({catalog.metadata_problem})" if catalog.metadata_problem else ""

@@ -81,7 +81,7 @@ def _import_function(settings: JudgeSettings) -> Callable[..., Any]:
         raise ConfigError(
             f"Judge `{settings.name}`: {settings.path or settings.module} has no function "
             f"`{settings.callable}`.{nearest(settings.callable, vars(module))} "
-            "Name it with `callable`."
+            "Name it with `function`."
         )
     return function  # type: ignore[no-any-return]
 

@@ -157,6 +157,8 @@ def _failures(summary: Summary) -> Iterator[str]:
             seeds = ", ".join(map(str, cause.seeds))
             yield f"  {cause.count:,} x {one_line(cause.kind, 80)} (seed {seeds}{more})"
             yield f"      {one_line(cause.message, 300)}"
+    if failed := [seed for arm in summary.arms for cause in arm.failures for seed in cause.seeds]:
+        yield f"  `synth-ai show {summary.run_id} --seed {failed[0]}` has the details."
 
 
 def _seed_table(summary: Summary, slots: Sequence[StoredSlot]) -> list[str]:

@@ -45,7 +45,10 @@ class Database:
         """Check the schema's version and migrate. Without `create`, a 0.2.17 file is only read."""
         if self.path and not self.path.exists():
             if not create:
-                raise StoreError(f"There is no database at {self.name}. Check --trace-db.")
+                raise StoreError(
+                    f"There is no database at {self.name}. `synth-ai eval` makes one; "
+                    "if yours is elsewhere, pass --trace-db."
+                )
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:

@@ -17,6 +17,7 @@ Choose = Callable[[str, list[str]], int]
 _SKIPPED = {"__pycache__", "node_modules", "venv", "build", "dist", "site-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _OWN_PACKAGE = str(Path(__file__).resolve().parent.parent)
+_FLAG_BY_SUFFIX = {".toml": "--config"} | dict.fromkeys((".csv", ".json", ".jsonl"), "--dataset")
 _MOST_LISTED = 20
 
 
@@ -148,6 +149,8 @@ def _pick(candidates: list[FoundApp], choose: Choose | None) -> FoundApp:
 
 def _unknown(name: str, apps: list[FoundApp]) -> str:
     message = f"No task app is called {name!r}."
+    if flag := _FLAG_BY_SUFFIX.get(Path(name).suffix.lower()):
+        return f"{message} Give such a file with {flag}."
     if not apps:
         return f"{message} None was found under {Path.cwd()}. Name the app's .py file."
     names = [each for app in apps for each in (app.app_id, *app.aliases) if each]

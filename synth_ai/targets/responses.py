@@ -27,6 +27,8 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
     if code == NO_KEY_ON_SERVER:
         message = "the app has no key of its own. Start it with ENVIRONMENT_API_KEY set"
         return Failure(code, message, misconfigured=True)
+    if code == str(status):
+        code = ""
     is_model_error = code.startswith("model_")
     return Failure(
         kind=code if is_model_error else f"HTTP {status} {code}".strip(),

@@ -45,7 +45,10 @@ class UrlTarget:
         outcome = await self._call(self._rollout_url, jsontext.encode(request), timeout)
         failure = outcome.result
         if isinstance(failure, Failure) and failure.kind in ("HTTP 404", "HTTP 405", "HTTP 501"):
-            message = f"POST /rollout gave {failure.kind}. Is --url the base URL of a task app?"
+            message = (
+                f"POST /rollout gave {failure.kind}. Is --url the base URL of a task app? "
+                "A model's server goes in --inference-url."
+            )
             return outcome._replace(result=replace(failure, message=message, misconfigured=True))
         return outcome
 

@@ -13,6 +13,7 @@ from synth_ai.inference.completion import Completion, ToolCall
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.keys import key_for
 from synth_ai.task._conversation import Conversation
+from synth_ai.task._sampling import SAMPLING
 from synth_ai.task.proxy import inject_system_hint
 
 __all__ = ["CallLimitError", "Completion", "ModelError", "Policy", "ToolCall"]
@@ -20,31 +21,6 @@ __all__ = ["CallLimitError", "Completion", "ModelError", "Policy", "ToolCall"]
 Messages = str | Sequence[Mapping[str, Any]]
 Tools = Sequence[Mapping[str, Any]] | None
 
-# The keys of the policy config that go to the server. The others are the app's to read.
-_SAMPLING = frozenset(
-    {
-        "chat_template_kwargs",
-        "frequency_penalty",
-        "logit_bias",
-        "max_completion_tokens",
-        "max_tokens",
-        "min_p",
-        "parallel_tool_calls",
-        "presence_penalty",
-        "reasoning_effort",
-        "repetition_penalty",
-        "response_format",
-        "seed",
-        "skip_special_tokens",
-        "stop",
-        "stream",
-        "stream_options",
-        "temperature",
-        "tool_choice",
-        "top_k",
-        "top_p",
-    }
-)
 # Servers refuse these in a request that offers no tools.
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
 
@@ -106,7 +82,7 @@ class Policy:
         return inject_system_hint(body, self.config.get("system_hint"))
 
     def _body(self, sampling: dict[str, Any], **content: Any) -> dict[str, Any]:
-        body = {name: value for name, value in self.config.items() if name in _SAMPLING}
+        body = {name: value for name, value in self.config.items() if name in SAMPLING}
         if "tools" not in content:
             for name in _ONLY_WITH_TOOLS:
                 body.pop(name, None)
