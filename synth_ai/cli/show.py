@@ -1,5 +1,6 @@
 """`synth-ai show`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -41,9 +42,9 @@ def command(run: str, seed: int | None, trace_db: str | None, as_json: bool, **f
                 database, found, options.given(flags)
             )
             return print_result(as_json, document, lines)
-        positions = seed in _STORABLE_SEEDS and await database.read(
-            positions_by_seed, found.id, _MOST_ROLLOUTS, seed
-        )
+        positions: Sequence[int] = []
+        if seed in _STORABLE_SEEDS:
+            positions = await database.read(positions_by_seed, found.id, _MOST_ROLLOUTS, seed)
         if not positions:
             raise StoreError(f"Run {found.id} has no seed {seed}.")
         records = [

@@ -54,6 +54,9 @@ async def _resume(
 ) -> Ending:
     async with _taken(database, run_id) as run, set_up(job, host) as setup:
         follow_move(run)
+        if [arm.model for arm in setup.arms] != [arm["model"] for arm in run.arms]:
+            # Not even with --allow-changed: the new rollouts would go by the old model's name.
+            raise ConfigError(f"The `model` of run {run.id} cannot change. Start a new run.")
         with contextlib.closing(TaskSpool()) as tasks:
             settings = without_secrets(setup.settings.model_dump(), setup.redactor)
             changed_seeds = await _changed_seeds(database, run, setup)

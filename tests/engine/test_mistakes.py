@@ -57,6 +57,13 @@ def test_the_server_is_free_to_change_only_until_a_rollout_has_scored(server):
     assert "since the setting `inference_url` changed" in refused.stderr
 
 
+def test_no_rollout_is_stored_under_another_models_name(server):
+    evaluate(server.url, "--seeds", "0")
+    refused = run_cli("resume", "--seeds", "1", "--set", "model=other", "--allow-changed", expect=1)
+    assert "cannot change" in refused.stderr
+    assert [request.body["model"] for request in server.requests] == ["m"]
+
+
 def test_a_mended_judge_goes_on_by_the_printed_command(server):
     Path("j.py").write_text("def judge(payload):\n    return payload['answr']\n")
     Path("j.toml").write_text('[eval.judge.j]\npath = "j.py"\n')
