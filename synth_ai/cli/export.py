@@ -20,15 +20,9 @@ _FORMATS = {
     "html": ("limit", *_SUMMARY_FLAGS),
 }
 _WITHOUT_SUMMARY = ("jsonl", "chat", "csv")
-_BY_SUFFIX = {
-    "": "jsonl",
-    ".jsonl": "jsonl",
-    ".csv": "csv",
-    ".xml": "junit",
-    ".md": "markdown",
-    ".html": "html",
-    ".htm": "html",
-}
+_BY_SUFFIX = {".csv": "csv", ".xml": "junit", ".md": "markdown", ".html": "html", ".htm": "html"}
+# What opens such a file could not read JSONL.
+_OTHER_FORMATS = (".json", ".tsv", ".xls", ".xlsx", ".ods", ".parquet", ".pdf", ".gz", ".zip")
 
 
 @click.command("export")
@@ -65,11 +59,11 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
     from synth_ai.report.exports.request import Export
     from synth_ai.store.database import Database
 
-    suffix = Path(output).suffix
-    form = form or _BY_SUFFIX.get(suffix.lower())
-    if form is None:
-        known = ", ".join(filter(None, _BY_SUFFIX))
+    suffix = Path(output).suffix.lower()
+    if form is None and suffix in _OTHER_FORMATS:
+        known = ", ".join((".jsonl", *_BY_SUFFIX))
         raise click.UsageError(f"No format ends in {suffix}. Use one of {known}, or give --format.")
+    form = form or _BY_SUFFIX.get(suffix, "jsonl")
     given = options.given(flags)
     for key in given.keys() - {"score", *_FORMATS[form]}:
         takers = ", ".join(name for name, keys in _FORMATS.items() if key in keys)

@@ -35,6 +35,7 @@ def advice(result):
     return shlex.split(re.search("To go on: synth-ai (.*)", result.stderr)[1])
 
 
+@pytest.mark.slow
 def test_a_forgotten_await_is_named_and_the_mended_app_resumes(server):
     Path("quiz.py").write_text(APP.replace("await ", ""))
     failed = evaluate(server.url, "--seeds", "3", "--retries", "0", expect=3)
@@ -47,6 +48,7 @@ def test_a_forgotten_await_is_named_and_the_mended_app_resumes(server):
     assert (summary["arms"][0]["official"]["mean"], summary["notes"]) == (1, [])
 
 
+@pytest.mark.slow
 def test_the_server_is_free_to_change_only_until_a_rollout_has_scored(server):
     with ModelServer(document({"error": {"message": "no such model"}}, 404)) as wrong:
         stopped = evaluate(wrong.url, "--seeds", "0", expect=1)
@@ -64,6 +66,7 @@ def test_no_rollout_is_stored_under_another_models_name(server):
     assert [request.body["model"] for request in server.requests] == ["m"]
 
 
+@pytest.mark.slow
 def test_a_mended_judge_goes_on_by_the_printed_command(server):
     Path("j.py").write_text("def judge(payload):\n    return payload['answr']\n")
     Path("j.toml").write_text('[eval.judge.j]\npath = "j.py"\n')
@@ -111,6 +114,7 @@ def test_a_slip_on_the_command_line_is_named(args, code, message):
     assert message in run_cli(*args.split(), expect=code).stderr
 
 
+@pytest.mark.slow
 def test_one_arm_can_be_shown_and_exported(server):
     evaluate(server.url, "--model", "other", "--seeds", "0-1")
     lines = run_cli("export", "latest:other", "--format", "chat").stdout.splitlines()
