@@ -1,6 +1,7 @@
 """The `synth-ai` command. Each subcommand's module imports its machinery only when called."""
 
 import difflib
+import gc
 import logging
 from importlib import import_module
 from typing import Any
@@ -77,6 +78,7 @@ def _safe(message: str) -> str:
 @click.version_option(package_name="synth-ai-eval")
 def main() -> None:
     """Evaluate models and agents on task apps."""
+    gc.set_threshold(20_000)  # The default has the collector walk a large report again and again.
     logger = logging.getLogger("synth_ai")
     logger.handlers = [_Notices()]
     logger.setLevel(logging.INFO)

@@ -1,7 +1,7 @@
 """Opening the database, and running a function on it as one transaction."""
 
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -83,6 +83,10 @@ class Database:
             given = [list(each) if isinstance(each, Iterator) else each for each in args]
         return await self.backend.write(lambda connection: change(connection, *given, **kwargs))
 
+    async def write_aside(self, change: Callable[[Connection], T]) -> T:
+        """A quicker `write`, for a change that may run on another thread and is never cancelled."""
+        return await self.backend.write_aside(change)
+
 
 @asynccontextmanager
 async def open_database(location: str, *, create: bool = True) -> AsyncIterator[Database]:
@@ -92,6 +96,13 @@ async def open_database(location: str, *, create: bool = True) -> AsyncIterator[
         yield database
     finally:
         await database.close()
+
+
+def wait_for(connection: Connection, result: Awaitable[T]) -> T:
+    """Await from inside a function that `read` is running."""
+    adapted: Any = connection.connection.dbapi_connection
+    awaited: T = adapted.run_async(lambda _: result)
+    return awaited
 
 
 def _backend(place: Path | URL) -> Backend:

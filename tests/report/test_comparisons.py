@@ -250,3 +250,47 @@ def test_a_judges_agreement_with_the_official_score():
         run(scripted(lambda _, seed, __: seed < 20), "a", judges=judges).arms[0].judges["strict"]
     )
     assert (judge.pearson, judge.spearman, judge.kappa) == pytest.approx((3**-0.5, 3**-0.5, 0.5))
+
+
+def test_a_comparison_on_a_judge_that_changed_says_so():
+    def lenient(payload):
+        return 1
+
+    def strict(payload):
+        return 0
+
+    app, on_judge = scripted(lambda *_: 1, 4), {"baseline": "first", "score": "j"}
+    run(app, "a", judges={"j": lenient}, name="first")
+    assert run(app, "b", judges={"j": lenient}, **on_judge).notes == []
+    [note] = run(app, "b", judges={"j": strict}, **on_judge).notes
+    assert "Judge `j` had other code" in note
+    assert cli_json("compare", "first", "latest")["notes"] == [note]
+    assert cli_json("compare", "first", "latest", "--score", "official")["notes"] == []
+
+
+def test_a_race_is_open_again_once_a_judge_has_scored_what_it_had_missed():
+    is_mended = False
+
+    def judge(payload):
+        score = payload["response"]["metrics"]["details"]["info"]
+        return score if is_mended or payload["seed"] % 2 else None
+
+    app = scripted(lambda model, seed, _: {"score": 0, "info": (model == "b") == seed % 2}, 200)
+    first = run(app, judges={"j": judge}, score="j", stop_when_decided=True, max_per_minute=6000)
+    assert (first.status, first.comparisons[0].verdict) == ("decided", "better")
+    is_mended = True
+    again = evaluate(app, judges={"j": judge}, resume="latest")
+    assert (again.status, again.comparisons[0].verdict) == ("incomplete", "inconclusive")
+
+
+def test_one_lost_pair_could_overturn_a_race_that_stopped_at_its_threshold():
+    lost = []
+
+    def score(model, seed, repeat):
+        if model == "b" and not lost and race_score("a", seed, repeat):
+            lost.append(seed)
+            return float("nan")
+        return race_score(model, seed, repeat)
+
+    [result] = run(scripted(score, 600), stop_when_decided=True, concurrency=1).comparisons
+    assert (result.verdict, result.lost_pairs, result.lost_could_overturn) == ("better", 1, True)
