@@ -1,11 +1,11 @@
 """The examples' configs and judges, through the real command."""
 
 import contextlib
-import sqlite3
 from importlib.util import find_spec
 
 import pytest
 
+from tests.databases import sql
 from tests.model_server import ModelServer
 from tests.support import ROOT, free_port, need, run_cli, started, strict_json, wait_for_port
 
@@ -60,14 +60,14 @@ def test_banking77_on_a_real_model(served, model_url, shared_data, trace_db, mon
     count = arm["scored"]
     assert 0 < count == arm["planned"] == arm["judges"]["only_a_label"]["n"] < 20
     assert arm["official"]["mean"] > 0
-    with contextlib.closing(sqlite3.connect(trace_db)) as database:
-        messages = database.execute("SELECT message_type, count(*) FROM messages GROUP BY 1")
-        # Ten examples and the query.
-        assert dict(messages) == {"system": count, "user": 11 * count, "assistant": 11 * count}
-        calls, input_tokens, output_tokens = database.execute(
-            "SELECT count(*), sum(input_tokens), sum(output_tokens) FROM events "
-            "WHERE event_type = 'cais' AND model_name = 'smollm2-135m'"
-        ).fetchone()
+    messages = sql(trace_db, "SELECT message_type, count(*) FROM messages GROUP BY 1")
+    # Ten examples and the query.
+    assert dict(messages) == {"system": count, "user": 11 * count, "assistant": 11 * count}
+    [(calls, input_tokens, output_tokens)] = sql(
+        trace_db,
+        "SELECT count(*), sum(input_tokens), sum(output_tokens) FROM events "
+        "WHERE event_type = 'cais' AND model_name = 'smollm2-135m'",
+    )
     assert calls == count
     assert arm["usage"]["input_tokens"] == input_tokens > 100 * count
     assert arm["usage"]["output_tokens"] == output_tokens >= count
