@@ -1,6 +1,6 @@
 """synth-ai beside its peers and beside bare loops: whole processes, the store on, medians.
 
-    python -m benchmarks.speed [--rounds 3] [--only inspect,old,bare,url,start,help,scale]
+    python -m benchmarks.speed [--rounds 3] [--only inspect,old,judged,bare,url,start,help,scale]
 
 The peers are installed into environments of their own (about 1.5 GB). Then all is measured in a
 network namespace that has only loopback, entered through `--offline`. Linux only.
@@ -22,7 +22,13 @@ WORKLOADS = ROOT / "benchmarks" / "workloads"
 TINY = ROOT / "tests" / "fixtures" / "task-app"
 OURS = [sys.executable, "-m", "synth_ai"]
 PEERS = {"inspect": "inspect-ai", "old": "synth-ai==0.2.17"}
-PEER_OF_ROW = {"inspect": "inspect", "start": "inspect", "old": "old", "help": "old"}
+PEER_OF_ROW = {
+    "inspect": "inspect",
+    "start": "inspect",
+    "old": "old",
+    "judged": "old",
+    "help": "old",
+}
 
 
 class Cost(NamedTuple):
@@ -62,7 +68,9 @@ def in_new_folder(measure):
         config = Path(name, "tiny_eval.toml")
         text = config.read_text().replace('"0-5"', '"0-1999"')
         config.write_text(text)
-        Path(name, "wide.toml").write_text(text.replace("concurrency = 2", "concurrency = 64"))
+        wide = text.replace("concurrency = 2", "concurrency = 64")
+        Path(name, "wide.toml").write_text(wide)
+        Path(name, "unjudged.toml").write_text(wide.partition("[[eval.judges]]")[0])
         return measure(Path(name))
 
 
@@ -101,12 +109,16 @@ def against_inspect(options, count=2000):
     side_by_side(label, options.rounds, trivial(count), theirs, "Inspect AI", f"{count} ok")
 
 
-def against_old(options):
-    for config, concurrency in (("tiny_eval.toml", 2), ("wide.toml", 64)):
-        flags = ["eval", "tiny", "--config", config, "--env-file", "tiny.env"]
-        theirs = [options.peers / "old/bin/synth-ai", *flags]
-        label = f"tiny_app.py, 2,000 seeds, two judges, concurrency {concurrency}"
-        side_by_side(label, options.rounds, [*OURS, *flags], theirs, "0.2.17", "2000 ok")
+def against_old(options, config="unjudged.toml", how="concurrency 64"):
+    flags = ["eval", "tiny", "--config", config, "--env-file", "tiny.env"]
+    theirs = [options.peers / "old/bin/synth-ai", *flags]
+    label = f"tiny_app.py, 2,000 seeds, {how}"
+    side_by_side(label, options.rounds, [*OURS, *flags], theirs, "0.2.17", "2000 ok")
+
+
+def against_old_with_judges(options):
+    against_old(options, "wide.toml", "two judges, concurrency 64")
+    against_old(options, "tiny_eval.toml", "two judges, concurrency 2")
 
 
 def against_bare_loop(options):
@@ -163,6 +175,7 @@ def at_scale(options):
 ROWS = {
     "inspect": against_inspect,
     "old": against_old,
+    "judged": against_old_with_judges,
     "bare": against_bare_loop,
     "url": over_the_network,
     "start": lambda options: against_inspect(options, 5),
