@@ -1,5 +1,6 @@
 """Registering a task app under an id and aliases."""
 
+import builtins
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -54,7 +55,7 @@ class TaskAppRegistry:
             return entry
         raise KeyError(f"No task app is registered as {app_id!r}")
 
-    def list(self) -> list[TaskAppEntry]:
+    def list(self) -> builtins.list[TaskAppEntry]:
         return [self._entries[app_id] for app_id in sorted(self._entries)]
 
     def clear(self) -> None:

@@ -1,5 +1,6 @@
 """Naming an app's data sets and loading each once."""
 
+import builtins
 import threading
 from collections.abc import Callable
 from typing import Any, Self
@@ -55,7 +56,7 @@ class TaskDatasetRegistry:
                 self._loaded[key] = loader(spec)
             return self._loaded[key]
 
-    def list(self) -> list[TaskDatasetSpec]:
+    def list(self) -> builtins.list[TaskDatasetSpec]:
         return [spec for spec, _, _ in self._entries.values()]
 
     @staticmethod

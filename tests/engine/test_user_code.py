@@ -246,6 +246,7 @@ def test_help_loads_nothing_heavier_than_click():
         "import sys; before = set(sys.modules); from synth_ai.cli import main\n"
         "main(['--help'], standalone_mode=False)\n"
         "new = {name.partition('.')[0] for name in set(sys.modules) - before}\n"
+        "new.discard('_missing_stdlib_info')  # Python 3.15's own, but not in its list.\n"
         "print(sorted(new - sys.stdlib_module_names), 'asyncio' in new)"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

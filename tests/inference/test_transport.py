@@ -210,8 +210,9 @@ def test_cancelling_closes_the_connection():
 
 def test_a_process_that_forks_and_leaves_a_call_open_exits_without_a_warning():
     script = """
-import asyncio, os, sys
+import asyncio, os, sys, warnings
 from synth_ai.inference.client import complete, start
+warnings.filterwarnings("ignore", ".*use of fork")  # Python 3.12 says this of the test's own fork.
 assert "aiohttp" not in sys.modules
 def ask():
     print(asyncio.run(complete(sys.argv[1], {"prompt": "quick"})).text, flush=True)
