@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -24,6 +25,14 @@ def sql(location, statement):
 
     with ThreadPoolExecutor(1) as thread:  # The caller may have a loop running.
         return thread.submit(asyncio.run, ask()).result()
+
+
+def change(location, statement):
+    if str(location).startswith("postgresql://"):
+        sql(location, statement)
+        return
+    with contextlib.closing(sqlite3.connect(location)) as connection, connection:
+        connection.execute(statement)
 
 
 def scored(location):

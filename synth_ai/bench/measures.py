@@ -15,7 +15,9 @@ from sqlalchemy import Connection
 from synth_ai.bench.design import model_names
 from synth_ai.bench.waves import Cluster, Wave, read_clusters
 from synth_ai.engine.pairing import DEFAULT_SCORE_RANGE
-from synth_ai.report.estimates import estimate, estimate_groups, read_labels
+from synth_ai.report.estimates import estimate, estimate_groups
+from synth_ai.report.keeping import Keeper, read_figures
+from synth_ai.report.labels import Labels, read_labels
 from synth_ai.report.model import Estimate, Latency
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
@@ -82,14 +84,21 @@ class ModelMeasures:
 
 async def model_measures(database: Database, run: Run) -> list[ModelMeasures]:
     """In the order of the arms."""
-    return await database.read(lambda on: [_model(on, run, arm["name"]) for arm in run.arms])
+
+    def read(keeper: Keeper) -> list[ModelMeasures]:
+        def work_out() -> list[ModelMeasures]:
+            return [_model(keeper.connection, run, arm["name"]) for arm in run.arms]
+
+        return keeper.get([run], "bench", list[ModelMeasures], work_out)
+
+    return await read_figures(database, read)
 
 
 def _model(connection: Connection, run: Run, arm: str) -> ModelMeasures:
     clusters = read_clusters(connection, run, arm)
     results = ArmResults(connection, run.id, arm).official
     related = read_labels(connection, run.id, "cluster_by", run.settings.get("cluster_by"))
-    labels = {seed: name for name, cluster in clusters.items() for seed in cluster.seeds}
+    labels = Labels({seed: name for name, cluster in clusters.items() for seed in cluster.seeds})
     accuracies = estimate_groups(results, DEFAULT_SCORE_RANGE, related, labels)
     measure = partial(_measures, arm, model_names(run)[arm])
     return ModelMeasures(

@@ -30,7 +30,7 @@ def command(context: click.Context, limit: int, trace_db: str | None, as_json: b
 
     async def show(database: Database) -> None:
         found = await list_runs(database, limit + 1)
-        runs = [await database.read(list_entry, run) for run in found[:limit]]
+        runs = [await list_entry(database, run) for run in found[:limit]]
         lines = listing_lines(runs) if runs else [f"{database.name} holds no runs yet."]
         if len(found) > limit:
             lines.append("There are older ones; raise --limit to see them.")

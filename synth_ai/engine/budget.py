@@ -42,8 +42,7 @@ class Budget:
                 known, f"some finished rollouts of arm `{arm}`", None
             ):
                 raise problem
-        for spent in figures.spent_by_arm(connection, run_id).values():
-            self.charge(Usage(*spent))
+        self.charge(Usage(*figures.spent(connection, run_id)))
         for judge in figures.score_counts(connection, run_id):
             self.charge(Usage(*judge.spent))
 

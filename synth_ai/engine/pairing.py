@@ -1,5 +1,6 @@
 """Which seeds of two runs stand for the same task, and what a comparison is made on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,7 +56,7 @@ def score_range(run: Run, score: str) -> tuple[float, float]:
 
 
 def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, int]:
-    """For each seed of `run`, the baseline's seed for the same task."""
+    """For each seed of `run`, in rising order, the baseline's seed for the same task."""
     refusal = f"Runs {baseline.id} and {run.id} cannot be compared"
     # Hashes of whole tasks prove them equal. Lacking those, everything around them must be.
     is_exact = baseline.app_info.get("hashes_tasks") and run.app_info.get("hashes_tasks")
@@ -84,3 +85,19 @@ def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, in
     if not matches:
         raise DataError(f"{refusal}: they have no task in common.")
     return matches
+
+
+def check_task_ids(
+    connection: Connection, baseline: Side, arm: Side, matches: Mapping[int, int]
+) -> None:
+    """Where an app does not hash its tasks, the ids in its replies are a last check."""
+    ids = dict(map(tuple, figures.task_ids(connection, baseline.run.id, baseline.arm)))
+    different = [
+        f"seed {seed} is `{theirs}` in one and `{own}` in the other"
+        for seed, own in figures.task_ids(connection, arm.run.id, arm.arm)
+        if (theirs := ids.get(matches.get(seed), own)) != own
+    ]
+    if different:
+        raise DataError(
+            f"Runs {baseline.run.id} and {arm.run.id} cannot be compared: {different[0]}."
+        )

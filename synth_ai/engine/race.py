@@ -17,6 +17,7 @@ from synth_ai.stats.paired import ALPHA
 from synth_ai.stats.sequential import BettingSequence
 from synth_ai.store import figures
 from synth_ai.store.figures import SlotResult
+from synth_ai.store.results import ArmResults
 from synth_ai.store.runs import Run
 
 _FIRST_PAGE = 64
@@ -109,7 +110,6 @@ def _mean(slots: Sequence[SlotResult], arm: str) -> float | None:
 
 
 def _stored_means(connection: Connection, side: Side, run: Run, score: str) -> Mapping[int, float]:
-    results = figures.seed_results(connection, side.run.id, side.arm, score_named(side.run, score))
-    means = {r.seed: r.total / r.results for r in results if r.total is not None and not r.failed}
-    matches = match_seeds(connection, side.run, run)
-    return {seed: means[theirs] for seed, theirs in matches.items() if theirs in means}
+    results = ArmResults(connection, side.run.id, side.arm).of(score_named(side.run, score))
+    by_seed = results.renumbered(match_seeds(connection, side.run, run)).whole().by_seed
+    return dict(zip(by_seed.seeds, by_seed.means, strict=True))

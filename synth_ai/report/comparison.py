@@ -1,15 +1,17 @@
 """Is the arm better than the baseline? Paired by seed, and corrected for the number of tests."""
 
 import heapq
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import Connection
 
 from synth_ai.engine.pairing import Side, score_range
 from synth_ai.engine.race import Lane, Race
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.estimates import Labels, label_order
+from synth_ai.report.labels import Labels, label_order
 from synth_ai.report.model import Comparison, Flips
 from synth_ai.report.pairs import Pairing, Pairs
 from synth_ai.report.reading import Reading
@@ -34,17 +36,15 @@ class _Test:
     @property
     def bounds(self) -> Interval:
         """The stated range, widened to hold every score seen."""
-        low, high = self.score_range
-        return min(low, self.pairs.lowest), max(high, self.pairs.highest)
+        ends = [*self.score_range, *self.pairs.extremes]
+        return min(ends), max(ends)
 
     def run(self, invented: Sequence[float] = ()) -> PairedTest:
         """With the `invented` differences added to the real ones."""
-        differences = self.pairs.differences
-        differences.extend(invented)
+        differences = self.pairs.differences + array("d", invented)
         clusters: list[object] | None = None
         if self.clusters is not None:
-            clusters = [self.clusters.get(seed, seed) for seed in self.pairs.seeds]
-            clusters += [object() for _ in invented]
+            clusters = [*self.clusters.clusters_of(self.pairs.seeds), *(object() for _ in invented)]
         binary = self.pairs.is_pass_fail and self.score_range == (0, 1)
         low, high = self.bounds
         return paired_test(differences, binary=binary, clusters=clusters, span=high - low)
@@ -52,6 +52,16 @@ class _Test:
 
 def compare(reading: Reading, baseline: Side, arms: Sequence[Side]) -> list[Comparison]:
     """The `arms` are of one run. Raises DataError if its seeds are not the baseline's tasks."""
+    criteria = reading.criteria
+    question = [
+        *("comparison", baseline.arm, [arm.arm for arm in arms], criteria.score),
+        *(criteria.lower_is_better, criteria.group_by, criteria.cluster_by),
+    ]
+    work_out = partial(_work_out, reading, baseline, arms)
+    return reading.keeper.get([baseline.run, arms[0].run], question, list[Comparison], work_out)
+
+
+def _work_out(reading: Reading, baseline: Side, arms: Sequence[Side]) -> list[Comparison]:
     connection, criteria, run = reading.connection, reading.criteria, arms[0].run
     clusters, groups = reading.clusters(run), reading.groups(run)
     race = _race(connection, baseline, arms, criteria)
@@ -60,7 +70,7 @@ def compare(reading: Reading, baseline: Side, arms: Sequence[Side]) -> list[Comp
     for arm in arms:
         lane = race.lanes[arm.arm] if race else None
         pairing = Pairing(reading, baseline, arm, set(lane.seeds) if lane else None)
-        pairs, grouped = pairing.pairs(groups)
+        pairs, grouped = pairing.pairs(), {} if groups is None else pairing.by_group(groups)
         names = (
             (baseline.arm, arm.arm) if baseline.run.id == run.id else map(_name, (baseline, arm))
         )

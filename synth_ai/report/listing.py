@@ -1,14 +1,20 @@
 """The list of stored runs."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from sqlalchemy import Connection
-
+from synth_ai.defaults import OFFICIAL
+from synth_ai.engine.pairing import Side, score_range
+from synth_ai.report.arms import kept_arm_figures, total_usage
+from synth_ai.report.criteria import Criteria
+from synth_ai.report.estimates import estimate
+from synth_ai.report.keeping import Keeper, read_figures
 from synth_ai.report.model import Estimate, Usage
 from synth_ai.report.plain import dollars, duration, interval, number, one_line, table
-from synth_ai.report.summary import iso_time, official_estimates, total_usage
+from synth_ai.report.reading import Reading
+from synth_ai.report.summary import iso_time
 from synth_ai.store import figures
+from synth_ai.store.database import Database
 from synth_ai.store.runs import Run
 
 
@@ -36,17 +42,25 @@ class ListedRun:
     arms: list[ListedArm]
 
 
-def list_entry(connection: Connection, run: Run) -> ListedRun:
-    counts, spent = figures.arm_counts(connection, run.id), figures.spent_by_arm(connection, run.id)
-    official = official_estimates(connection, run)
-    arms = []
-    for arm in run.arms:
-        name, each = arm["name"], counts[arm["name"]]
-        usage = total_usage(spent.get(name, figures.Spent()), each)
-        slots = (each.planned, each.scored, each.failed, each.pending)
-        arms.append(ListedArm(name, arm["model"], *slots, official[name], usage))
+async def list_entry(database: Database, run: Run) -> ListedRun:
+    def read(keeper: Keeper) -> list[ListedArm]:
+        reading = Reading(keeper, Criteria.of(run))
+        return [_listed_arm(reading, Side(run, arm["name"]), arm["model"]) for arm in run.arms]
+
+    arms = await read_figures(database, read)
     created, age = iso_time(run.created_at), time.time() - run.created_at
     return ListedRun(run.id, run.name, run.kind, run.app_id, run.status, created, age, arms)
+
+
+def _listed_arm(reading: Reading, side: Side, model: str | None) -> ListedArm:
+    if kept := kept_arm_figures(reading, side):
+        return ListedArm(*(getattr(kept.summary, each.name) for each in fields(ListedArm)))
+    run, counts = side.run, reading.counts(side)
+    results = reading.columns(side).official
+    official = estimate(results, score_range(run, OFFICIAL), reading.clusters(run))
+    usage = total_usage(figures.spent(reading.connection, run.id, side.arm), counts)
+    slots = (counts.planned, counts.scored, counts.failed, counts.pending)
+    return ListedArm(side.arm, model, *slots, official, usage)
 
 
 def listing_lines(runs: list[ListedRun]) -> list[str]:

@@ -1,73 +1,59 @@
 """What the parts of one summary share, so that the store is asked for it once."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection
-
-from synth_ai.engine.pairing import Side, score_named
+from synth_ai.engine.pairing import Side, match_seeds, score_named
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.estimates import Labels, read_labels
+from synth_ai.report.keeping import Keeper
+from synth_ai.report.labels import Labels, read_labels
+from synth_ai.stats.results import Results
 from synth_ai.store import figures
-from synth_ai.store.database import Database, wait_for
-from synth_ai.store.results import ArmResults, Results
+from synth_ai.store.figures import ArmCounts
+from synth_ai.store.results import ArmResults, Judged
 from synth_ai.store.runs import Run
 
 T = TypeVar("T")
-# By a query and its arguments after the connection.
-Asked = dict[tuple[Any, ...], asyncio.Future[Any]]
 
 
 class Reading:
-    def __init__(
-        self, connection: Connection, criteria: Criteria, ahead: Asked | None = None
-    ) -> None:
-        self.connection, self.criteria = connection, criteria
-        self._ahead = ahead or {}
-        self._answers: dict[tuple[Any, ...], Any] = {}
-        self._results: dict[str, Results] = {}
-
-    def ask(self, query: Callable[..., T], *arguments: Any) -> T:
-        if (key := (query, *arguments)) in self._ahead:
-            self._answers[key] = wait_for(self.connection, self._ahead[key])
-        elif key not in self._answers:
-            self._answers[key] = query(self.connection, *arguments)
-        answer: T = self._answers[key]
-        return answer
+    def __init__(self, keeper: Keeper, criteria: Criteria) -> None:
+        self.keeper, self.connection, self.criteria = keeper, keeper.connection, criteria
+        self._answers: dict[Hashable, Any] = {}
 
     def clusters(self, run: Run) -> Labels | None:
-        return self.ask(read_labels, run.id, "cluster_by", self.criteria.cluster_by)
+        return self._ask(read_labels, run.id, "cluster_by", self.criteria.cluster_by)
 
     def groups(self, run: Run) -> Labels | None:
-        return self.ask(read_labels, run.id, "group_by", self.criteria.group_by)
+        return self._ask(read_labels, run.id, "group_by", self.criteria.group_by)
+
+    def counts(self, side: Side) -> ArmCounts:
+        return self._ask(figures.arm_counts, side.run.id)[side.arm]
+
+    def columns(self, side: Side) -> ArmResults:
+        return self._ask(ArmResults, side.run.id, side.arm)
+
+    def judged(self, side: Side, score: figures.ScoreName) -> Judged:
+        """Only the score that the criteria name is held on to, since there may be fifty."""
+        if score != score_named(side.run, self.criteria.score):
+            return self.columns(side).judged(score)
+        return self._once(side.reference, lambda: self.columns(side).judged(score))
 
     def results(self, side: Side) -> Results:
         """Of the score that the criteria name."""
-        if side.reference not in self._results:
-            results = ArmResults(self.connection, side.run.id, side.arm)
-            self.keep(side, results.of(score_named(side.run, self.criteria.score)))
-        return self._results[side.reference]
+        if (score := score_named(side.run, self.criteria.score)) == figures.ScoreName():
+            return self.columns(side).official
+        return self.judged(side, score).results
 
-    def keep(self, side: Side, results: Results) -> None:
-        self._results[side.reference] = results
+    def matches(self, baseline: Run, run: Run) -> Mapping[int, int]:
+        key = (match_seeds, baseline.id, run.id)
+        return self._once(key, lambda: match_seeds(self.connection, baseline, run))
 
+    def _ask(self, query: Callable[..., T], *arguments: Hashable) -> T:
+        return self._once((query, *arguments), lambda: query(self.connection, *arguments))
 
-@contextlib.asynccontextmanager
-async def read_ahead(database: Database, run: Run, criteria: Criteria) -> AsyncIterator[Asked]:
-    """Has the database add up what it can on other connections, while Python does the rest.
-
-    Each connection has its own view, so this is only for a run that is not changing.
-    """
-    keys: list[tuple[Any, ...]] = [
-        *[(figures.score_counts, run.id, None)] * (len(run.arms) == 1),
-        (read_labels, run.id, "group_by", criteria.group_by),
-        (figures.arm_counts, run.id),
-        (figures.spent_by_arm, run.id),
-    ]
-    asked: Asked = {key: asyncio.ensure_future(database.read(*key)) for key in keys}
-    try:
-        yield asked
-    finally:
-        await asyncio.gather(*asked.values(), return_exceptions=True)
+    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._answers:
+            self._answers[key] = make()
+        answer: T = self._answers[key]
+        return answer

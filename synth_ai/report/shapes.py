@@ -9,8 +9,8 @@ from itertools import pairwise, repeat
 from typing import NamedTuple
 
 from synth_ai.stats.intervals import Interval
-from synth_ai.store.figures import ScoreName
-from synth_ai.store.results import ArmResults, Judged
+from synth_ai.stats.results import Results
+from synth_ai.store.results import Judged
 
 _BARS = 24
 _CELLS = 6
@@ -42,36 +42,36 @@ class Histogram:
 class Grid:
     official: list[Bin]
     own: list[Bin]
-    counts: Counter[tuple[int, int]]  # By the places of the two bins.
+    counts: list[list[int]]  # For each of the official bins, a count for each of its own.
 
 
 @dataclass
 class ArmShapes:
     scores: Histogram | None
     latencies: Histogram | None
-    grids: dict[ScoreName, Grid] = field(default_factory=dict)
+    judges: dict[str, Grid] = field(default_factory=dict)
+    metrics: dict[str, Grid] = field(default_factory=dict)
 
 
-class Shapes:
-    """Filled while a summary is made."""
+Shapes = dict[str, ArmShapes]  # By the name of the arm.
 
-    def __init__(self) -> None:
-        self.arms: dict[str, ArmShapes] = {}
-        self._official_bins: dict[str, list[Bin]] = {}
 
-    def add_arm(self, arm: str, results: ArmResults, bounds: Interval) -> None:
-        scores, times = sorted(results.official.values), results.latencies
-        self.arms[arm] = ArmShapes(
-            _histogram(scores, score_bins(scores, bounds, _BARS)) if scores else None,
-            _histogram(times, _latency_bins(times[0], times[-1])) if times else None,
-        )
-        self._official_bins[arm] = score_bins(scores, bounds, _CELLS) if scores else []
+def arm_shapes(official: Results, bounds: Interval, times: Sequence[float]) -> ArmShapes:
+    """The `times` are in rising order."""
+    scores = sorted(official.values)
+    return ArmShapes(
+        _histogram(scores, score_bins(scores, bounds, _BARS)) if scores else None,
+        _histogram(times, _latency_bins(times[0], times[-1])) if times else None,
+    )
 
-    def add_judge(self, arm: str, score: ScoreName, judged: Judged, bounds: Interval) -> None:
-        if judged.own:
-            official, own = self._official_bins[arm], score_bins(judged.own, bounds, _CELLS)
-            cells = zip(_places(judged.official, official), _places(judged.own, own), strict=True)
-            self.arms[arm].grids[score] = Grid(official, own, Counter(cells))
+
+def grid(judged: Judged, official_bounds: Interval, bounds: Interval) -> Grid:
+    """Of at least one slot that has both scores."""
+    official = score_bins(judged.official, official_bounds, _CELLS)
+    own = score_bins(judged.own, bounds, _CELLS)
+    cells = Counter(zip(_places(judged.official, official), _places(judged.own, own), strict=True))
+    counts = [[cells[x, y] for y in range(len(own))] for x in range(len(official))]
+    return Grid(official, own, counts)
 
 
 def round_steps(low: float, high: float, most: int) -> list[float]:
@@ -99,10 +99,10 @@ def score_bins(values: Sequence[float], bounds: Interval, most: int) -> list[Bin
             return [Bin(value, value, True) for value in sorted(few)]
         low, high = min(few), max(few)
         if high - low < most_whole and all(value.is_integer() for value in few):
-            return [Bin(value, value, True) for value in range(int(low), int(high) + 1)]
+            return [Bin(low + step, low + step, True) for step in range(int(high - low) + 1)]
     low, high = min(values), max(values)
     if bounds[0] <= low and high <= bounds[1] and high - low > (bounds[1] - bounds[0]) / 4:
-        low, high = bounds
+        low, high = map(float, bounds)
     return _between(round_steps(low, high, most))
 
 

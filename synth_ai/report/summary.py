@@ -1,57 +1,36 @@
 """A run's summary, computed from the store alone, whether it ended now or last month."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection
-
 from synth_ai.config.files import nearest
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.pairing import Side, find_sides, score_named, score_range
+from synth_ai.engine.pairing import Side, find_sides
 from synth_ai.errors import ConfigError, DataError, StoreError
-from synth_ai.report import estimates
+from synth_ai.report.arms import arm_figures
 from synth_ai.report.comparison import compare
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.estimates import Labels, read_labels
-from synth_ai.report.model import (
-    ArmSummary,
-    Estimate,
-    FailureCause,
-    JudgeSummary,
-    Latency,
-    Outcomes,
-    Summary,
-    Usage,
-)
-from synth_ai.report.reading import Asked, Reading, read_ahead
+from synth_ai.report.keeping import Keeper, read_figures
+from synth_ai.report.model import ArmSummary, Estimate, Summary
+from synth_ai.report.reading import Reading
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.verdicts import regression_gates, threshold_gates
-from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
-from synth_ai.stats.intervals import Interval
-from synth_ai.stats.moments import mean
-from synth_ai.stats.quantiles import percentile
-from synth_ai.store import figures
 from synth_ai.store.database import Database
-from synth_ai.store.figures import ArmCounts, ScoreCounts, ScoreName, Spent
-from synth_ai.store.results import ArmResults, Judged
 from synth_ai.store.runs import Run
-
-_MOST_METRICS = 50
 
 
 async def summarise(
-    database: Database,
-    run: Run,
-    given: Mapping[str, Any] | None = None,
-    shapes: Shapes | None = None,
+    database: Database, run: Run, given: Mapping[str, Any] | None = None
 ) -> Summary:
-    """With the run's own comparisons: against its `baseline`, or else among its arms.
+    """With the run's own comparisons: against its `baseline`, or else among its arms."""
+    summary, _ = await summarise_with_shapes(database, run, given)
+    return summary
 
-    `shapes` is filled from the same reading of the store, for a page that someone waits for.
-    """
+
+async def summarise_with_shapes(
+    database: Database, run: Run, given: Mapping[str, Any] | None
+) -> tuple[Summary, Shapes]:
     baseline, *arms = sides = [Side(run, arm["name"]) for arm in run.arms]
     notes = []
     if reference := run.settings.get("baseline"):
@@ -60,11 +39,10 @@ async def summarise(
         except StoreError:
             notes.append(f"The baseline {reference} is no longer in this database.")
     criteria = Criteria.of(run, given)
-    is_hurried = shapes is not None and run.status != "running"
 
-    def read(connection: Connection, ahead: Asked | None) -> Summary:
-        reading = Reading(connection, criteria, ahead)
-        summary = _describe(reading, sides, shapes)
+    def read(keeper: Keeper) -> tuple[Summary, Shapes]:
+        reading = Reading(keeper, criteria)
+        summary, shapes = _describe(reading, sides)
         summary.notes += notes + _unlike_judges(baseline.run, run, criteria.score)
         if problem := _unknown_score(summary.arms, criteria.score):
             if given and "score" in given:
@@ -74,10 +52,9 @@ async def summarise(
             summary.comparisons = compare(reading, baseline, arms) if arms else []
         except DataError as error:
             summary.notes.append(str(error))
-        return _with_gates(summary, summary.arms, criteria)
+        return _with_gates(summary, summary.arms, criteria), shapes
 
-    async with read_ahead(database, run, criteria) if is_hurried else nullcontext() as ahead:
-        return await database.read(read, ahead)
+    return await read_figures(database, read)
 
 
 async def sides_to_compare(
@@ -104,10 +81,10 @@ async def summarise_comparison(
     unset = {"fail_under": None, "fail_on_regression": False}
     criteria = Criteria.of(arms[0].run, {**unset, **given})
 
-    def read(connection: Connection) -> Summary:
-        reading = Reading(connection, criteria)
+    def read(keeper: Keeper) -> Summary:
+        reading = Reading(keeper, criteria)
         comparisons = compare(reading, baseline, arms)
-        summary, other = _describe(reading, arms), _describe(reading, [baseline])
+        (summary, _), (other, _) = _describe(reading, arms), _describe(reading, [baseline])
         for side in (other, summary):
             if problem := _unknown_score(side.arms, criteria.score):
                 raise ConfigError(f"Run {side.run_id}: {problem}")
@@ -119,35 +96,20 @@ async def summarise_comparison(
             arm.name = name
         return _with_gates(summary, summary.arms[1:], criteria)
 
-    return await database.read(read)
-
-
-def official_estimates(connection: Connection, run: Run) -> dict[str, Estimate]:
-    """Each arm's headline alone, for a list of runs."""
-    clusters = read_labels(connection, run.id, "cluster_by", run.settings.get("cluster_by"))
-    bounds = score_range(run, OFFICIAL)
-    return {
-        name: estimates.estimate(ArmResults(connection, run.id, name).official, bounds, clusters)
-        for name in (arm["name"] for arm in run.arms)
-    }
+    return await read_figures(database, read)
 
 
 def estimate_of(arm: ArmSummary, score: str) -> Estimate | None:
     return arm.official if score == OFFICIAL else arm.judges.get(score) or arm.metrics.get(score)
 
 
-def total_usage(spent: Spent, counts: ArmCounts) -> Usage:
-    tokens = (None, None) if counts.without_tokens else spent[:2]
-    return Usage(*tokens, None if counts.without_cost else spent.cost_usd)
-
-
 def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = None) -> Summary:
+def _describe(reading: Reading, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
     criteria, run = reading.criteria, sides[0].run
-    arms = [_arm(reading, side, shapes) for side in sides]
+    arms = [arm_figures(reading, side) for side in sides]
     notes = [
         f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
         for change in run.changes
@@ -159,7 +121,7 @@ def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = N
             f"Run {run.id} stopped once it was decided. Only a figure marked anytime-valid "
             "allows for that; read the others as descriptive."
         )
-    return Summary(
+    summary = Summary(
         run_id=run.id,
         name=run.name,
         kind=run.kind,
@@ -172,82 +134,12 @@ def _describe(reading: Reading, sides: Sequence[Side], shapes: Shapes | None = N
         score=criteria.score,
         group_by=criteria.group_by,
         cluster_by=criteria.cluster_by,
-        arms=arms,
+        arms=[arm.summary for arm in arms],
         comparisons=[],
         gates=[],
         notes=notes,
     )
-
-
-def _arm(reading: Reading, side: Side, shapes: Shapes | None) -> ArmSummary:
-    connection, run = reading.connection, side.run
-    clusters = reading.clusters(run)
-    results = ArmResults(connection, run.id, side.arm)
-    if shapes:
-        shapes.add_arm(side.arm, results, score_range(run, OFFICIAL))
-    only_arm = side.arm if len(run.arms) > 1 else None
-    scores = {each.score: each for each in reading.ask(figures.score_counts, run.id, only_arm)}
-    judges = [ScoreName(name) for name in run.judges]
-    metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
-    chosen, summaries, groups = score_named(run, reading.criteria.score), {}, {}
-    if chosen == ScoreName():
-        reading.keep(side, results.official)
-    for score in (*judges, *metrics):
-        judged, bounds = results.judged(score), score_range(run, score.name)
-        totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
-        summaries[score] = _judge(judged, totals, bounds, clusters)
-        if score == chosen:
-            reading.keep(side, judged.results)
-        if shapes:
-            shapes.add_judge(side.arm, score, judged, bounds)
-    if (labels := reading.groups(run)) is not None:
-        bounds = score_range(run, chosen.name)
-        groups = estimates.estimate_groups(reading.results(side), bounds, clusters, labels)
-    times = results.latencies
-    counts = reading.ask(figures.arm_counts, run.id)[side.arm]
-    spent = reading.ask(figures.spent_by_arm, run.id).get(side.arm, Spent())
-    return ArmSummary(
-        name=side.arm,
-        model=next(arm["model"] for arm in run.arms if arm["name"] == side.arm),
-        planned=counts.planned,
-        scored=counts.scored,
-        failed=counts.failed,
-        pending=counts.pending,
-        attempts=counts.attempts,
-        official=estimates.estimate(results.official, score_range(run, OFFICIAL), clusters),
-        outcome=Outcomes(counts.outcomes, counts.correct, counts.mean_outcome),
-        judges={score.name: summaries[score] for score in judges},
-        metrics={score.name: summaries[score] for score in metrics},
-        groups=groups,
-        usage=total_usage(spent, counts),
-        usage_reported=Usage(*spent),
-        latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
-        if times
-        else Latency(None, None, None),
-        failures=[
-            FailureCause(*group)
-            for group in (
-                figures.failure_groups(connection, run.id, side.arm) if counts.failed else ()
-            )
-        ],
-    )
-
-
-def _judge(
-    judged: Judged, counts: ScoreCounts, bounds: Interval, clusters: Labels | None
-) -> JudgeSummary:
-    estimate = estimates.estimate(judged.results, bounds, clusters)
-    official, own = judged.official, judged.own
-    return JudgeSummary(
-        **dataclasses.asdict(estimate),
-        errors=counts.errors,
-        first_error=counts.first_error,
-        pearson=pearson(official, own),
-        spearman=spearman(official, own),
-        kappa=cohen_kappa(official, own),
-        mean_duration_s=counts.mean_duration_s,
-        usage=Usage(*counts.spent[:2], None if counts.without_cost else counts.spent.cost_usd),
-    )
+    return summary, {arm.summary.name: arm.shapes for arm in arms}
 
 
 def _unknown_score(arms: Sequence[ArmSummary], score: str) -> str | None:

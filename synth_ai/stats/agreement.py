@@ -2,8 +2,10 @@
 
 import math
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import compress, islice
+from operator import eq
 
 from synth_ai.stats.moments import mean, scale_of
 
@@ -45,16 +47,14 @@ def _is_constant(values: Sequence[float]) -> bool:
 def _ranks(values: Sequence[float]) -> Sequence[float]:
     if {0.0, 1.0}.issuperset(values):
         return values  # Their ranks would differ only in scale and offset.
-    order = sorted(range(len(values)), key=values.__getitem__)
+    order = array("q", sorted(range(len(values)), key=values.__getitem__))
     ordered = array("d", map(values.__getitem__, order))
-    ranks, start, size = array("d", ordered), 0, len(order)
-    while start < size:
-        end = start + 1
-        if end < size and ordered[end] == ordered[start]:
-            end = bisect_right(ordered, ordered[start], end)
-            for place in order[start:end]:
-                ranks[place] = start + end
-        else:
-            ranks[order[start]] = start + end
-        start = end
+    ranks = ordered[:]
+    for rank, place in enumerate(order):
+        ranks[place] = rank
+    for tied in set(compress(ordered, map(eq, ordered, islice(ordered, 1, None)))):
+        start, end = bisect_left(ordered, tied), bisect_right(ordered, tied)
+        shared = (start + end - 1) / 2
+        for place in order[start:end]:
+            ranks[place] = shared
     return ranks

@@ -61,17 +61,18 @@ def mean_interval(
         return t_interval(sample)
 
     rate = (sample.mean - low) / span
-    size = _effective_size(values, sample.mean, rate, span)
+    unclustered = sample if clusters is None else estimate(values) or sample
+    size = _effective_size(unclustered, rate, span)
     if clusters is not None:
         size = min(size, _clustered_size(sample, rate, span))
     start, end = score_interval(rate, size)
     return min(low + start * span, sample.mean), max(high - (1 - end) * span, sample.mean)
 
 
-def _effective_size(values: Sequence[float], mean: float, rate: float, span: float) -> float:
-    """How many pass/fail results would be as precise as these values."""
-    n = len(values)
-    squares = math.fsum(((value - mean) / span) ** 2 for value in values)
+def _effective_size(sample: Estimate, rate: float, span: float) -> float:
+    """How many pass/fail results would be as precise as this sample."""
+    n = sample.units
+    squares = (sample.standard_error / span) ** 2 * n * (n - 1)
     return n * (n * rate * (1 - rate) + _UNSEEN_SQUARES) / (squares + _UNSEEN_SQUARES)
 
 

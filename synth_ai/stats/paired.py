@@ -50,7 +50,7 @@ def paired_test(
     if not n:
         return PairedTest(0, None, None, None, "mcnemar" if binary else "t")
     if binary and clusters is None:
-        wins, losses = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
+        wins, losses = differences.count(1), differences.count(-1)
         interval = _discordant_interval(wins, losses, n)
         return PairedTest(n, (wins - losses) / n, interval, mcnemar(wins, losses), "mcnemar")
 

@@ -1,7 +1,7 @@
 """Opening the database, and running a function on it as one transaction."""
 
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -36,6 +36,7 @@ class Database:
         self.backend = _backend(place)
         self.name = self.backend.name
         self.version = 0
+        self.is_for_work = False  # Opened by a command that writes, and not only to be read.
 
     @property
     def is_throwaway(self) -> bool:
@@ -53,6 +54,7 @@ class Database:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise StoreError(f"Cannot create {self.name}: {error.strerror}.") from None
+        self.is_for_work = create
         self.version = await self.read(migrations.stored_version)
         if self.version > migrations.current_version():
             raise StoreError(
@@ -73,6 +75,10 @@ class Database:
     ) -> T:
         """Run `query` on one consistent view of the database."""
         return await self.backend.read(lambda connection: query(connection, *args, **kwargs))
+
+    async def read_aside(self, query: Callable[[Connection], T]) -> T:
+        """A quicker `read` of many rows, for a query that may run on another thread."""
+        return await self.backend.read_aside(query)
 
     async def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -96,13 +102,6 @@ async def open_database(location: str, *, create: bool = True) -> AsyncIterator[
         yield database
     finally:
         await database.close()
-
-
-def wait_for(connection: Connection, result: Awaitable[T]) -> T:
-    """Await from inside a function that `read` is running."""
-    adapted: Any = connection.connection.dbapi_connection
-    awaited: T = adapted.run_async(lambda _: result)
-    return awaited
 
 
 def _backend(place: Path | URL) -> Backend:

@@ -76,18 +76,6 @@ class FailureGroup(NamedTuple):
     seeds: list[int]  # The first few.
 
 
-class SeedResult(NamedTuple):
-    """One seed of one arm, over its repeats."""
-
-    seed: int
-    results: int
-    total: float | None
-    lowest: float | None
-    highest: float | None
-    fractional: int  # How many results were neither 0 nor 1.
-    failed: int  # Failed slots, and errors of the judge.
-
-
 class SlotResult(NamedTuple):
     position: int
     arm: str
@@ -116,11 +104,14 @@ def arm_counts(connection: Connection, run_id: str) -> dict[str, ArmCounts]:
     return {arm: ArmCounts(*counts) for arm, *counts in rows}
 
 
-def spent_by_arm(connection: Connection, run_id: str) -> dict[str, Spent]:
+def spent(connection: Connection, run_id: str, arm: str | None = None) -> Spent:
     """Over every attempt, since a failed one is paid for too."""
-    query = select(_attempts.arm, *(func.sum(_attempts[name]) for name in Spent._fields))
-    rows = connection.execute(query.where(_attempts.run_id == run_id).group_by(_attempts.arm))
-    return {arm: _spent(*sums) for arm, *sums in rows}
+    query = select(*(func.sum(_attempts[name]) for name in Spent._fields))
+    query = query.where(_attempts.run_id == run_id)
+    if arm is not None:
+        query = query.where(_attempts.arm == arm)
+    sums: Any = connection.execute(query).one()
+    return _spent(*sums)
 
 
 def score_counts(connection: Connection, run_id: str, arm: str | None = None) -> list[ScoreCounts]:
@@ -157,59 +148,19 @@ def failure_groups(connection: Connection, run_id: str, arm: str) -> list[Failur
     return groups
 
 
-def seed_results(
-    connection: Connection, run_id: str, arm: str, score: ScoreName
-) -> Iterator[SeedResult]:
-    """In the order of their seeds."""
-    source, value, erred = _score_source(score)
-    query = select(
-        _slots.seed,
-        func.count(value),
-        func.sum(value),
-        func.min(value),
-        func.max(value),
-        _count((value != 0) & (value != 1)),
-        _count(erred),
-    ).select_from(source)
-    return map(SeedResult._make, _by_seed(connection, query, run_id, arm))
-
-
-def seed_costs(connection: Connection, run_id: str, arm: str) -> Iterator[Sequence[Any]]:
-    """Each seed and its task's id, then mean tokens, cost and latency over its scored repeats."""
-    query = select(
-        _slots.seed,
-        func.min(_slots.task_id),
-        func.avg((_slots.input_tokens + _slots.output_tokens).cast(_slots.score.type)),
-        _mean(_slots.cost_usd),
-        func.avg(_slots.latency_s),
-    ).where(_slots.status == "scored")
-    return _by_seed(connection, query, run_id, arm)
-
-
-def cost_differences(
-    connection: Connection, run_id: str, baseline: str, arm: str
-) -> list[float | None]:
-    """Of `seed_costs`, for two arms without repeats. None unless every scored pair has it."""
-    one, other = tables.slots.alias(), tables.slots.alias()
-    differences = [
-        (other.c.input_tokens + other.c.output_tokens - one.c.input_tokens - one.c.output_tokens),
-        other.c.cost_usd - one.c.cost_usd,
-        other.c.latency_s - one.c.latency_s,
-    ]
-    query = select(func.count(), *(f(each) for each in differences for f in (func.count, func.avg)))
-    for side, name in ((one, baseline), (other, arm)):
-        query = query.where(side.c.run_id == run_id, side.c.arm == name, side.c.status == "scored")
-    query = query.where(one.c.seed == other.c.seed, one.c.repeat == other.c.repeat)
-    pairs, *found = connection.execute(query).one()
-    known = zip(found[::2], found[1::2], strict=True)
-    return [float(mean) if count == pairs > 0 else None for count, mean in known]
+def task_ids(connection: Connection, run_id: str, arm: str) -> Iterator[Any]:
+    """Each seed whose replies name their task, with that name."""
+    query = select(_slots.seed, func.min(_slots.task_id)).where(
+        _slots.run_id == run_id, _slots.arm == arm, _slots.status == "scored", _slots.task_id != ""
+    )
+    return _stream(connection, query.group_by(_slots.seed).order_by(_slots.seed))
 
 
 def results_in_order(
     connection: Connection, run_id: str, score: ScoreName, after: int, limit: int
 ) -> list[SlotResult]:
     """A slot is settled once it has this score or is not going to get one."""
-    source, value, erred = _score_source(score)
+    source, value, erred = score_source(score)
     awaits_judge = score.name != OFFICIAL and not score.is_metric
     settled = (erred | value.is_not(None)) if awaits_judge else _slots.status != "pending"
     query = select(_slots.position, _slots.arm, _slots.seed, settled, value).select_from(source)
@@ -260,7 +211,7 @@ def pages(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]
         yield from result.partitions()
 
 
-def _score_source(score: ScoreName) -> tuple[FromClause, ColumnElement[Any], ColumnElement[bool]]:
+def score_source(score: ScoreName) -> tuple[FromClause, ColumnElement[Any], ColumnElement[bool]]:
     """The tables to read, the score's column, and the test for a failure."""
     failed = _slots.status == "failed"
     if score == ScoreName():
@@ -281,11 +232,6 @@ def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:
 
 def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
     return func.count(case((condition, 1)))
-
-
-def _by_seed(connection: Connection, query: Any, run_id: str, arm: str) -> Iterator[Any]:
-    query = query.where(_slots.run_id == run_id, _slots.arm == arm)
-    return _stream(connection, query.group_by(_slots.seed).order_by(_slots.seed))
 
 
 def _stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:

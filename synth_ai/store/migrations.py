@@ -32,8 +32,15 @@ def _add_missing_tables(connection: Connection) -> None:
         connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER run_id SET STATISTICS 0")
 
 
+def _add_kept_figures(connection: Connection) -> None:
+    connection.exec_driver_sql(
+        "CREATE TABLE run_kept_figures (run_id TEXT NOT NULL, stamp TEXT NOT NULL, "
+        "body TEXT NOT NULL, PRIMARY KEY (run_id, stamp))"
+    )
+
+
 # Step N takes a database from version N to N + 1. Version 0 is empty or was written by 0.2.17.
-STEPS: list[Callable[[Connection], None]] = [_add_missing_tables]
+STEPS: list[Callable[[Connection], None]] = [_add_missing_tables, _add_kept_figures]
 
 
 def current_version() -> int:

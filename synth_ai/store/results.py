@@ -1,50 +1,19 @@
-"""An arm's results as columns of numbers: read once, at eight bytes a value, for every figure."""
+"""Reading an arm's results as columns of numbers, once for every figure."""
 
 from array import array
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import compress, groupby, islice
-from operator import eq, itemgetter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import ColumnElement, Connection, Select, select
 
+from synth_ai.stats.results import Results, masked
 from synth_ai.store import run_tables as tables
-from synth_ai.store.figures import ScoreName, SeedResult, pages
+from synth_ai.store.figures import ScoreName, pages, score_source
 
-_slots, _scores = tables.slots.c, tables.scores.c
-
-
-@dataclass
-class Results:
-    """One score of one arm. `seeds` and `values` go together, in the order of the seeds."""
-
-    seeds: "array[int]" = field(default_factory=lambda: array("q"))
-    values: "array[float]" = field(default_factory=lambda: array("d"))
-    failed_seeds: list[int] = field(default_factory=list)  # Failed slots, and errors of the judge.
-
-    @cached_property
-    def has_repeats(self) -> bool:
-        failed = set(self.failed_seeds)
-        return (
-            len(failed) < len(self.failed_seeds)
-            or any(map(eq, self.seeds, islice(self.seeds, 1, None)))
-            or (bool(failed) and not failed.isdisjoint(self.seeds))
-        )
-
-    def by_seed(self) -> Iterator[SeedResult]:
-        failed = Counter(self.failed_seeds)
-        for seed, repeats in groupby(zip(self.seeds, self.values, strict=True), itemgetter(0)):
-            values = [value for _, value in repeats]
-            count = len(values)
-            fractional = count - values.count(0) - values.count(1)
-            yield SeedResult(
-                seed, count, sum(values), min(values), max(values), fractional, failed.pop(seed, 0)
-            )
-        for seed, count in failed.items():
-            yield SeedResult(seed, 0, None, None, None, 0, count)
+_slots = tables.slots.c
 
 
 @dataclass
@@ -56,64 +25,79 @@ class Judged:
     own: Sequence[float]
 
 
-class ArmResults:
-    def __init__(self, connection: Connection, run_id: str, arm: str) -> None:
-        self._connection, self._run_id = connection, run_id
-        self._positions, self._seeds = array("q"), array("q")
-        self._has_official = bytearray()
-        mine = (_slots.run_id == run_id, _slots.arm == arm)
-        values, latencies = array("d"), array("d")
-        scored = select(_slots.position, _slots.seed, _slots.score, _slots.latency_s)
-        scored = scored.where(*mine, _slots.status == "scored").order_by(_slots.seed)
-        for positions, seeds, scores, times in _columns(connection, scored):
-            self._positions.extend(positions)
-            self._seeds.extend(seeds)
-            self._has_official.extend([score is not None for score in scores])
-            values.fromlist([score for score in scores if score is not None])
-            latencies.fromlist([time for time in times if time is not None])
-        failed = connection.scalars(select(_slots.seed).where(*mine, _slots.status == "failed"))
-        self.official = Results(_where(self._seeds, self._has_official), values, list(failed))
-        self._latencies = latencies
+class _Column:
+    """Numbers that may be NULL: those that are not, and a byte for each row to say which."""
 
-    @cached_property
+    def __init__(self) -> None:
+        self.values, self.is_known = array("d"), bytearray()
+
+    def extend(self, page: Sequence[Any]) -> None:
+        try:
+            self.values.fromlist(list(page))
+            self.is_known += b"\1" * len(page)
+        except TypeError:
+            known = bytes(map(is_not, page, repeat(None)))
+            self.values.extend(compress(page, known))
+            self.is_known += known
+
+
+class ArmResults:
+    """Every query gives a row for each scored slot, in one order, so that the columns line up."""
+
+    def __init__(self, connection: Connection, run_id: str, arm: str) -> None:
+        self._connection = connection
+        self._of_arm = (_slots.run_id == run_id, _slots.arm == arm)
+        self._seeds, self._official, self._latencies = array("q"), _Column(), _Column()
+        for page in pages(connection, self._scored(_slots.seed, _slots.score, _slots.latency_s)):
+            seeds, scores, latencies = zip(*page, strict=True)
+            self._seeds.fromlist(list(seeds))
+            self._official.extend(scores)
+            self._latencies.extend(latencies)
+        failed = select(_slots.seed).where(*self._of_arm, _slots.status == "failed")
+        self.official = self._results(self._official, list(connection.scalars(failed)))
+
+    @property
     def latencies(self) -> Sequence[float]:
-        """Of the scored slots, in rising order."""
-        return array("d", sorted(self._latencies))
+        """Of the scored slots."""
+        return self._latencies.values
+
+    @property
+    def scored(self) -> Results:
+        """A 0 for each scored slot, whether or not it has an official score."""
+        return Results(self._seeds, array("d", bytes(8 * len(self._seeds))))
+
+    def costs(self) -> list[Results]:
+        """Tokens, dollars and seconds."""
+        tokens, dollars = _Column(), _Column()
+        used = _slots.input_tokens + _slots.output_tokens
+        for page in pages(self._connection, self._scored(used, _slots.cost_usd)):
+            for column, values in zip((tokens, dollars), zip(*page, strict=True), strict=True):
+                column.extend(values)
+        return [self._results(column, []) for column in (tokens, dollars, self._latencies)]
 
     def of(self, score: ScoreName) -> Results:
         return self.official if score == ScoreName() else self.judged(score).results
 
     def judged(self, score: ScoreName) -> Judged:
-        size = max(self._positions, default=-1) + 1
-        value_at, has_value = array("d", bytes(8 * size)), bytearray(size)
-        named = select(_scores.position).where(
-            _scores.run_id == self._run_id,
-            _scores.name == score.name,
-            _scores.is_metric == score.is_metric,
-            _scores.position < size,
+        (source, value, erred), own = score_source(score), _Column()
+        for page in pages(self._connection, self._scored(value).select_from(source)):
+            own.extend([row[0] for row in page])
+        failed = self.official.failed_seeds
+        if 0 in own.is_known:
+            erring = self._scored(_slots.seed).select_from(source).where(erred)
+            failed = [*failed, *self._connection.scalars(erring)]
+        return Judged(
+            self._results(own, failed), _beside(self._official, own), _beside(own, self._official)
         )
-        without_value = 0
-        for page in pages(self._connection, named.add_columns(_scores.value)):
-            for position, value in page:
-                if value is None:
-                    without_value += 1
-                else:
-                    value_at[position], has_value[position] = value, 1
-        erring = named.where(_scores.error.is_not(None))
-        erred = set(self._connection.scalars(erring)) if without_value else set()
-        values = array("d", [value_at[position] for position in self._positions])
-        is_judged = bytes([has_value[position] for position in self._positions])
-        errors = compress(self._seeds, map(erred.__contains__, self._positions)) if erred else ()
-        failed = [*self.official.failed_seeds, *errors]
-        results = Results(_where(self._seeds, is_judged), _where(values, is_judged), failed)
-        has_both = bytes(compress(is_judged, self._has_official))
-        own = _where(_where(values, self._has_official), has_both)
-        return Judged(results, _where(self.official.values, has_both), own)
+
+    def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
+        query = select(*columns).where(*self._of_arm, _slots.status == "scored")
+        return query.order_by(_slots.seed, _slots.repeat)
+
+    def _results(self, column: _Column, failed_seeds: list[int]) -> Results:
+        return Results(masked(self._seeds, column.is_known), column.values, failed_seeds)
 
 
-def _columns(connection: Connection, query: Select[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
-    return (zip(*page, strict=True) for page in pages(connection, query))
-
-
-def _where(column: "array[Any]", mask: bytes | bytearray) -> "array[Any]":
-    return array(column.typecode, compress(column, mask)) if 0 in mask else column
+def _beside(column: _Column, other: _Column) -> Sequence[float]:
+    """Its values in the rows where the other has one too."""
+    return masked(column.values, bytes(compress(other.is_known, column.is_known)))

@@ -116,3 +116,11 @@ scores = Table(
     *_usage(),
     Index("run_scores_by_slot", "run_id", "position"),
 )
+
+kept_figures = Table(
+    "run_kept_figures",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("stamp", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)

@@ -103,6 +103,7 @@ def extend_run(
 
 def save_run(connection: Connection, run: Run) -> None:
     connection.execute(update(_runs).where(_runs.c.id == run.id).values(dataclasses.asdict(run)))
+    _forget_figures(connection, run.id)
 
 
 async def find_run(database: Database, reference: str) -> Run:
@@ -130,7 +131,12 @@ def delete_run(connection: Connection, run_id: str) -> None:
     delete_sessions(connection, connection.scalars(sessions).all())
     for table in (tables.scores, tables.replies, tables.attempts, tables.slots, tables.tasks):
         connection.execute(delete(table).where(table.c.run_id == run_id))
+    _forget_figures(connection, run_id)
     connection.execute(delete(_runs).where(_runs.c.id == run_id))
+
+
+def _forget_figures(connection: Connection, run_id: str) -> None:
+    connection.execute(delete(tables.kept_figures).where(tables.kept_figures.c.run_id == run_id))
 
 
 async def _with_true_status(database: Database, run: Run) -> Run:

@@ -54,15 +54,12 @@ class SqliteFile:
         async with self._writing:
             return await self._transact("BEGIN IMMEDIATE", change)
 
+    async def read_aside(self, query: Callable[[Connection], T]) -> T:
+        return await run_in_thread(self._transact_blocking, "BEGIN", query)
+
     async def write_aside(self, change: Callable[[Connection], T]) -> T:
-        """aiosqlite changes threads six times a statement, and this twice a transaction."""
-
-        def write() -> T:
-            with self._explained(), self._blocking.connect() as connection:
-                return _transaction(connection, "BEGIN IMMEDIATE", change)
-
         async with self._writing:
-            return await run_in_thread(write)
+            return await run_in_thread(self._transact_blocking, "BEGIN IMMEDIATE", change)
 
     async def change_schema(self, change: Callable[[Connection], None]) -> None:
         await self._use_write_ahead_log()
@@ -78,6 +75,11 @@ class SqliteFile:
         with self._explained():
             async with self._engine.connect() as connection:
                 return await connection.run_sync(_transaction, begin, work)
+
+    def _transact_blocking(self, begin: str, work: Callable[[Connection], T]) -> T:
+        """aiosqlite changes threads six times a statement, and this twice a transaction."""
+        with self._explained(), self._blocking.connect() as connection:
+            return _transaction(connection, begin, work)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

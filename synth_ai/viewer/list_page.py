@@ -26,7 +26,7 @@ async def runs(visit: Visit) -> Response:
     found = [run for run in stored if all(word in _searched(run) for word in words)]
     paging = Paging(visit.number("page") or 1, len(found))
     rows = [
-        (run, await visit.entries.get([run], None, partial(database.read, list_entry, run)))
+        (run, await visit.entries.get([run], None, partial(list_entry, database, run)))
         for run in found[paging.start : paging.end]
     ]
     return visit.page("runs.html", rows=rows, paging=paging)

@@ -1,15 +1,12 @@
 """A run's overview."""
 
-import asyncio
 from collections import defaultdict
 from functools import partial
 
 from starlette.responses import Response
 
 from synth_ai.engine.filters import as_text
-from synth_ai.report.model import Summary
-from synth_ai.report.shapes import Shapes
-from synth_ai.report.summary import summarise
+from synth_ai.report.summary import summarise_with_shapes
 from synth_ai.store.browsing import Selection
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import tasks_after
@@ -26,20 +23,11 @@ _MOST_KEYS_OFFERED = 8
 
 async def overview(visit: Visit) -> Response:
     run, given = await visit.run(), visit.measuring()
-
-    async def measure() -> tuple[Summary, Shapes]:
-        shapes = Shapes()
-        return await summarise(visit.database, run, given, shapes), shapes
-
-    # The database sorts these meanwhile.
-    listing = asyncio.create_task(listed(visit, run, Selection(), 1, _FIRST_ROLLOUTS))
-    try:
-        if run.settings.get("baseline"):  # It depends on that run too, so it is not kept.
-            summary, shapes = await measure()
-        else:
-            summary, shapes = await visit.figures.get([run], ("summary", *given.items()), measure)
-    finally:
-        rollouts = await listing
+    measure = partial(summarise_with_shapes, visit.database, run, given)
+    if run.settings.get("baseline"):  # It depends on that run too, so it is not held on to.
+        summary, shapes = await measure()
+    else:
+        summary, shapes = await visit.figures.get([run], ("summary", *given.items()), measure)
     return visit.page(
         "run.html",
         run=run,
@@ -48,7 +36,7 @@ async def overview(visit: Visit) -> Response:
         links=RunLinks(run),
         bench=await bench_of(visit, run),
         keys=await keys_to_group_by(visit, run),
-        rollouts=rollouts,
+        rollouts=await listed(visit, run, Selection(), 1, _FIRST_ROLLOUTS),
     )
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from synth_ai.engine.pairing import score_named
 from synth_ai.errors import ConfigError
-from synth_ai.report.estimates import NO_LABEL, read_labels
+from synth_ai.report.labels import NO_LABEL, Labels, read_labels
 from synth_ai.store.browsing import MEASURES, OPERATORS, Condition, Measure, Selection, metric_names
 from synth_ai.store.figures import task_identities
 from synth_ai.store.runs import Run
@@ -81,7 +81,7 @@ async def _measure(visit: Visit, run: Run, text: str) -> Measure:
 
 
 def _seeds_of_group(connection: Connection, run_id: str, key: str, label: str) -> set[int]:
-    labels = read_labels(connection, run_id, "group_by", key) or {}
+    labels = read_labels(connection, run_id, "group_by", key) or Labels()
     seeds = {seed for seed, own in zip(labels, labels.values(), strict=True) if own == label}
     if label == NO_LABEL:
         seeds |= {seed for seed, _, _ in task_identities(connection, run_id) if seed not in labels}

@@ -18,6 +18,7 @@ from synth_ai.store.recording import Attempt, Batch, Score, save_batch
 from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, delete_run, find_run, list_runs
 from synth_ai.store.slots import slots_at
 from tests.app_server import AppServer, scored
+from tests.databases import change, sql
 
 awkward = st.text(st.sampled_from('\0\ud800\ufdd0\\"%_ aé😀\r\n'), min_size=1, max_size=6)
 
@@ -124,6 +125,18 @@ def test_a_migration_is_applied_once_or_not_at_all(trace_db, monkeypatch):
     assert asyncio.run(open_together()) == [len(steps) + 1] * 4
     monkeypatch.setattr(migrations, "STEPS", steps)
     assert all("newer synth-ai" in str(error) for error in asyncio.run(open_together()))
+
+
+def test_a_store_of_the_first_schema_gains_the_table_of_kept_figures(trace_db):
+    async def version():
+        async with open_database(trace_db) as database:
+            return database.version
+
+    asyncio.run(version())
+    for statement in ("DROP TABLE run_kept_figures", "UPDATE synth_ai_schema SET version = 1"):
+        change(trace_db, statement)
+    assert asyncio.run(version()) == migrations.current_version()
+    assert sql(trace_db, "SELECT run_id, stamp, body FROM run_kept_figures") == []
 
 
 def test_extreme_numbers_and_names_from_an_app(trace_db):

@@ -10,8 +10,7 @@ from synth_ai.report.exports.request import Export
 from synth_ai.report.html.links import Links
 from synth_ai.report.html.rendering import asset, templates
 from synth_ai.report.html.rollout import RolloutView
-from synth_ai.report.shapes import Shapes
-from synth_ai.report.summary import summarise
+from synth_ai.report.summary import summarise_with_shapes
 from synth_ai.store.bulk import chunks
 from synth_ai.store.slots import REPLY_PAGE, attempts_at, positions_by_seed, slots_at
 
@@ -30,8 +29,8 @@ class _Anchors(Links):
 
 
 async def write(export: Export, file: TextIO) -> None:
-    database, run, shapes = export.database, export.run, Shapes()
-    summary = await summarise(database, run, export.given, shapes)
+    database, run = export.database, export.run
+    summary, shapes = await summarise_with_shapes(database, run, export.given)
     limit = DEFAULT_LIMIT if export.limit is None else export.limit
     positions = await database.read(positions_by_seed, run.id, limit)
     last = await database.read(slots_at, run.id, positions[-1:])
