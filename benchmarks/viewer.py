@@ -2,11 +2,13 @@
 
     python -m benchmarks.viewer [--rounds 3] [--only pages,exports] [--trace-db FILE]
 
-Each round starts a new viewer, so a first visit finds nothing kept. Times are medians, from the
-request to the last byte. It exits with 1 if a target is missed.
+All is measured twice: with the figures that a run keeps when it ends, and without them, as for a
+run in progress. Each round starts a new viewer, so that nothing is in memory for a first visit.
+Times are medians, from the request to the last byte. It exits with 1 if a target is missed.
 """
 
 import argparse
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -14,6 +16,7 @@ import tempfile
 import time
 import urllib.request
 from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.speed import OURS, ROOT, run
@@ -22,19 +25,32 @@ ROLLOUTS = 100_000
 MOST_SECONDS = 1
 MOST_GROWTH = 1.3
 FORMATS = ("jsonl", "chat", "csv", "junit", "markdown", "html")
-# Each page's name, address, something that it must say, and whether it is held to the target.
+KEPT, ANEW = BOTH = ("with kept figures", "without")
+# Each page's name, address, something that it must say, and when it is held to the target.
 PAGES = (
-    ("A run", "/runs/plain", "of 100,000", True),
-    ("A run with a judge and 20 groups", "/runs/judged", "Spearman", True),
-    ("A run of two arms, with their comparison", "/runs/two-arms", "McNemar", True),
-    ("Rollouts, page 1,000", "/runs/judged/rollouts?page=1000", "49,951 to 50,000", True),
-    ("Rollouts sorted by a judge", "/runs/judged/rollouts?sort=-style&page=1000", "49,951", True),
-    ("Rollouts of a group", "/runs/judged/rollouts?group_by=topic&group=t7", "of 5,000", True),
-    ("Rollouts searched", "/runs/judged/rollouts?q=77777:+", ">77777<", True),
-    ("A rollout", "/runs/judged/rollouts/77777?at=77778", "Seed 77777", True),
-    ("A comparison of two runs", "/compare?run=plain&run=judged", "Difference by topic", False),
-    ("The list, of 310,000 rollouts", "/", "two-arms", False),
+    ("A run", "/runs/plain", "of 100,000", BOTH),
+    ("A run with a judge and 20 groups", "/runs/judged", "Spearman", BOTH),
+    ("A run of two arms, with their comparison", "/runs/two-arms", "McNemar", BOTH),
+    ("Two arms, 4 repeats, 2 judges, 3 metrics, 20 groups", "/runs/heavy", "safety", [KEPT]),
+    ("Rollouts, page 1,000", "/runs/judged/rollouts?page=1000", "49,951 to 50,000", BOTH),
+    ("Rollouts sorted by a judge", "/runs/judged/rollouts?sort=-style&page=1000", "49,951", BOTH),
+    ("Rollouts of a group", "/runs/judged/rollouts?group_by=topic&group=t7", "of 5,000", BOTH),
+    ("Rollouts searched", "/runs/judged/rollouts?q=77777:+", ">77777<", BOTH),
+    ("A rollout", "/runs/judged/rollouts/77777?at=77778", "Seed 77777", BOTH),
+    ("A comparison of two runs", "/compare?run=plain&run=judged", "Difference by topic", []),
+    ("The list, of 410,000 rollouts", "/", "two-arms", [KEPT]),
 )
+
+
+def prepare(store, what):
+    # In a process of its own, since a child's peak memory starts from its parent's.
+    command = [sys.executable, "-m", "benchmarks.workloads.large_run", store, str(what)]
+    subprocess.run(command, cwd=ROOT, check=True)
+
+
+def forget_figures(store):
+    with closing(sqlite3.connect(store)) as connection, connection:
+        connection.execute("DELETE FROM run_kept_figures")
 
 
 def visit(address, says):
@@ -47,7 +63,7 @@ def visit(address, says):
     return seconds
 
 
-def time_pages(store, rounds):
+def time_pages(store, rounds, mode):
     times = defaultdict(list)
     command = [*OURS, "view", "--port", "0", "--no-browser", "--trace-db", store]
     for _ in range(rounds):
@@ -60,10 +76,10 @@ def time_pages(store, rounds):
             finally:
                 viewer.terminate()
     missed = []
-    for name, _, _, has_target in PAGES:
+    for name, _, _, held_in in PAGES:
         first, again = map(statistics.median, zip(*times[name], strict=True))
         print(f"{name}: {first:.2f} s at first, {again:.2f} s again", flush=True)
-        if has_target and first > MOST_SECONDS:
+        if mode in held_in and first > MOST_SECONDS:
             missed.append(name)
     return missed
 
@@ -94,11 +110,16 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         store = (options.trace_db or Path(folder, "store.db")).absolute()
         if not store.exists():
-            # In a process of its own, since a child's peak memory starts from its parent's.
-            filling = [sys.executable, "-m", "benchmarks.workloads.large_run", store, str(ROLLOUTS)]
-            subprocess.run(filling, cwd=ROOT, check=True)
-        missed = time_pages(store, options.rounds) if "pages" in options.only else []
-        missed += weigh_exports(store, Path(folder)) if "exports" in options.only else []
+            prepare(store, ROLLOUTS)
+        prepare(store, "keep")
+        missed = []
+        for mode in BOTH:
+            print(f"\n{mode.capitalize()}:")
+            if mode == ANEW:
+                forget_figures(store)
+            over = time_pages(store, options.rounds, mode) if "pages" in options.only else []
+            over += weigh_exports(store, Path(folder)) if "exports" in options.only else []
+            missed += [f"{name} ({mode})" for name in over]
     if missed:
         sys.exit(f"Over the target: {'; '.join(missed)}")
 

@@ -1,35 +1,43 @@
-"""Puts large runs straight into a store, as the engine would have recorded them."""
+"""Puts large runs straight into a store, as the engine would have recorded them.
+
+    python -m benchmarks.workloads.large_run STORE ROLLOUTS|keep
+
+With `keep`, it has the runs' figures kept, as the command that ends a run does.
+"""
 
 import asyncio
+import itertools
 import random
 import sys
 
 from synth_ai import jsontext
 from synth_ai.config.settings import Settings
+from synth_ai.report.summary import summarise
 from synth_ai.store.database import open_database
 from synth_ai.store.recording import Attempt, Batch, Score, save_batch
-from synth_ai.store.runs import PlannedSlot, Run, Task, create_run
+from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, list_runs
 
 WORDS = ["lever", "lantern", "pull", "dark", "light", "row", "flip", "plan", "next", "again"]
 _AT_ONCE = 2000
 
 
-async def store_run(location, name, rollouts, *, is_plain=False, arms=1):
-    """Unless `is_plain`, it has 20 groups and a judge whose scores all differ. 1% fail."""
+async def store_run(location, name, rollouts, *, judges=(), metrics=(), arms=1, repeats=1):
+    """With judges it has 20 groups too. Their scores all differ, and 1% of the rollouts fail."""
     rng = random.Random(name)
     run = Run(
         kind="eval",
         app_id="large",
         name=name,
         arms=[{"name": f"arm{place}", "model": "scripted"} for place in range(arms)],
-        settings=Settings(group_by=None if is_plain else "topic").model_dump(),
+        settings=Settings(group_by="topic" if judges else None).model_dump(),
         origin={},
         app_info={"hashes_tasks": True},
-        judges={} if is_plain else {"style": "1"},
+        judges=dict.fromkeys(judges, "1"),
         status="complete",
     )
-    seeds = range(rollouts // arms)
-    slots = [PlannedSlot(arm["name"], seed, 0) for seed in seeds for arm in run.arms]
+    seeds = range(rollouts // arms // repeats)
+    layout = itertools.product(range(repeats), seeds, run.arms)
+    slots = [PlannedSlot(arm["name"], seed, repeat) for repeat, seed, arm in layout]
     tasks = (Task(s, None, f"{s:016x}", {"topic": f"t{s % 20}", "size": s}, None) for s in seeds)
     async with open_database(location) as database:
         await database.write(create_run, run, tasks, slots)
@@ -37,9 +45,11 @@ async def store_run(location, name, rollouts, *, is_plain=False, arms=1):
             some = enumerate(slots[start : start + _AT_ONCE], start)
             attempts = [_attempt(position, slot, rng) for position, slot in some]
             scores = [
-                Score(each.position, judge, False, (each.score + rng.random()) / 2, "Reads well.")
+                Score(
+                    each.position, score, score in metrics, (each.score + rng.random()) / 2, "Good."
+                )
                 for each in attempts
-                for judge in run.judges
+                for score in (*judges, *metrics)
                 if each.status == "scored"
             ]
             await database.write(save_batch, run.id, Batch(attempts, scores))
@@ -60,12 +70,21 @@ def _attempt(position, slot, rng):
     return Attempt(*start, 110, 95, 0.0002, None, None, None, *result)
 
 
-async def main(location, rollouts):
-    await store_run(location, "small", rollouts // 10)
-    await store_run(location, "plain", rollouts, is_plain=True)
-    await store_run(location, "judged", rollouts)
-    await store_run(location, "two-arms", rollouts, is_plain=True, arms=2)
+async def store_runs(location, rollouts):
+    await store_run(location, "small", rollouts // 10, judges=["style"])
+    await store_run(location, "plain", rollouts)
+    await store_run(location, "judged", rollouts, judges=["style"])
+    await store_run(location, "two-arms", rollouts, arms=2)
+    many = {"judges": ["style", "safety"], "metrics": ["turns", "errors", "length"]}
+    await store_run(location, "heavy", rollouts, arms=2, repeats=4, **many)
+
+
+async def keep_figures(location):
+    async with open_database(location) as database:
+        for run in await list_runs(database):
+            await summarise(database, run)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1], int(sys.argv[2])))
+    store, what = sys.argv[1:]
+    asyncio.run(keep_figures(store) if what == "keep" else store_runs(store, int(what)))
