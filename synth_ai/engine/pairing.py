@@ -10,7 +10,7 @@ from synth_ai.defaults import OFFICIAL
 from synth_ai.errors import DataError, StoreError
 from synth_ai.store import figures
 from synth_ai.store.database import Database
-from synth_ai.store.figures import ScoreName
+from synth_ai.store.lookups import ScoreName
 from synth_ai.store.runs import Run, find_run
 
 DEFAULT_SCORE_RANGE = (0.0, 1.0)

@@ -19,6 +19,7 @@ from synth_ai.engine.writer import Writer
 from synth_ai.errors import StoreError, SynthError
 from synth_ai.store import figures, recording
 from synth_ai.store.database import Database
+from synth_ai.store.lookups import ScoreName
 from synth_ai.store.runs import Run, save_run
 
 
@@ -186,7 +187,7 @@ def _shortfall(
     judged = {counts.score: counts for counts in figures.score_counts(connection, run.id)}
     # Not `run.judges`, which also names those that were replaced or taken out.
     for name in (each["name"] for each in run.settings["judges"]):
-        judge = judged.get(figures.ScoreName(name))
+        judge = judged.get(ScoreName(name))
         if judge is None or judge.scored + judge.errors < scored:
             return f"Judge `{name}` has not seen every reply."
         if not judge.scored:

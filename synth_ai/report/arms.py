@@ -17,7 +17,8 @@ from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.quantiles import percentile
 from synth_ai.store import figures
-from synth_ai.store.figures import ArmCounts, ScoreCounts, ScoreName, Spent
+from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
+from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import Judged
 
 _MOST_METRICS = 50

@@ -10,6 +10,7 @@ from synth_ai.report.labels import Labels, read_labels
 from synth_ai.stats.results import Results
 from synth_ai.store import figures
 from synth_ai.store.figures import ArmCounts
+from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import ArmResults, Judged
 from synth_ai.store.runs import Run
 
@@ -33,7 +34,7 @@ class Reading:
     def columns(self, side: Side) -> ArmResults:
         return self._ask(ArmResults, side.run.id, side.arm)
 
-    def judged(self, side: Side, score: figures.ScoreName) -> Judged:
+    def judged(self, side: Side, score: ScoreName) -> Judged:
         """Only the score that the criteria name is held on to, since there may be fifty."""
         if score != score_named(side.run, self.criteria.score):
             return self.columns(side).judged(score)
@@ -41,7 +42,7 @@ class Reading:
 
     def results(self, side: Side) -> Results:
         """Of the score that the criteria name."""
-        if (score := score_named(side.run, self.criteria.score)) == figures.ScoreName():
+        if (score := score_named(side.run, self.criteria.score)) == ScoreName():
             return self.columns(side).official
         return self.judged(side, score).results
 

@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, Connection, Double, Select, exists, func, 
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import run_tables as tables
 from synth_ai.store.columns import Int64
-from synth_ai.store.figures import ScoreName, pages
+from synth_ai.store.figures import pages
+from synth_ai.store.lookups import ScoreName, has_error, value_of
 
 _slots, _scores = tables.slots.c, tables.scores.c
 _replies, _tasks = tables.replies.c, tables.tasks.c
@@ -133,24 +134,14 @@ def _tests(connection: Connection, selection: Selection) -> list[ColumnElement[b
         number = literal(value, Int64 if isinstance(value, int) else Double())
         tests.append(OPERATORS[sign](_column(measure), number))
     if selection.erring_judge is not None:
-        tests.append(_of_score(_scores.error, ScoreName(selection.erring_judge)).is_not(None))
+        tests.append(has_error(ScoreName(selection.erring_judge)))
     if selection.search:
         tests.append(_mentions(connection, selection.search))
     return tests
 
 
 def _column(measure: Measure) -> ColumnElement[Any]:
-    return MEASURES[measure] if isinstance(measure, str) else _of_score(_scores.value, measure)
-
-
-def _of_score(column: ColumnElement[Any], score: ScoreName) -> ColumnElement[Any]:
-    query = select(column).where(
-        _scores.run_id == _slots.run_id,
-        _scores.name == score.name,
-        _scores.is_metric == score.is_metric,
-        _scores.position == _slots.position,
-    )
-    return query.scalar_subquery()
+    return MEASURES[measure] if isinstance(measure, str) else value_of(measure)
 
 
 def _mentions(connection: Connection, text: str) -> ColumnElement[bool]:

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    FromClause,
     Select,
     Text,
-    and_,
     bindparam,
     case,
     func,
@@ -20,19 +18,13 @@ from sqlalchemy import (
 from synth_ai import jsontext
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import run_tables as tables
+from synth_ai.store.lookups import ScoreName, has_error, value_of
 
 FAILED_SEEDS_LISTED = 8
 _PAGE = 2000
 
 _slots, _scores = tables.slots.c, tables.scores.c
 _attempts, _tasks = tables.attempts.c, tables.tasks.c
-
-
-class ScoreName(NamedTuple):
-    """The app's own score, a judge's, or a metric that the app reports."""
-
-    name: str = OFFICIAL
-    is_metric: bool = False
 
 
 class ArmCounts(NamedTuple):
@@ -126,7 +118,9 @@ def score_counts(connection: Connection, run_id: str, arm: str | None = None) ->
         *(func.sum(_scores[name]) for name in Spent._fields),
     ).where(_scores.run_id == run_id)
     if arm is not None:
-        query = query.join(tables.slots, _same_slot()).where(_slots.arm == arm)
+        # Not a join, for the reason that lookups.py gives.
+        own = select(_slots.arm).filter_by(run_id=_scores.run_id, position=_scores.position)
+        query = query.where(own.scalar_subquery() == arm)
     return [
         ScoreCounts(ScoreName(name, metric), scored, errors, error, time, _spent(*sums), unpriced)
         for name, metric, scored, errors, error, time, unpriced, *sums in connection.execute(
@@ -160,10 +154,10 @@ def results_in_order(
     connection: Connection, run_id: str, score: ScoreName, after: int, limit: int
 ) -> list[SlotResult]:
     """A slot is settled once it has this score or is not going to get one."""
-    source, value, erred = score_source(score)
-    awaits_judge = score.name != OFFICIAL and not score.is_metric
-    settled = (erred | value.is_not(None)) if awaits_judge else _slots.status != "pending"
-    query = select(_slots.position, _slots.arm, _slots.seed, settled, value).select_from(source)
+    value, settled = value_of(score), _slots.status != "pending"
+    if score.name != OFFICIAL and not score.is_metric:
+        settled = (_slots.status == "failed") | has_error(score) | value.is_not(None)
+    query = select(_slots.position, _slots.arm, _slots.seed, settled, value)
     query = query.where(_slots.run_id == run_id, _slots.position > after)
     rows = connection.execute(query.order_by(_slots.position).limit(limit))
     return list(map(SlotResult._make, rows))
@@ -209,20 +203,6 @@ def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
 def pages(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:
     with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
         yield from result.partitions()
-
-
-def score_source(score: ScoreName) -> tuple[FromClause, ColumnElement[Any], ColumnElement[bool]]:
-    """The tables to read, the score's column, and the test for a failure."""
-    failed = _slots.status == "failed"
-    if score == ScoreName():
-        return tables.slots, _slots.score, failed
-    named = and_(_same_slot(), _scores.name == score.name, _scores.is_metric == score.is_metric)
-    erred = failed | _scores.error.is_not(None)
-    return tables.slots.outerjoin(tables.scores, named), _scores.value, erred
-
-
-def _same_slot() -> ColumnElement[bool]:
-    return and_(_scores.run_id == _slots.run_id, _scores.position == _slots.position)
 
 
 def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:

@@ -11,7 +11,8 @@ from sqlalchemy import ColumnElement, Connection, Select, select
 
 from synth_ai.stats.results import Results, masked
 from synth_ai.store import run_tables as tables
-from synth_ai.store.figures import ScoreName, pages, score_source
+from synth_ai.store.figures import pages
+from synth_ai.store.lookups import ScoreName, has_error, value_of
 
 _slots = tables.slots.c
 
@@ -79,20 +80,20 @@ class ArmResults:
         return self.official if score == ScoreName() else self.judged(score).results
 
     def judged(self, score: ScoreName) -> Judged:
-        (source, value, erred), own = score_source(score), _Column()
-        for page in pages(self._connection, self._scored(value).select_from(source)):
+        own = _Column()
+        for page in pages(self._connection, self._scored(value_of(score))):
             own.extend([row[0] for row in page])
         failed = self.official.failed_seeds
         if 0 in own.is_known:
-            erring = self._scored(_slots.seed).select_from(source).where(erred)
+            erring = self._scored(_slots.seed).where(has_error(score))
             failed = [*failed, *self._connection.scalars(erring)]
         return Judged(
             self._results(own, failed), _beside(self._official, own), _beside(own, self._official)
         )
 
     def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
-        query = select(*columns).where(*self._of_arm, _slots.status == "scored")
-        return query.order_by(_slots.seed, _slots.repeat)
+        query = select(*columns).select_from(tables.slots).where(*self._of_arm)
+        return query.where(_slots.status == "scored").order_by(_slots.seed, _slots.repeat)
 
     def _results(self, column: _Column, failed_seeds: list[int]) -> Results:
         return Results(masked(self._seeds, column.is_known), column.values, failed_seeds)

@@ -95,7 +95,7 @@ def extend_run(
         ((run_id, place, "pending", 0, *slot) for place, slot in enumerate(slots, first)),
     )
     if connection.dialect.name == "postgresql":
-        # Or the join of these two is planned for the size that they had before.
+        # Or they are planned for the size that they had before, at which any index would do.
         connection.exec_driver_sql(
             f"ANALYZE (SKIP_LOCKED) {tables.tasks.name} (seed), {tables.slots.name} (position)"
         )

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, and_, func, select
+from sqlalchemy import Connection, func, select
 
 from synth_ai.store import run_tables as tables
 from synth_ai.store.database import Database
+from synth_ai.store.lookups import of_last_attempt, of_task
 from synth_ai.store.recording import Score
 from synth_ai.store.runs import Task
 
@@ -17,9 +18,6 @@ REPLY_PAGE = 32
 
 _slots, _tasks, _scores = tables.slots.c, tables.tasks.c, tables.scores.c
 _replies, _attempts = tables.replies.c, tables.attempts.c
-_WITH_TASKS = tables.slots.outerjoin(
-    tables.tasks, and_(_tasks.run_id == _slots.run_id, _tasks.seed == _slots.seed)
-)
 
 
 class OpenSlot(NamedTuple):
@@ -58,8 +56,7 @@ class StoredSlot(NamedTuple):
 
 def open_slots(connection: Connection, run_id: str, after: int) -> list[OpenSlot]:
     query = (
-        select(*(_slots[name] for name in OpenSlot._fields[:-1]), _tasks.metadata)
-        .select_from(_WITH_TASKS)
+        select(*(_slots[name] for name in OpenSlot._fields[:-1]), of_task(_tasks.metadata))
         .where(_slots.run_id == run_id, _slots.position > after, _slots.status == "pending")
         .order_by(_slots.position)
         .limit(PAGE)
@@ -92,16 +89,10 @@ def slots_at(connection: Connection, run_id: str, positions: Sequence[int]) -> l
         query.where(_scores.run_id == run_id, _scores.position.in_(positions))
     ):
         scores[row.position].append(Score._make(row))
-    last_reply = and_(
-        _replies.run_id == _slots.run_id,
-        _replies.position == _slots.position,
-        _replies.number == _slots.attempts,
-    )
     columns = [_slots[name] for name in StoredSlot._fields[:-4]]
+    others = (of_task(_tasks.key), of_task(_tasks.metadata), of_last_attempt(_replies.body))
     rows = connection.execute(
-        select(*columns, _tasks.key, _tasks.metadata, _replies.body)
-        .select_from(_WITH_TASKS.outerjoin(tables.replies, last_reply))
-        .where(_slots.run_id == run_id, _slots.position.in_(positions))
+        select(*columns, *others).where(_slots.run_id == run_id, _slots.position.in_(positions))
     )
     found = {row.position: StoredSlot._make((*row, scores[row.position])) for row in rows}
     return [found[position] for position in positions if position in found]

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, select
+from sqlalchemy import Connection, select
 
 from synth_ai.store import run_tables as tables
+from synth_ai.store.lookups import of_last_attempt
 from synth_ai.store.slots import REPLY_PAGE
 
 _slots, _attempts = tables.slots.c, tables.attempts.c
@@ -25,20 +26,9 @@ class WaveSlot(NamedTuple):
 
 def wave_slots(connection: Connection, run_id: str, arm: str) -> Iterator[WaveSlot]:
     """In the order of the plan, a few replies in memory at a time."""
-    source = tables.slots.outerjoin(tables.attempts, _of_last_attempt(tables.attempts))
-    query = select(
-        *(_slots.wave, _slots.seed, _slots.status),
-        *(_attempts.sitting, _attempts.started_at, _attempts.latency_s, tables.replies.c.body),
-    ).select_from(source.outerjoin(tables.replies, _of_last_attempt(tables.replies)))
+    last = (_attempts.sitting, _attempts.started_at, _attempts.latency_s, tables.replies.c.body)
+    query = select(_slots.wave, _slots.seed, _slots.status, *map(of_last_attempt, last))
     query = query.where(_slots.run_id == run_id, _slots.arm == arm).order_by(_slots.position)
     with connection.execute(query, execution_options={"yield_per": REPLY_PAGE}) as result:
         for rows in result.partitions():
             yield from map(WaveSlot._make, rows)
-
-
-def _of_last_attempt(table: Table) -> ColumnElement[bool]:
-    return and_(
-        table.c.run_id == _slots.run_id,
-        table.c.position == _slots.position,
-        table.c.number == _slots.attempts,
-    )

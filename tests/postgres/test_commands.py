@@ -112,6 +112,13 @@ def test_bench(postgres_db):
     assert len(results("outcomes")) == 12 and "m" in str(stats())
 
 
+def rows_read(location):
+    others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() OFFSET 1"
+    wait_until(lambda: not sql(location, others), "the counts, which come as a session ends")
+    reads = "SELECT relname, seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables"
+    return dict(sql(location, reads))
+
+
 def test_a_large_run_after_a_small_one_reads_each_row_only_a_few_times(postgres_db):
     @task_app("many", tasks=range(2000))
     async def many(task, policy):
@@ -120,8 +127,27 @@ def test_a_large_run_after_a_small_one_reads_each_row_only_a_few_times(postgres_
     evaluate(many, trace_db=postgres_db)
     sql(postgres_db, "ANALYZE")
     evaluate(many, trace_db=postgres_db, seeds="all", concurrency=64)
-    others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() OFFSET 1"
-    wait_until(lambda: not sql(postgres_db, others), "the counts, which come as a session ends")
-    reads = "SELECT relname, seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables"
-    counts = dict(sql(postgres_db, reads))
+    counts = rows_read(postgres_db)
     assert 2000 <= max(counts.values()) < 40 * 2000, counts
+
+
+def test_names_that_the_statistics_have_not_seen_take_no_quadratic_time(postgres_db):
+    @task_app("many", tasks=range(1000))
+    async def many(task, policy):
+        return {"score": 1, "metrics": {policy.model: task}}
+
+    evaluate(many, model="old", trace_db=postgres_db)
+    sql(postgres_db, "ANALYZE")
+    evaluate(
+        many,
+        seeds="all",
+        concurrency=64,
+        trace_db=postgres_db,
+        arms={"a": {"model": "a"}, "b": {"model": "b"}},
+        judges={"new": lambda _: 1},
+        score="new",
+        stop_when_decided=True,
+    )
+    counts = rows_read(postgres_db)
+    # A race looks ahead after each commit. With joins, 16 million rows are read.
+    assert 2000 <= max(counts.values()) < 1000 * 1000 / 2, counts

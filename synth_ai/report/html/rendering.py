@@ -15,7 +15,7 @@ from synth_ai.report.html.rollout import observed, pretty
 from synth_ai.report.summary import estimate_of
 from synth_ai.report.terminal import METHODS
 from synth_ai.report.verdicts import p_text
-from synth_ai.store.figures import ScoreName
+from synth_ai.store.lookups import ScoreName
 
 _HERE = "synth_ai.report.html"
 _FILTERS: tuple[Any, ...] = (
