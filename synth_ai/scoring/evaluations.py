@@ -1,11 +1,13 @@
 """One submission's way: let in, queued, evaluated, scored and recorded, with the clock stopped."""
 
 import asyncio
+import contextlib
 import logging
 import os
-import shutil
 import tempfile
+import threading
 import uuid
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from synth_ai.scoring.formula import score
 from synth_ai.scoring.ledger import Ledger, LiveRun
 from synth_ai.scoring.outputs import SCRATCH_PREFIX, Submission
 from synth_ai.scoring.package import Instance
-from synth_ai.scoring.refusal import Refusal
+from synth_ai.scoring.refusal import Refusal, stopping
 from synth_ai.scoring.settings import Settings
 from synth_ai.store.scoring import Attempt, Run
 from synth_ai.threads import run_in_thread
@@ -37,7 +39,7 @@ class Evaluations:
         self._turns = asyncio.Semaphore(settings.evaluations_at_once)
         self._checking = asyncio.Semaphore(_CHECKS_AT_ONCE)
         self._under_way: set[asyncio.Task[Attempt]] = set()
-        self._is_closed = False
+        self._closed = threading.Event()
 
     async def submit(self, run: LiveRun, submission: Submission) -> tuple[Run, Attempt]:
         """The stored attempt, and the run as it then stood. A refusal uses no attempt."""
@@ -49,7 +51,7 @@ class Evaluations:
         try:
             await asyncio.wait([work])
             if work.cancelled():
-                raise _stopping()
+                raise stopping()
             finished = replace(work.result(), finished_at=self._ledger.now().wall)
             stored, attempt = await self._ledger.record(
                 run, finished, self._settings.failures_to_skip
@@ -68,13 +70,13 @@ class Evaluations:
 
     def close(self) -> None:
         """End the evaluations under way, which use no attempt, and take no more."""
-        self._is_closed = True
+        self._closed.set()
         for work in self._under_way:
             work.cancel()
 
     def _admit(self, run: LiveRun) -> Attempt:
-        if self._is_closed:
-            raise _stopping()
+        if self._closed.is_set():
+            raise stopping()
         remaining = self.attempts_remaining(run.stored)
         if remaining is not None and remaining <= len(run.pending):
             message = f"all {self._settings.max_attempts} attempts are used or under way"
@@ -89,29 +91,33 @@ class Evaluations:
     async def _evaluate(self, run: Run, submission: Submission, attempt: Attempt) -> Attempt:
         async with self._checking:
             await run_in_thread(submission.check)
-        async with self._turns:
-            scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX)))
-            janitor.watch(str(scratch))
+        async with self._turns, self._staged(submission) as folder:
             try:
-                folder = await run_in_thread(submission.stage, scratch)
                 raw_scores = await run_evaluator(
                     Path(run.package_dir), folder, self._settings, self._control_token
                 )
             except EvaluatorFailure as failure:
                 error, traceback = map(self._redactor.message, (str(failure), failure.traceback))
                 return replace(attempt, error=error, traceback=traceback)
-            finally:
-                await run_in_thread(shutil.rmtree, scratch, ignore_errors=True)
-                janitor.forget(str(scratch))
         return await run_in_thread(self._scored, run, attempt, raw_scores)
+
+    @contextlib.asynccontextmanager
+    async def _staged(self, submission: Submission) -> AsyncIterator[Path]:
+        scratch = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True)
+        janitor.watch(scratch.name)
+        path = Path(os.path.realpath(scratch.name))
+        staging = asyncio.create_task(run_in_thread(submission.stage, path, self._closed))
+        try:
+            yield await asyncio.shield(staging)
+        finally:
+            # A thread that is still copying would fill the folder as it is emptied.
+            await asyncio.gather(staging, return_exceptions=True)
+            await run_in_thread(scratch.cleanup)
+            janitor.forget(scratch.name)
 
     def _scored(self, run: Run, attempt: Attempt, raw_scores: dict[str, Any]) -> Attempt:
         scores = score(raw_scores, [Instance(**instance) for instance in run.instances])
         return replace(attempt, raw_scores=self._redactor.tree(raw_scores), **vars(scores))
-
-
-def _stopping() -> Refusal:
-    return Refusal(503, "the service is stopping; no attempt was used, so submit again later")
 
 
 def _announce(label: str, run: Run, attempt: Attempt) -> None:

@@ -11,9 +11,10 @@ import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Any, Protocol
 
-from synth_ai.scoring.refusal import Refusal
+from synth_ai.scoring.refusal import Refusal, stopping
 
 SCRATCH_PREFIX = "synth-ai-scoring-"
 MAX_FILES = 200_000
@@ -29,8 +30,8 @@ class Submission(Protocol):
     def check(self) -> None:
         """Refuse at once what would be refused after waiting for a turn."""
 
-    def stage(self, scratch: Path) -> Path:
-        """The folder to score."""
+    def stage(self, scratch: Path, stop: Event) -> Path:
+        """The folder to score. Long work is given up once `stop` is set."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class InlinePredictions:
             if not all(map(_is_folder_name, parts)):
                 raise Refusal(400, f"predictions: {name[:100]!r} cannot be an instance's name")
 
-    def stage(self, scratch: Path) -> Path:
+    def stage(self, scratch: Path, stop: Event) -> Path:
         for name, value in self.values.items():
             with _blaming(name):
                 folder = scratch / "output" / name
@@ -64,13 +65,13 @@ class AgentFolder:
     out_dir: Path
 
     def check(self) -> None:
-        self._walk(None)
+        self._walk(None, Event())
 
-    def stage(self, scratch: Path) -> Path:
-        self._walk(scratch / "output")
+    def stage(self, scratch: Path, stop: Event) -> Path:
+        self._walk(scratch / "output", stop)
         return scratch / "output"
 
-    def _walk(self, copy: Path | None) -> None:
+    def _walk(self, copy: Path | None, stop: Event) -> None:
         with contextlib.ExitStack() as stack:
             try:
                 workspace = stack.enter_context(_opened_folder(self.out_dir / "workspace"))
@@ -80,7 +81,8 @@ class AgentFolder:
                     raise
                 message = "workspace/output must be a readable folder, and not a link to one"
                 raise Refusal(400, message) from None
-            _Walk(self.out_dir / "workspace" / "output", copy, limited=True).folder(output, Path())
+            root = self.out_dir / "workspace" / "output"
+            _Walk(root, copy, stop, limited=True).folder(output, Path())
 
 
 @dataclass(frozen=True)
@@ -90,22 +92,26 @@ class OperatorFolder:
     path: Path
 
     def check(self) -> None:
+        self._walk(Event())
+
+    def stage(self, scratch: Path, stop: Event) -> Path:
+        self._walk(stop)
+        return self.path
+
+    def _walk(self, stop: Event) -> None:
         if not os.path.isdir(self.path):
             raise Refusal(400, f"output_dir is not a folder: {self.path}")
         with _blaming("."), _opened_folder(self.path) as folder:
-            _Walk(self.path, None, limited=False).folder(folder, Path())
-
-    def stage(self, scratch: Path) -> Path:
-        self.check()
-        return self.path
+            _Walk(self.path, None, stop, limited=False).folder(folder, Path())
 
 
 class _Walk:
     """Checks a tree, and copies it if asked. It follows no link, not even one made meanwhile."""
 
-    def __init__(self, root: Path, copy: Path | None, *, limited: bool) -> None:
+    def __init__(self, root: Path, copy: Path | None, stop: Event, *, limited: bool) -> None:
         self._root = Path(os.path.realpath(root))
         self._copy = copy
+        self._stop = stop
         self._limited = limited
         self._files = 0
         self._bytes = 0
@@ -116,16 +122,16 @@ class _Walk:
         if self._copy:
             (self._copy / relative).mkdir()
         for name in os.listdir(descriptor):
-            with _blaming(str(relative / name)):
+            if self._stop.is_set():
+                raise stopping()
+            # A job that is still running may remove its temporary file after the listing.
+            with _blaming(str(relative / name)), contextlib.suppress(FileNotFoundError):
                 self._entry(descriptor, relative / name)
 
     def _entry(self, parent: int, relative: Path) -> None:
         status = os.stat(relative.name, dir_fd=parent, follow_symlinks=False)
         self._files += 1
-        self._bytes += status.st_size
-        if self._limited and (self._files > MAX_FILES or self._bytes > MAX_BYTES):
-            limit = f"{MAX_FILES:,} files and {MAX_BYTES / 2**30:g} GiB"
-            raise Refusal(413, f"the output is over the limit of {limit}")
+        self._count(status.st_size)
         if stat.S_ISDIR(status.st_mode):
             with _opened_folder(relative.name, parent) as folder:
                 self.folder(folder, relative)
@@ -134,7 +140,13 @@ class _Walk:
         elif not stat.S_ISREG(status.st_mode):
             raise Refusal(400, f"{str(relative)!r} is neither a file nor a folder")
         elif self._copy:
-            _copy_file(parent, status, self._copy / relative)
+            self._copy_file(parent, status.st_size, self._copy / relative)
+
+    def _count(self, size: int) -> None:
+        self._bytes += size
+        if self._limited and (self._files > MAX_FILES or self._bytes > MAX_BYTES):
+            limit = f"{MAX_FILES:,} files and {MAX_BYTES / 2**30:g} GiB"
+            raise Refusal(413, f"the output is over the limit of {limit}")
 
     def _link(self, relative: Path) -> None:
         try:
@@ -145,19 +157,23 @@ class _Walk:
         if self._copy:
             (self._copy / relative).symlink_to(self._copy / target)
 
-
-def _copy_file(parent: int, status: os.stat_result, copy: Path) -> None:
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open(os.open(copy.name, flags, dir_fd=parent), "rb") as source:
-        if not stat.S_ISREG(os.fstat(source.fileno()).st_mode):
-            raise Refusal(400, f"{copy.name!r} was replaced while it was being read")
-        with copy.open("xb") as target:
-            # Only as much as was counted against the limit, though the file may be growing.
-            left = status.st_size
-            while chunk := source.read(min(left, 2**20)):
-                left -= target.write(chunk)
-    copy.chmod(status.st_mode & 0o777 | 0o600)
-    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+    def _copy_file(self, parent: int, counted: int, copy: Path) -> None:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(copy.name, flags, dir_fd=parent), "rb") as source:
+            # A newer file may have taken the name since it was counted.
+            status = os.fstat(source.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise Refusal(400, f"{copy.name!r} was replaced while it was being read")
+            self._count(status.st_size - counted)
+            with copy.open("xb") as target:
+                # Only as much as was counted against the limit, though the file may be growing.
+                left = status.st_size
+                while chunk := source.read(min(left, 2**20)):
+                    if self._stop.is_set():
+                        raise stopping()
+                    left -= target.write(chunk)
+        copy.chmod(status.st_mode & 0o777 | 0o600)
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 @contextlib.contextmanager

@@ -10,3 +10,7 @@ class Refusal(Exception):
         super().__init__(message)
         self.code = code
         self.reply = {**fields, "error": message}
+
+
+def stopping() -> Refusal:
+    return Refusal(503, "the service is stopping; no attempt was used, so submit again later")

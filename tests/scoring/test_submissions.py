@@ -1,15 +1,19 @@
 """Folders and inline predictions, on their way to the evaluator."""
 
+import json
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
+from synth_ai import scoring_server
 from synth_ai.scoring import outputs
 from tests.scoring.driving import (
     TOKEN,
+    Client,
     entry,
     evaluators_waiting,
     in_background,
@@ -17,6 +21,7 @@ from tests.scoring.driving import (
     make_package,
     write_output,
 )
+from tests.support import wait_until
 
 LISTING = """
 files = (path for path in OUTPUT.rglob("*") if path.is_file())
@@ -96,17 +101,15 @@ def test_inline_predictions_become_files_in_a_folder_that_is_removed(service):
     assert not Path(Path("used").read_text()).parent.exists()
 
 
-def test_inline_names_cannot_leave_the_folder(service, tmp_path, monkeypatch):
-    (tmp_path / "temp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
+def test_inline_names_cannot_leave_the_folder(service, temp):
     make_package(entry("a"), entry("../../known"))
     service.register()
-    names = ["", ".", "..", "../../x", "../../known", str(tmp_path / "temp/x"), "a/b", "a\0"]
+    names = ["", ".", "..", "../../x", "../../known", str(temp / "x"), "a/b", "a\0"]
     for name in (*names, "\ud800", "x" * 256):
         body = {"eval_token": TOKEN, "predictions": {"a": 1, name: 1}}
         assert "instance's name" in service.send("POST", "/evaluate", 400, json=body)["error"]
     assert service.best()["total_attempts"] == 0
-    assert not list((tmp_path / "temp").iterdir())
+    assert not list(temp.iterdir())
 
 
 def test_the_body_has_a_limit_whether_or_not_it_is_declared(service):
@@ -130,3 +133,61 @@ def test_the_attempt_cap_counts_failures_and_those_under_way(trace_db, meanwhile
         assert sorted(reply.result()["attempt"] for reply in replies) == [2, 3]
         service.submit(1, 429)
         assert (service.best()["attempts_remaining"], len(log_rows())) == (0, 3)
+
+
+@pytest.fixture
+def temp(tmp_path, monkeypatch):
+    (tmp_path / "temp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
+    return tmp_path / "temp"
+
+
+def test_a_stop_during_the_copy_ends_it_and_leaves_nothing(trace_db, temp, meanwhile, monkeypatch):
+    output = write_output(1)
+    for number in range(50):
+        (output / str(number)).touch()
+    copy_file, begun, still_there = outputs._Walk._copy_file, [], []
+
+    def slowly(*args):
+        begun.append(copy_file(*args))
+        time.sleep(0.5)
+        still_there.append(args[-1].exists())
+
+    monkeypatch.setattr(outputs._Walk, "_copy_file", slowly)
+    with scoring_server(trace_db=trace_db) as server:
+        service = Client(server.url, server.control_token)
+        service.register()
+        reply = meanwhile(service.submit, expect=503)
+        wait_until(lambda: begun)
+    assert "no attempt was used" in reply.result()["error"]
+    service.http.close()
+    assert len(still_there) == len(begun) < 50
+    assert all(still_there)
+    assert not list(temp.iterdir())
+
+
+def test_a_folder_that_the_evaluator_made_read_only_is_removed(service, temp):
+    service.register()
+    service.submit("(OUTPUT / 'a').chmod(0o555)")
+    assert not list(temp.iterdir())
+
+
+def test_files_that_are_saved_or_removed_during_the_copy_spoil_nothing(service, monkeypatch):
+    service.register()
+    output = write_output(LISTING)
+    (output / "saved").write_text("old")
+    (output / "removed").touch()
+    copy_file = outputs._Walk._copy_file
+
+    def just_after_a_change(*args):
+        name = args[-1].name
+        if name == "saved":
+            Path("draft").write_text("new and longer")
+            Path("draft").replace(output / name)
+        elif name == "removed":
+            (output / name).unlink()
+        copy_file(*args)
+
+    monkeypatch.setattr(outputs._Walk, "_copy_file", just_after_a_change)
+    files = service.submit()["raw_scores"]["files"]
+    assert files == {"a/predictions.json": json.dumps(LISTING), "saved": "new and longer"}
