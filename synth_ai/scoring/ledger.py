@@ -6,10 +6,11 @@ saved in one transaction with the uptime that it is read against.
 """
 
 import asyncio
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -50,6 +51,7 @@ class Ledger:
         self._database = database
         self._timer = timer
         self._uptime_offset = 0.0
+        self._held_uptime: float | None = None
         self._by_name: dict[tuple[str, str], LiveRun] = {}
         self._by_token: dict[str, LiveRun] = {}
         # Held from a change's first look at the runs until its log line is written.
@@ -67,7 +69,17 @@ class Ledger:
 
     def now(self) -> Moment:
         moment = self._timer()
-        return Moment(moment.uptime + self._uptime_offset, moment.wall)
+        held = self._held_uptime
+        return Moment(moment.uptime + self._uptime_offset if held is None else held, moment.wall)
+
+    @contextlib.contextmanager
+    def uncharged(self) -> Iterator[None]:
+        """Stop every clock, for work during which no agent can be answered."""
+        self._held_uptime = held = self.now().uptime
+        try:
+            yield
+        finally:
+            self._held_uptime, self._uptime_offset = None, held - self._timer().uptime
 
     def by_name(self, task_name: str, batch_name: str) -> LiveRun | None:
         return self._by_name.get((task_name, batch_name))

@@ -1,5 +1,6 @@
 """The HTTP routes, as NatureBench's driver and its agents call them."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ from synth_ai.scoring.fields import Fields
 from synth_ai.scoring.ledger import Ledger, LiveRun
 from synth_ai.scoring.masking import masked
 from synth_ai.scoring.outputs import AgentFolder, InlinePredictions, OperatorFolder, Submission
-from synth_ai.scoring.refusal import Refusal
+from synth_ai.scoring.refusal import Refusal, stopping
 from synth_ai.scoring.registration import DEFAULT_BATCH, Registrar, Registration
 from synth_ai.scoring.settings import Settings
 from synth_ai.store.scoring import Attempt, Run
@@ -238,6 +239,8 @@ def _endpoint(
             return _json(200, await handler(request))
         except Refusal as refusal:
             return _json(refusal.code, refusal.reply)
+        except asyncio.CancelledError:  # The service has stopped waiting for this request.
+            return _json(503, stopping().reply)
         except Exception as error:
             # The cause may name the database or a folder, and the caller may be the agent.
             log.error("%s failed: %s: %s", request.url.path, type(error).__name__, error)

@@ -76,9 +76,14 @@ async def running_service(settings: Settings) -> AsyncIterator[ScoringServer]:
         await ledger.load()
         routes = Routes(ledger, settings, control_token)
         if settings.data_dir is not None:
-            await routes.registrar.register_folder(settings.data_dir)
-        await stack.enter_async_context(_saving_clocks(ledger))
+            with ledger.uncharged():
+                await routes.registrar.register_folder(settings.data_dir)
+        # Another service that started at the same moment may have bound the port too.
+        with _blaming_the_address(settings.host, settings.port):
+            listener.listen(_BACKLOG)
         await stack.enter_async_context(_answering(routes, listener))
+        # Entered last, so that the clocks end when the port closes, however long the stop takes.
+        await stack.enter_async_context(_saving_clocks(ledger))
 
         host, port = listener.getsockname()[:2]
         log.info("Scoring service listening at %s", _url(host, port))
@@ -109,7 +114,6 @@ async def _answering(routes: Routes, listener: socket.socket) -> AsyncIterator[N
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     server = _HttpServer(config)
-    listener.listen(_BACKLOG)
     serving = asyncio.create_task(server.serve([listener]))
     try:
         yield
@@ -135,17 +139,23 @@ async def _saving_clocks(ledger: Ledger) -> AsyncIterator[None]:
 @contextlib.contextmanager
 def _bound(host: str, port: int) -> Iterator[socket.socket]:
     with contextlib.ExitStack() as stack:
-        try:
+        with _blaming_the_address(host, port):
             # IPv4 first, as for `localhost`. With the protocol named, asyncio sets TCP_NODELAY.
             found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
             family, kind, protocol, _, address = min(found, key=lambda each: each[0])
             listener = stack.enter_context(socket.socket(family, kind, protocol))
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(address)
-        except (OSError, UnicodeError) as error:
-            cause = getattr(error, "strerror", error)
-            raise ConfigError(f"Cannot listen on {host}, port {port}: {cause}.") from None
         yield listener
+
+
+@contextlib.contextmanager
+def _blaming_the_address(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {cause}.") from None
 
 
 def _token_file(settings: Settings, database: Database) -> Path:

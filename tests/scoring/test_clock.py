@@ -1,6 +1,8 @@
 """The clock, with the real ledger and store, against a model that counts seconds one by one."""
 
 import asyncio
+import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -8,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete
 
+from synth_ai.scoring import registration, server
 from synth_ai.scoring.clock import Moment
 from synth_ai.scoring.ledger import Ledger
 from synth_ai.store.database import open_database
 from synth_ai.store.scoring import Run
 from synth_ai.store.scoring_results import scoring_results
 from synth_ai.store.scoring_tables import runs
-from tests.scoring.driving import evaluators_waiting, in_background, log_rows
+from tests.scoring.driving import evaluators_waiting, in_background, log_rows, make_package
 from tests.support import wait_until
 
 TIMEOUT = 6
@@ -208,3 +211,26 @@ def test_late_attempts_can_be_refused_but_one_under_way_finishes(trace_db, meanw
         service.operate("pause_timer")
         assert "paused" in service.submit(1, 403)["error"]
         assert service.best()["total_attempts"] == 1
+
+
+def test_a_slow_stop_is_not_charged_and_answers_the_stalled_request(trace_db, monkeypatch):
+    monkeypatch.setattr(server, "_SHUTDOWN_SECONDS", 2)
+    with socket.socket() as stalled:
+        with in_background(trace_db) as service:
+            service.register()
+            stalled.connect(("127.0.0.1", service.http.base_url.port))
+            stalled.sendall(b"POST /evaluate HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
+            service.operate("start_timer")
+        assert stalled.recv(12) == b"HTTP/1.1 503"
+    with in_background(trace_db) as service:
+        assert service.time()["total_paused_seconds"] >= 2
+
+
+def test_a_slow_start_is_not_charged(trace_db, monkeypatch):
+    with in_background(trace_db) as service:
+        service.register()
+        service.operate("start_timer")
+    read_package = registration.read_package
+    monkeypatch.setattr(registration, "read_package", lambda f: time.sleep(1) or read_package(f))
+    with in_background(trace_db, data_dir=make_package(name="more/new").parent) as service:
+        assert service.time()["total_paused_seconds"] >= 1

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from synth_ai import SynthError, scoring_server
+from synth_ai.scoring import server as serving
 from tests.scoring.driving import entry, in_a_process, log_rows, make_package
-from tests.support import FIXTURES, ROOT, run_cli, strict_json
+from tests.support import FIXTURES, ROOT, free_port, run_cli, strict_json
 
 
 def test_results_show_every_batch_and_task(service, trace_db):
@@ -102,3 +103,13 @@ def test_the_example_agent_improves_until_it_beats_the_reference():
     assert len(set(scores)) == 4
     assert scores == sorted(scores)
     assert scores[0] < 0 < scores[-1]
+
+
+def test_a_port_that_is_taken_during_the_start_is_an_error(monkeypatch):
+    port = free_port()
+    with socket.socket() as rival:
+        rival.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        rival.bind(("127.0.0.1", port))
+        monkeypatch.setattr(serving, "load_control_token", lambda path: rival.listen() or "x" * 8)
+        with pytest.raises(SynthError, match=f"port {port}"), scoring_server(port=port):
+            pass
