@@ -9,6 +9,8 @@ from synth_ai.jsontext import finite
 MAX_TEXT_LENGTH = 1000
 
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
+# Typeset text has many hyphens, and journals print a minus as an en dash.
+_HYPHENS = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\uff0d", "-"))
 _POWER = r"\s*[×xX*·]\s*10(?:(?:\^|\*\*)\{?[-+]?\d+\}?|[⁻⁺]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+)"
 _DIGITS = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+|\.(?=[eE][-+]?\d))?|\.\d+)"
 _NUMBER = rf"[-+]?{_DIGITS}(?:[eE][-+]?\d+|{_POWER})?"
@@ -20,15 +22,19 @@ _UNCERTAINTY = re.compile(rf"(?:±|\+/?-)\s*({_NUMBER})")
 _LEADING = re.compile(rf"{_PREFIX}({_NUMBER})")
 # A unit after the first end must come again after the second: "3 mol-1" is no range.
 _RANGE = re.compile(
-    rf"{_PREFIX}(?P<a>{_NUMBER})\s*(?:%[%\s]*|(?P<unit>[^\W\d]+)\s*)??(?:[-–—]|to)"
+    rf"{_PREFIX}(?P<a>{_NUMBER})\s*(?:%[%\s]*|(?P<unit>[^\W\d]+)\s*)??(?:[-—]|to)"
     rf"{_PREFIX}(?P<b>{_NUMBER})(?(unit)\s*(?P=unit))"
 )
 # What follows a number and may change it: a magnitude, a power, or a second number.
-_MAGNITUDE = r"[kKMBG]\b|\s*(?:k|(?i:thousand|million|billion))\b|[⁻⁺⁰¹²³⁴⁵⁶⁷⁸⁹^]"
-_DOUBT = re.compile(
-    rf"{_MAGNITUDE}|[%\s]*(?:(?:[,./;:|&×x*·'’_\-–—]|or|and|vs\.?)\s*)?[~≈]?-?\.?\d"
+_MAGNITUDE = (
+    r"[kKMBG]\b|\s*(?:k|bn|(?i:thousand|million|billion))\b|[⁻⁺⁰¹²³⁴⁵⁶⁷⁸⁹^¼½¾]"
+    r"|[\s$\\]*(?:[eExX×*·⋅✕]|times|cdot)[\s$]*[-+]?\d"
 )
-_DOUBT_AFTER_MEAN = re.compile(rf"{_MAGNITUDE}|(?:[,.]|%?\s*[/×x*\-–—]\s*)\d")
+# Any signs may join a second number, except those that open an interval, an error or a cut-off.
+_SIGNS = r"[^\w\[{+@]*"
+_DOUBT = re.compile(rf"{_MAGNITUDE}|{_SIGNS}(?:(?i:_|x|or|and|vs|to|(?:out )?of){_SIGNS})?\d")
+_DOUBLE_HYPHEN = re.compile(rf"{_PREFIX}{_DIGITS}%?--")
+_DOUBT_AFTER_MEAN = re.compile(rf"{_MAGNITUDE}|(?:[,.]|%?\s*[/×x*\-—]\s*)\d")
 
 _PLAIN = r"-?\d+\.?\d*"
 _NATUREBENCH_MEAN = re.compile(rf"mean\s*=\s*({_PLAIN})", re.IGNORECASE)
@@ -59,7 +65,7 @@ def read_reference(sota_score: Any, *, higher_is_better: bool) -> Reference:
         if isinstance(given, str) and len(given) <= MAX_TEXT_LENGTH:
             theirs.append(_as_naturebench_reads(given, higher_is_better))
             try:
-                values += _candidates(" ".join(given.replace("−", "-").split()))
+                values += _candidates(" ".join(given.translate(_HYPHENS).split()))
             except _Ambiguous:
                 ambiguous.append(given)
         elif not isinstance(given, bool):
@@ -92,6 +98,8 @@ def _candidates(text: str) -> list[float | None]:
     # In "1-2 x 10^-3" and "1.2 ± 0.1 x 10^-3" the power may or may not cover the first number.
     powers = [bool(re.search(_POWER, number)) for number in (*numbers, *uncertainties)]
     if _DOUBT.match(text, match.end()) or (any(powers) and not powers[0]):
+        raise _Ambiguous
+    if _DOUBLE_HYPHEN.match(text):  # "0.8--0.9" is TeX's range, or one that ends at -0.9.
         raise _Ambiguous
     return [_number(number) for number in numbers]
 
