@@ -10,38 +10,43 @@ from typing import Any
 from synth_ai.scoring.outputs import SCRATCH_PREFIX
 from synth_ai.store.scoring import Run
 
-_PATH = re.compile(r"""(?<![\w.>/])/[^\s'"/]+/[^\s'"]*""")
+# In quotes, as an OSError gives it, a path may hold spaces.
+_PATH = re.compile(
+    r"""(?<=['"])/[^\n'"/]+/[^\n'"]*(?=['"])|(?:file://|(?<![\w.>/]))/[^\s'"/]+/[^\s'"]*"""
+)
 _STAGED = re.compile(rf"/{SCRATCH_PREFIX}\w+/output")
 _TRACEBACK = re.compile(r'Traceback \(most recent call last\)|File "[^"\n]{0,4096}", line \d')
 
 
 def masked(raw_scores: dict[str, Any], run: Run) -> dict[str, Any]:
     """The result without tracebacks, host paths or the task's name."""
-    instance_names = {instance["name"] for instance in run.instances}
-    names = {run.task_name, Path(run.package_dir).name} - instance_names - {""}
-    name_patterns = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)") for name in names]
+    known = {instance[part] for instance in run.instances for part in ("name", "metric")}
+    patterns = (
+        re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", re.IGNORECASE)
+        for name in filter(None, (run.task_name, Path(run.package_dir).name))
+    )
+    # A word of an instance's or a metric's name is no secret from the agent.
+    secret_names = [pattern for pattern in patterns if not any(map(pattern.search, known))]
 
-    def without_paths(text: str) -> str:
-        if text in instance_names:
+    def mask_text(text: str) -> str:
+        if text in known:
             return text
+        if found := _TRACEBACK.search(text):
+            text = text[: found.start()] + "<traceback>"
         # These may hold spaces, at which the pattern stops. It takes the stand-in with the rest.
         for folder in filter(None, (run.package_dir, run.out_dir)):
             text = text.replace(folder, "/host/path")
-        return _PATH.sub(_stand_in, text)
+        text = _PATH.sub(_stand_in, text)
+        for pattern in secret_names:
+            text = pattern.sub("<task>", text)
+        return text
 
     def mask(value: Any) -> Any:
         if isinstance(value, dict):
-            return {without_paths(key): mask(item) for key, item in value.items()}
+            return {mask_text(key): mask(item) for key, item in value.items()}
         if isinstance(value, list):
             return [mask(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        if found := _TRACEBACK.search(value):
-            value = value[: found.start()] + "<traceback>"
-        value = without_paths(value)
-        for pattern in name_patterns:
-            value = pattern.sub("<task>", value)
-        return value
+        return mask_text(value) if isinstance(value, str) else value
 
     return dict(mask(raw_scores))
 

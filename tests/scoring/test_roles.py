@@ -19,6 +19,7 @@ from tests.scoring.driving import (
     CONTROL,
     TASK,
     TOKEN,
+    entry,
     in_a_process,
     in_background,
     log_rows,
@@ -144,6 +145,26 @@ result["a"]["errors"] = [f"no '{{OUTPUT}}/a/x.csv' for {{__file__}} in {TASK}", 
     by_name = service.send("GET", "/best_score", params={"task_name": TASK})
     assert by_name["best_raw_scores"] == log_rows()[0]["raw_scores"]
     assert "ZeroDivisionError" in by_name["best_raw_scores"]["a"]["trace"]
+
+
+def test_the_name_and_paths_are_masked_in_keys_file_names_and_urls(service):
+    service.register()
+    seen = {
+        f"no {TASK}_truth.csv": "no <task>_truth.csv",
+        TASK.upper(): "<task>",
+        "No such file: '/srv/my data/fold 1.csv'": "No such file: '<path>'",
+        "see file:///srv/data/truth.csv": "see <path>",
+        "see https://example.org/a/b": "see https://example.org/a/b",
+    }
+    raw_scores = service.submit(f"result = {dict(zip(seen, seen, strict=True))}")["raw_scores"]
+    assert raw_scores == {text: text for text in seen.values()}
+
+
+def test_an_instance_that_is_named_after_its_task_keeps_its_name(service):
+    make_package(entry(f"{TASK}_small"))
+    service.register()
+    result = {f"{TASK}_small": {"error": f"no {TASK}_small/predictions.json"}}
+    assert service.submit(f"result = {result}")["raw_scores"] == result
 
 
 def test_a_token_wins_over_a_name_so_it_shows_no_other_run(service):
