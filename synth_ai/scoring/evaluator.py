@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from synth_ai.errors import ConfigError
 from synth_ai.jsontext import MAX_DEPTH
 from synth_ai.process import run_process
 from synth_ai.scoring.package import EVALUATOR
@@ -40,6 +41,8 @@ async def run_evaluator(
         max_stdout_bytes=MAX_RESULT_BYTES,
         max_stderr_bytes=MAX_PRINTED_BYTES,
     )
+    if child.ending == "launch_failed":  # The host's fault, which must not cost an attempt.
+        raise ConfigError(f"The evaluators' interpreter {child.problem}.")
     parts = child.stdout.split(marker.encode())
     if len(parts) != 3:
         problem = child.problem or "ended without a result"

@@ -111,3 +111,13 @@ def test_only_the_operator_hears_of_a_likely_factor_of_100(service, notices):
     reply = service.submit(0.85)
     assert "a scored 0.85 against a reference of 85 (unit: %)" in notices.text
     assert "reference" not in json.dumps(reply)
+
+
+def test_an_interpreter_that_cannot_start_costs_no_attempt(trace_db, notices):
+    Path("python").write_bytes(b'#!/bin/sh\r\nexec python3 "$@"\r\n')
+    Path("python").chmod(0o755)
+    with in_background(trace_db, python="./python", max_attempts=1) as service:
+        service.register()
+        assert "python" not in service.submit(1, 503)["error"]
+        assert service.best()["attempts_remaining"] == 1
+    assert "interpreter could not be started" in notices.text
