@@ -31,7 +31,7 @@ _MAGNITUDE = (
     r"|[\s$\\]*(?:[eExX×*·⋅✕]|times|cdot)[\s$]*[-+]?\d"
 )
 # Any signs may join a second number, except those that open an interval, an error or a cut-off.
-_SIGNS = r"[^\w\[{+@]*"
+_SIGNS = r"[^\w\[{+@#<>≤≥]*"
 _DOUBT = re.compile(rf"{_MAGNITUDE}|{_SIGNS}(?:(?i:_|x|or|and|vs|to|(?:out )?of){_SIGNS})?\d")
 _DOUBLE_HYPHEN = re.compile(rf"{_PREFIX}{_DIGITS}%?--")
 _DOUBT_AFTER_MEAN = re.compile(rf"{_MAGNITUDE}|(?:[,.]|%?\s*[/×x*\-—]\s*)\d")
