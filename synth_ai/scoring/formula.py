@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,30 @@ def score(raw_scores: dict[str, Any], instances: Sequence[Instance]) -> Scores:
                 f"{instance.name} scored {value:g} against a reference of {instance.reference:g}"
                 f"{unit}. One may be a percentage and the other a fraction, a factor of 100."
             )
+    warnings += _unmatched_names(raw_scores, instances)
     return Scores(statistics.mean(improvements.values()), improvements, failed, warnings)
+
+
+def _unmatched_names(raw_scores: dict[str, Any], instances: Sequence[Instance]) -> Iterator[str]:
+    """A name that the evaluator spells otherwise gives -1 whatever the agent does."""
+    names = {instance.name for instance in instances}
+    absent = [instance.name for instance in instances if instance.name not in raw_scores]
+    unused = [name for name, block in raw_scores.items() if name not in names and _scores(block)]
+    if absent and unused:
+        yield f"The result lacks the instance {_some(absent)}, and has {_some(unused)} unused."
+    for instance in instances:
+        block, metric = mapping(raw_scores.get(instance.name)), _plain(instance.metric)
+        is_absent = metric not in map(_plain, block) and _find(block, metric) is None
+        if is_absent and (others := _scores(block)):
+            yield f"{instance.name} has no metric {instance.metric!r}, only {_some(others)}."
+
+
+def _scores(block: Any) -> list[str]:
+    return [name for name, value in mapping(block).items() if isinstance(value, float)]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(repr(name[:100]) for name in names[:5]) + (", ..." if names[5:] else "")
 
 
 def _improvement(value: float, instance: Instance) -> float | None:

@@ -45,3 +45,18 @@ def test_the_aggregate_stays_finite():
 def test_a_likely_factor_of_100(reference, unit, value, warns):
     scores = score({"a": {"m": value}}, [Instance("a", "m", True, reference, unit)])
     assert bool(scores.warnings) == warns
+
+
+@pytest.mark.parametrize(
+    ("raw", "warnings"),
+    [
+        ({"a": {"acc": 0.5, "n": 3}}, ["a has no metric 'Top-1 Acc', only 'acc'."]),
+        ({"A": {"top1acc": 0.5}}, ["The result lacks the instance 'a', and has 'A' unused."]),
+        ({"a": {"top1acc": None, "seconds": 0.5}}, []),
+        ({"a": {"x": {"top1acc": 3}, "seconds": 0.5}, "b": {"top1acc": 0.5}}, []),
+        ({"a": {"error": "no file"}}, []),
+        ({}, []),
+    ],
+)
+def test_scores_under_names_that_the_metadata_lacks_are_warned_of(raw, warnings):
+    assert score(raw, [ACCURACY]).warnings == warnings
