@@ -27,11 +27,7 @@ def as_document(runs: list[RunResult]) -> dict[str, Any]:
 def as_text(runs: list[RunResult]) -> str:
     if not runs:
         return "No scoring runs are stored."
-    notes = [
-        printable(f"{_name(run.batch_name)}/{_name(run.task_name)}: {note}")
-        for run in runs
-        for note in _notes(run)
-    ]
+    notes = [printable(f"{_label(run)}: {note}") for run in runs for note in _notes(run)]
     return "\n".join([*table(_HEADER, map(_row, runs)), *([""] if notes else []), *notes])
 
 
@@ -59,6 +55,12 @@ def _notes(run: RunResult) -> list[str]:
         names = one_line(", ".join(run.best_failed_instances), 200)
         notes.append(f"the best attempt has no score for {names}; each counts as -1.")
     return notes + run.warnings
+
+
+def _label(run: RunResult) -> str:
+    replaced = f" (replaced, best {_score(run.best_aggregate_improvement)})"
+    name = f"{_name(run.batch_name)}/{_name(run.task_name)}"
+    return name + replaced if run.state == "replaced" else name
 
 
 def _name(name: str) -> str:

@@ -44,6 +44,7 @@ def test_results_show_every_batch_and_task(service, trace_db):
     assert (replaced[-1], idle[1]) == ("replaced", r"\x1b[2Jidle")
     for note in ("The best on time is -0.9975", "no score for b", "factor of 100"):
         assert note in text
+    assert "secret-paper (replaced, best -0.9941): the best attempt has no score" in text
 
 
 def test_results_of_a_database_from_before_the_service():
