@@ -124,6 +124,8 @@ class Ledger:
                 out_dir=out_dir,
                 token_hash=token_hash,
             )
+            if out_dir and not os.path.lexists(Path(out_dir, submissions_log.LOG_NAME)):
+                run.stored = replace(run.stored, logged_attempts=0)
             self._by_token.pop(old_token_hash or "", None)
             self._index(run)
             await self._update_log(run)

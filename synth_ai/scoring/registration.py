@@ -52,6 +52,11 @@ class Registrar:
                     out_dir=_created(request.out_dir),
                     token_hash=request.token_hash,
                 )
+                if run.stored.package_dir != str(request.data_dir):
+                    log.warning(
+                        "%s keeps the package at %s. Register it with force to use %s.",
+                        *(run.label, run.stored.package_dir, request.data_dir),
+                    )
                 return run, []
             package = await run_in_thread(read_package, request.data_dir)
             if not package.instances:

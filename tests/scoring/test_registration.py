@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,23 @@ def test_two_runs_given_one_folder_never_share_a_log(service):
     assert [row["aggregate_improvement"] for row in log_rows()] == [4]
     service.register(out_dir="moved")
     assert [row["aggregate_improvement"] for row in log_rows("moved")] == [1, 2]
+
+
+def test_registering_again_restores_a_log_that_was_removed(service):
+    service.register()
+    service.submit(2)
+    rows = log_rows()
+    shutil.rmtree("out")
+    service.register()
+    assert log_rows() == rows
+
+
+def test_registering_again_says_that_another_package_is_not_taken(service, notices):
+    service.register()
+    service.register()
+    assert not notices.text
+    assert service.register(data_dir=str(make_package(name="moved")))["metadata_warnings"] == []
+    assert "keeps the package at" in notices.text
 
 
 def test_only_resuming_and_registering_clear_should_skip(trace_db):
