@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from synth_ai import SynthError, scoring_server
+from synth_ai.scoring import server as serving
 from tests.scoring.driving import entry, in_a_process, log_rows, make_package
-from tests.support import FIXTURES, ROOT, run_cli, strict_json
+from tests.support import FIXTURES, ROOT, free_port, run_cli, strict_json
 
 
 def test_results_show_every_batch_and_task(service, trace_db):
@@ -43,6 +44,7 @@ def test_results_show_every_batch_and_task(service, trace_db):
     assert (replaced[-1], idle[1]) == ("replaced", r"\x1b[2Jidle")
     for note in ("The best on time is -0.9975", "no score for b", "factor of 100"):
         assert note in text
+    assert "secret-paper (replaced, best -0.9941): the best attempt has no score" in text
 
 
 def test_results_of_a_database_from_before_the_service():
@@ -102,3 +104,13 @@ def test_the_example_agent_improves_until_it_beats_the_reference():
     assert len(set(scores)) == 4
     assert scores == sorted(scores)
     assert scores[0] < 0 < scores[-1]
+
+
+def test_a_port_that_is_taken_during_the_start_is_an_error(monkeypatch):
+    port = free_port()
+    with socket.socket() as rival:
+        rival.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        rival.bind(("127.0.0.1", port))
+        monkeypatch.setattr(serving, "load_control_token", lambda path: rival.listen() or "x" * 8)
+        with pytest.raises(SynthError, match=f"port {port}"), scoring_server(port=port):
+            pass
