@@ -34,6 +34,23 @@ def test_a_run_shows_the_figures_of_its_summary(viewer, store):
     assert "Mean brevity by parity" in text_of(viewer.get("/runs/weak?score=brevity"))
 
 
+@pytest.mark.parametrize(
+    ("reply", "flags", "command"),
+    [
+        (1, ["--config", "judge.toml"], "rescore"),
+        (refusal(400, "no"), ["--trace-db", "my runs.db"], "resume"),
+    ],
+)
+def test_a_stopped_run_gives_the_command_that_the_terminal_gave(reply, flags, command):
+    Path("judge.py").write_text("def judge(payload):\n    return 1 / 0\n")
+    Path("judge.toml").write_text('[eval.judges.j]\npath = "judge.py"\ncallable = "judge"\n')
+    with AppServer(lambda seed, tries: reply if seed else 1) as app:
+        said = run_cli("eval", "--url", app.origin, "--model", "m", *flags, expect=3).stderr
+    [advice] = re.findall(f"To go on: synth-ai {command} .*", said)
+    with viewing(flags[1] if "--trace-db" in flags else "traces/v3/synth_ai.db") as viewer:
+        assert f"{advice} Official mean" in text_of(viewer.get("/runs/latest"))
+
+
 def test_the_list_is_searched_by_every_word(viewer):
     def names(query):
         return re.findall('class="open"[^>]*>([^<]*)', viewer.get("/", params={"q": query}).text)
