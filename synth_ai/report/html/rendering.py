@@ -9,9 +9,8 @@ from markupsafe import Markup
 
 from synth_ai.engine.pairing import score_range
 from synth_ai.report import plain
-from synth_ai.report.conversation import as_text
 from synth_ai.report.html import charts, words
-from synth_ai.report.html.rollout import observed, pretty
+from synth_ai.report.html.rollout import observed, pretty, readable
 from synth_ai.report.summary import estimate_of
 from synth_ai.report.terminal import METHODS
 from synth_ai.report.verdicts import p_text
@@ -21,7 +20,8 @@ _HERE = "synth_ai.report.html"
 _FILTERS: tuple[Any, ...] = (
     *(words.figure, words.signed, words.short, words.span, words.whole, words.percent),
     *(words.seconds, words.bin_name, words.ago, words.moment, words.title_of),
-    *(words.chosen_settings, plain.count, plain.one_line, p_text, as_text, pretty, observed),
+    *(words.chosen_settings, plain.count, plain.one_line, p_text),
+    *(pretty, readable, observed),
 )
 _FUNCTIONS: tuple[Any, ...] = (
     *(charts.Scale, charts.score_scale, charts.difference_scale, charts.bars, charts.shade),

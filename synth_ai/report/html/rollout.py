@@ -2,7 +2,9 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,7 +19,9 @@ from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Message, text_of
 
 # No SVG: it is a document, and can refer to others.
-_INLINE_IMAGE = re.compile(r"data:image/(png|jpe?g|gif|webp);base64,[A-Za-z0-9+/=\s]+")
+_IMAGE_START = "data:image/(?:png|jpe?g|gif|webp);base64,"
+_INLINE_IMAGE = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/=\s]+")
+_IMAGE_IN_TEXT = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/]{{32,}}=*")
 _THINKING_MARKS = (("<think>", "</think>"), ("<|channel>", "<channel|>"))
 _LAID_OUT = re.compile(r"^(```|\t|  +\S|[^a-z\n]{3,}\n[^a-z\n]{3,}$)", re.MULTILINE)
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -25,7 +29,7 @@ _LEAST_FOLDED = 4
 
 
 class Part(NamedTuple):
-    kind: str  # `text`, `code`, `image`, or `unloaded` for an image that is not shown.
+    kind: str  # `text`, `code`, `thinking`, `image`, or `unloaded` for an image that is not shown.
     value: str
 
 
@@ -33,7 +37,6 @@ class Part(NamedTuple):
 class Turn:
     role: str
     name: str | None
-    thinking: str
     parts: list[Part]
     calls: list[ToolCall]
     reward: float | None = None
@@ -42,6 +45,10 @@ class Turn:
     @property
     def look(self) -> str:
         return self.role if self.role in _KNOWN_ROLES else "user"
+
+    @property
+    def is_only_thinking(self) -> bool:
+        return {part.kind for part in self.parts} == {"thinking"} and not self.calls
 
 
 class RolloutView:
@@ -58,7 +65,11 @@ class RolloutView:
 
     @cached_property
     def turns(self) -> list[Turn]:
-        turns = list(map(_turn, conversation_of(self.reply)))
+        turns, tools = [], dict[str | None, str]()
+        for message in conversation_of(self.reply):
+            turns.append(turn := _turn(message))
+            tools |= {call.id: call.name for call in turn.calls}
+            turn.name = turn.name or tools.get(text_of(message.get("tool_call_id")))
         answers = [turn for turn in turns if turn.role == "assistant"]
         if len(answers) == len(self.steps) > 1:
             for turn, step in zip(answers, self.steps, strict=True):
@@ -84,9 +95,12 @@ class RolloutView:
         """What a list shows of it: the failure, else the last answer without its thinking."""
         if self.slot.status == "failed":
             return cause(self.slot.error_kind or "", self.slot.error or "")
-        if answer := _split_thinking(self.reply.completion or "")[1]:
-            return answer
+        parts = _split_thinking(self.reply.completion or "")
+        if answers := [text for kind, text in parts if kind == "text" and text.strip()]:
+            return answers[-1].strip()
         calls = [call for message in self.reply.messages for call in tool_calls_of(message)]
+        if self.turns and self.turns[-1].is_only_thinking:
+            return "(thinking, and no answer)"
         return f"{calls[-1].name}({calls[-1].arguments})" if calls else ""
 
     @property
@@ -96,47 +110,65 @@ class RolloutView:
 
 def pretty(value: Any) -> str:
     """A value, or the JSON in a text, laid out to be read."""
-    if isinstance(value, str):
-        try:
-            value = jsontext.loads(value) if value.lstrip()[:1] in ("{", "[") else value
-        except ValueError:
-            return str(value)
-    if isinstance(value, str):
+    if isinstance(value := _decoded(value), str):
         return value
     line = json.dumps(value, ensure_ascii=False)
     return line if len(line) <= 70 else json.dumps(value, indent=2, ensure_ascii=False)
 
 
+def readable(value: Any) -> str:
+    """As `pretty`, but a field of several lines, such as a program, is shown as those lines."""
+    fields = mapping(value := _decoded(value))
+    long = {key for key, item in fields.items() if isinstance(item, str) and "\n" in item.strip()}
+    if not long:
+        return pretty(value)
+    return "\n".join(
+        f"{key}:\n{textwrap.indent(item.rstrip(), '  ')}"
+        if key in long
+        else f"{key}: {json.dumps(item, ensure_ascii=False)}"
+        for key, item in fields.items()
+    )
+
+
 def observed(value: Any) -> list[Part]:
-    """An observation or an action. Its images are taken out of it and shown."""
-    if isinstance(value, dict):
-        images = {key: item for key, item in value.items() if _is_inline_image(item)}
-        rest = {key: item for key, item in value.items() if key not in images}
-        shown = [Part("image", image) for image in images.values()]
-        return [*shown, Part("code", pretty(rest))] if rest else shown
-    if _is_inline_image(value):
-        return [Part("image", value)]
-    return [] if value is None else [Part("code", pretty(value))]
+    """An observation or an action."""
+    return [] if value is None else _with_images("code", readable(value))
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError):
+            return jsontext.loads(value)
+    return value
+
+
+def _with_images(kind: str, text: str) -> list[Part]:
+    """The images are taken out of the text, and follow it."""
+    images = [Part("image", url) for url in _IMAGE_IN_TEXT.findall(text)]
+    rest = _IMAGE_IN_TEXT.sub("[image]", text)
+    return images if images and rest == "[image]" else [Part(kind, rest), *images]
 
 
 def _turn(message: Message) -> Turn:
-    role, name = str(message.get("role") or "user"), message.get("name")
-    thoughts = [text_of(message.get("reasoning") or message.get("reasoning_content"))]
-    parts = []
-    for kind, value in _content(message.get("content")):
-        if kind == "thinking":
-            thoughts.append(value)
-            continue
-        if kind == "text" and role == "assistant":
-            thought, value = _split_thinking(value)
-            thoughts.append(thought)
-        if kind == "text" and role == "tool":
-            kind, value = "code", pretty(value)
-        if value.strip():
-            is_laid_out = kind == "text" and value.isascii() and _LAID_OUT.search(value)
-            parts.append(Part("code" if is_laid_out else kind, value.strip("\n")))
-    thinking = "\n\n".join(filter(None, map(str.strip, thoughts)))
-    return Turn(role, text_of(name) or None, thinking, parts, tool_calls_of(message))
+    role = str(message.get("role") or "user")
+    parts = [
+        Part("thinking", text_of(message.get("reasoning") or message.get("reasoning_content")))
+    ]
+    for part in _content(message.get("content")):
+        if part.kind == "text" and role == "assistant":
+            parts += _split_thinking(part.value)
+        elif part.kind == "text" and role == "tool":
+            parts += observed(part.value)
+        else:
+            parts += _with_images(*part) if part.kind in ("text", "code") else [part]
+    shown = [_laid_out(part) for part in parts if part.value.strip()]
+    return Turn(role, text_of(message.get("name")) or None, shown, tool_calls_of(message))
+
+
+def _laid_out(part: Part) -> Part:
+    kind, value = part
+    is_code = kind == "text" and value.isascii() and _LAID_OUT.search(value)
+    return Part("code" if is_code else kind, value.strip("\n"))
 
 
 def _content(content: Any) -> Iterator[Part]:
@@ -149,7 +181,7 @@ def _content(content: Any) -> Iterator[Part]:
         elif isinstance(fields.get("thinking"), str):
             yield Part("thinking", fields["thinking"])
         elif (url := _image_url(fields)) is not None:
-            yield Part("image" if _is_inline_image(url) else "unloaded", url)
+            yield Part("image" if _INLINE_IMAGE.fullmatch(url) else "unloaded", url)
         else:
             yield Part("code", pretty(part))
 
@@ -163,16 +195,22 @@ def _image_url(part: dict[str, Any]) -> str | None:
     return url if isinstance(url, str) else None
 
 
-def _is_inline_image(value: Any) -> bool:
-    return isinstance(value, str) and bool(_INLINE_IMAGE.fullmatch(value))
+def _split_thinking(text: str) -> Iterator[Part]:
+    """In order, since an agent may act between its thoughts.
 
-
-def _split_thinking(text: str) -> tuple[str, str]:
-    """The thinking and the answer. A chat template may have opened the thinking itself."""
-    for opener, closer in _THINKING_MARKS:
-        if closer in text:
-            thought, _, answer = text.rpartition(closer)
-            return thought.lstrip().removeprefix(opener), answer.lstrip()
-        if text.lstrip().startswith(opener):
-            return text.lstrip().removeprefix(opener), ""
-    return "", text
+    A chat template may have opened the first thought, and the token limit may have cut the last.
+    """
+    opener, closer = next(
+        (marks for marks in _THINKING_MARKS if marks[0] in text or marks[1] in text),
+        _THINKING_MARKS[0],
+    )
+    *closed, rest = text.split(closer)
+    for piece in closed:
+        said, _, thought = piece.partition(opener) if opener in piece else ("", "", piece)
+        yield from (Part("text", said.strip()), Part("thinking", thought.strip()))
+    rest = rest.lstrip() if closed else rest
+    said, _, thought = rest.partition(opener)
+    if opener in rest and not said.rpartition("\n")[2].strip():
+        yield from (Part("text", said.rstrip()), Part("thinking", thought.strip()))
+    else:
+        yield Part("text", rest)
