@@ -72,7 +72,8 @@ def find_rollouts(
     """Rollouts that lack the measure come last, whichever way it is sorted."""
     tests = [_slots.run_id == run_id, *_tests(connection, selection)]
     key = _column(selection.sort)
-    ties = (_slots.repeat, _slots.position) if selection.sort == "seed" else (_slots.position,)
+    # The plan rotates the arms from seed to seed, which would make a list hard to read.
+    ties = (_slots.repeat, _slots.arm) if selection.sort == "seed" else (_slots.position,)
     query: Select[Any] = (
         select(_slots.position, _slots.seed)
         .where(*tests)

@@ -1,12 +1,16 @@
 """The list of a run's rollouts, and one of them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
 
+from synth_ai.engine.pairing import score_named
 from synth_ai.errors import ConfigError
+from synth_ai.report.criteria import Criteria
 from synth_ai.report.html.rollout import RolloutView
-from synth_ai.store.browsing import Condition, Selection, find_rollouts
+from synth_ai.store.browsing import Condition, Selection, find_rollouts, measure_of
+from synth_ai.store.figures import ScoreName
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import StoredSlot, attempts_of, slots_at
 from synth_ai.viewer.paging import PAGE_SIZE, Paging
@@ -15,11 +19,13 @@ from synth_ai.viewer.urls import RunLinks
 from synth_ai.viewer.visit import Problem, Visit
 
 _MOST_POSITION = 2**31 - 2
+_MOST_COLUMNS = 3
 
 
 class Listed(NamedTuple):
     paging: Paging
     views: list[RolloutView]
+    columns: Sequence[ScoreName] = ()  # The judges and metrics that it shows.
 
 
 async def rollouts(visit: Visit) -> Response:
@@ -38,7 +44,17 @@ async def listed(
     read = visit.database.read
     total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
     slots = await read(slots_at, run.id, positions)
-    return Listed(Paging(page, total, size), [RolloutView(run, slot, []) for slot in slots])
+    views = [RolloutView(run, slot, []) for slot in slots]
+    return Listed(Paging(page, total, size), views, _columns(run, selection))
+
+
+def _columns(run: Run, selection: Selection) -> list[ScoreName]:
+    """What the list was sorted or filtered by, the run's own score, and then its judges."""
+    asked = [selection.sort, *(condition.measure for condition in selection.conditions)]
+    asked += [ScoreName(name) for name in run.judges if name == selection.erring_judge]
+    own = measure_of(score_named(run, Criteria.of(run).score))
+    measures = dict.fromkeys([*asked, own, *map(ScoreName, run.judges)])
+    return [each for each in measures if isinstance(each, ScoreName)][:_MOST_COLUMNS]
 
 
 async def rollout(visit: Visit) -> Response:

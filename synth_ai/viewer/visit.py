@@ -18,7 +18,7 @@ from synth_ai.store.database import Database
 from synth_ai.store.location import parse_location
 from synth_ai.store.runs import Run, find_run
 from synth_ai.viewer.memo import Memo
-from synth_ai.viewer.urls import url
+from synth_ai.viewer.urls import RunLinks, url
 
 _HERE = "synth_ai.viewer"
 
@@ -96,7 +96,7 @@ def compile_templates() -> None:
 
 
 def render(template: str, status: int, /, **values: Any) -> Response:
-    html = templates(_HERE).get_template(template).render(url=url, **values)
+    html = templates(_HERE).get_template(template).render(url=url, links_of=RunLinks, **values)
     return HTMLResponse(html.encode(errors="replace"), status)
 
 

@@ -12,6 +12,7 @@ from synth_ai import evaluate
 from tests.app_server import AppServer
 from tests.support import run_cli
 from tests.viewer.driving import viewing
+from tests.viewer.samples import run_replies
 
 SCRIPT = "<script>window.pwned=1</script>"
 
@@ -125,22 +126,47 @@ def test_the_keyboard_is_enough(page):
         assert page.locator("h1").inner_text() == f"Seed {seed}"
 
 
-def test_a_narrow_dark_window_needs_no_sideways_scrolling(browser, viewer):
-    window = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
+# Whatever scrolls sideways, and each label of a heat table that is broken or runs into another.
+CRAMPED = """() => {
+  const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+  const scrolling = all("html, .scroll").filter((each) => each.scrollWidth > each.clientWidth);
+  const labels = all(".heat").flatMap((table) => {
+    const boxes = all("thead th:not(.edges), .edges span, tbody th", table).map((each) => {
+      const range = document.createRange();
+      range.selectNodeContents(each);
+      return [each, range.getBoundingClientRect()];
+    });
+    const meet = (a, b) =>
+      a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+    return boxes.filter(([, a]) => a.height > 20 || boxes.some(([, b]) => a !== b && meet(a, b)));
+  });
+  return [...scrolling, ...labels.map(([each]) => each)].map((each) => each.innerText.slice(0, 40));
+}"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [360, 700, 1080])
+def test_nothing_is_cut_off_in_a_dark_window_of_any_width(browser, viewer, width):
+    window = {"viewport": {"width": width, "height": 700}, "color_scheme": "dark"}
     with watched(browser, str(viewer.base_url), **window) as page:
         for path in (
-            *(
-                "/",
-                "/runs/weak",
-                "/runs/markup",
-                "/runs/markup/rollouts",
-                "/runs/markup/rollouts/0",
-            ),
-            *("/compare?run=markup", "/compare/seeds/0?run=markup"),
+            *("/", "/runs/weak", "/runs/markup", "/runs/markup/rollouts"),
+            *("/runs/markup/rollouts/0", "/compare?run=markup", "/compare/seeds/0?run=markup"),
         ):
             page.goto(path)
-            assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+            assert page.evaluate(CRAMPED) == [], path
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 15, 20)"
+
+
+def test_a_judge_against_scores_of_many_values_can_be_read(browser):
+    judges = {name: lambda payload: payload["seed"] * 5000 for name in "abc"}
+    run_replies("s.db", [-12.5 * seed for seed in range(20)], judges=judges)
+    with viewing("s.db") as client, watched(browser, str(client.base_url)) as page:
+        page.goto("/runs/latest")
+        assert page.locator(".heat").count() == 3
+        for width in (360, 1200):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate(CRAMPED) == []
 
 
 def test_a_page_follows_a_run_from_before_its_database_exists(browser):

@@ -27,7 +27,7 @@ def test_a_run_shows_the_figures_of_its_summary(viewer, store):
     assert f"0.339 0.333 with failures as zero 95% interval {low:.3f} to {high:.3f} over 59" in text
     assert "Scored 59 of 60 Failed 1" in text and "Cost $0.1180" in text
     assert f"Pearson {arm.judges['brevity'].pearson:.3f}" in text
-    assert "1 error , such as: ValueError: no opinion" in text
+    assert "1 error : ValueError: no opinion" in text
     assert "the calculator is on fire seed 7" in text
     for label, group in arm.groups.items():
         assert f"{label} {group.mean:.3f} {group.ci[0]:.3f} to {group.ci[1]:.3f} {group.n}" in text
@@ -291,3 +291,41 @@ def test_a_store_of_another_version_is_never_migrated(store, monkeypatch):
         with pytest.raises(StoreError, match=message):
             asyncio.run(look())
     assert Path("s.db").read_bytes() == before
+
+
+def test_a_list_shows_the_score_that_it_was_filtered_by(viewer):
+    text = text_of(viewer.get("/runs/weak/rollouts", params={"where": ["[latency]=4", "seed=4"]}))
+    assert "Seed Official latency brevity Prompt" in text and " 4 0.000 4.000 0.200 " in text
+
+
+def test_a_run_that_only_a_judge_scored_leads_with_that_judge():
+    judges = {"odd": lambda payload: payload["seed"] % 2}
+    run_replies("s.db", [{"completion": "Hi"}] * 4, judges=judges, score="odd")
+    with viewing("s.db") as viewer:
+        assert "Mean odd 0.500 95% interval" in text_of(viewer.get("/runs/latest"))
+
+
+def test_arms_with_long_names_are_told_apart_and_keep_one_order():
+    models = [f"accounts/fireworks/models/llama-v3p1-{size}b-instruct" for size in (70, 8)]
+    with AppServer(lambda seed, tries: tries - 1, size=4, metadata=lambda s: {"k": s % 2}) as app:
+        arms = {model: {"model": model} for model in models}
+        evaluate(url=app.origin, arms=arms, seeds="all", group_by="k", trace_db="s.db")
+    with viewing("s.db") as viewer:
+
+        def sizes(path):
+            return re.findall(r"(?<!/)llama-v3p1-(\d+)b", text_of(viewer.get(path)))
+
+        for path in ("/", "/runs/latest", "/compare?run=latest"):
+            assert sizes(path)[0] == "70" and "8" in sizes(path), path
+        assert sizes("/runs/latest/rollouts")[2:] == ["70", "8"] * 4
+        for path in ("/runs/latest", "/compare?run=latest"):
+            of_group = next(link for link in links_of(viewer.get(path)) if "group=1" in link)
+            assert seeds_of(viewer.get(of_group)) == [1, 1, 3, 3]
+
+
+def test_each_count_of_a_comparison_is_a_link(viewer):
+    page = viewer.get("/compare?run=weak&run=strong")
+    anchors = {link[1:] for link in links_of(page) if link.startswith("#")}
+    assert {"better0", "worse0"} <= anchors <= set(re.findall(' id="([^"]*)"', page.text))
+    failed = [link for link in links_of(page) if "status=failed" in link]
+    assert [seeds_of(viewer.get(link)) for link in failed] == [[7], [7]]

@@ -61,7 +61,9 @@ def bars(histogram: Histogram) -> Iterator[Bar]:
     for place, (each, amount) in enumerate(zip(histogram.bins, histogram.counts, strict=True)):
         # One rollout among many must still show.
         height = max(100 * amount / tallest, 2) if amount else 0
-        yield Bar(each, amount, place * width, width, height, place % stride == 0)
+        # Ranges have one more label at their end, which needs room too.
+        has_room = is_discrete(histogram) or len(histogram.bins) - place > stride / 2
+        yield Bar(each, amount, place * width, width, height, place % stride == 0 and has_room)
 
 
 def is_discrete(histogram: Histogram) -> bool:

@@ -10,7 +10,7 @@ class Links:
     """None means that the figure is shown without a link."""
 
     def rollouts(
-        self, arm: str, within: Sequence[tuple[Measure, Bin]] = (), **filters: str
+        self, arm: str | None, within: Sequence[tuple[Measure, Bin]] = (), **filters: str
     ) -> str | None:
         return None
 

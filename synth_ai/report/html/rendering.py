@@ -21,11 +21,11 @@ _FILTERS: tuple[Any, ...] = (
     *(words.figure, words.signed, words.short, words.span, words.whole, words.percent),
     *(words.seconds, words.bin_name, words.ago, words.moment, words.title_of),
     *(words.chosen_settings, plain.count, plain.one_line, p_text),
-    *(pretty, readable, observed),
+    *(words.compact, words.brief, words.leading_score, estimate_of, pretty, readable, observed),
 )
 _FUNCTIONS: tuple[Any, ...] = (
     *(charts.Scale, charts.score_scale, charts.difference_scale, charts.bars, charts.shade),
-    *(charts.is_discrete, score_range, estimate_of, ScoreName, plain.cause, words.shared_scores),
+    *(charts.is_discrete, score_range, ScoreName, plain.cause, words.shared_scores),
 )
 
 

@@ -1,6 +1,8 @@
 """Figures as a page writes them."""
 
+import re
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,10 +12,13 @@ from synth_ai.defaults import OFFICIAL
 from synth_ai.report.model import Summary
 from synth_ai.report.plain import count
 from synth_ai.report.shapes import Bin
+from synth_ai.report.summary import estimate_of
 from synth_ai.stats.intervals import Interval
 from synth_ai.store.runs import Run
 
 UNKNOWN = "–"
+_BRIEF = 24
+_PATH = re.compile(r"[\w.:@+/-]*\w")
 # A report is sent to others, who have no use for the paths of this machine.
 _LOCAL_SETTINGS = ("trace_db", "env_file")
 
@@ -35,6 +40,14 @@ def short(value: float) -> str:
     return f"{value:z,.6g}".replace("-", "−")
 
 
+def compact(value: float) -> str:
+    """For a label that has little room."""
+    for letter, size in (("M", 1e6), ("k", 1e3)):
+        if size <= abs(value) < 1000 * size and value % (size / 10) == 0:
+            return short(value / size) + letter
+    return short(value)
+
+
 def span(bounds: Interval | None, sign: str = "") -> str:
     return UNKNOWN if bounds is None else " to ".join(figure(end, 3, sign) for end in bounds)
 
@@ -54,7 +67,7 @@ def seconds(value: float) -> str:
 
 
 def bin_name(each: Bin, is_time: bool = False) -> str:
-    write = seconds if is_time else short
+    write = seconds if is_time else compact
     if each.low == each.high:
         return write(float(f"{each.low:.3g}") if abs(each.low) < 1 else each.low)
     return f"{write(each.low)} to {write(each.high)}"
@@ -74,6 +87,20 @@ def moment(epoch_seconds: float) -> str:
 
 def title_of(run: Run) -> str:
     return run.name or run.app_id or run.id
+
+
+def brief(name: str, names: Iterable[str]) -> str:
+    """A model's name without its provider's path, where that still tells it from the others."""
+    end = name.rpartition("/")[2]
+    is_shared = any(other != name and other.rpartition("/")[2] == end for other in names)
+    return end if len(name) > _BRIEF and _PATH.fullmatch(name) and not is_shared else name
+
+
+def leading_score(summary: Summary) -> str:
+    """The official one, unless the app gives none and the run chose another."""
+    has_official = any(arm.official.mean is not None for arm in summary.arms)
+    is_chosen = all(estimate_of(arm, summary.score) for arm in summary.arms)
+    return summary.score if is_chosen and not has_official else OFFICIAL
 
 
 def shared_scores(summary: Summary, with_metrics: bool) -> list[str]:
