@@ -160,6 +160,39 @@ def test_no_text_becomes_a_formula(text):
     assert not written.lstrip().startswith(tuple("=+-@")) or re.fullmatch(r".[\d.]+", written)
 
 
+def test_no_formula_starts_inside_a_cell_where_semicolons_separate():
+    texts = ['x;=HYPERLINK("u");y', "x\n+cmd|' /C calc'!A0", 'x;"@SUM(A1)', "x\n- a (b)\n= 18"]
+    run_replies("s.db", [scored(1, completion=text) for text in texts])
+    read = csv.reader(io.StringIO(export("s.db", "csv"), newline=""), delimiter=";")
+    started = [text for row in read for text in row if text.startswith(tuple("=+-@"))]
+    assert started == ["- a (b)", '= 18"']
+
+
+def test_a_cell_says_that_it_was_cut():
+    assert cell("a\r\n" * 20_000).endswith("[cut]")
+    assert cell("a\r\n" * 15_000 + "end").endswith("end")
+
+
+def test_chat_holds_only_text_that_a_tokenizer_takes():
+    said = "😀 \\ud83d \\\ud83d \ude00"
+    run_replies("s.db", [scored(1, prompt="Smile", completion=said)])
+    assert lines("s.db", "chat")[0]["messages"][-1]["content"] == "😀 \\ud83d \\\ufffd \ufffd"
+
+
+def test_junit_does_not_round_a_score_up_to_its_pass_mark():
+    run_replies("s.db", [0.4999999])
+    assert "0.4999999, is under 0.5." in export("s.db", "junit")
+
+
+def test_markdown_outside_a_table_has_no_link_and_no_stray_backslash():
+    arms = {name: {"model": "m"} for name in ("(www.example.com)", "a|b", "GH-12")}
+    run_replies("s.db", [0, 1], name="x|y", arms=arms)
+    blocks = GITHUB.parse(export("s.db", "markdown"))
+    for token in (token for block in blocks for token in block.children or ()):
+        assert "\\" not in token.content
+        assert token.type == "code_inline" or not re.search("www|GH-", token.content)
+
+
 def test_junit_tells_a_wrong_answer_from_a_failure_and_reports_the_gates(store):
     def problems(*flags):
         root = ElementTree.fromstring(export(store, "junit", "weak", *flags))

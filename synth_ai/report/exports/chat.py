@@ -1,6 +1,7 @@
 """Whole conversations in OpenAI's fine-tuning form."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, TextIO
@@ -14,6 +15,8 @@ from synth_ai.report.rollouts import reply_of
 from synth_ai.targets.replies import Message
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+# No tokenizer takes half a surrogate pair. The group is what must be stepped over and kept.
+_HALF_A_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..")
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +44,7 @@ async def write(export: Export, file: TextIO) -> None:
                 "repeat": slot.repeat,
                 "score": score,
             }
-            file.write(jsontext.dumps(example) + "\n")
+            file.write(_HALF_A_CHARACTER.sub(_mended, jsontext.dumps(example)) + "\n")
             written += 1
     reasons = ", ".join(f"{amount:,} {reason}" for reason, amount in left_out.items())
     if not written:
@@ -76,6 +79,10 @@ def training_messages(conversation: Iterable[Message]) -> list[Message]:
     while messages and not _is_answer(messages[-1]):
         messages.pop()
     return messages
+
+
+def _mended(match: re.Match[str]) -> str:
+    return match[1] or "\\ufffd"
 
 
 def _content(content: Any) -> Any:

@@ -20,6 +20,9 @@ _LAST = (
 )
 _JUDGE_PARTS = (("judge", "judge_scores"), ("reason", "judge_reasons"), ("error", "judge_errors"))
 _FORMULA = re.compile(r"[\s\ufeff]*[-=+@－＝＋＠]|\t")
+# Excel ignores our quotes where its separator is a semicolon, so there a cell can start within
+# ours. Only what calls a function or a program is marked there, since lists start with - too.
+_INNER_FORMULA = re.compile(r'(?<=[;\n])(?=[ \t"]*[-=+@][^;\n]*?(?:\w\(|\|))')
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
@@ -36,7 +39,6 @@ async def write(export: Export, file: TextIO) -> None:
         *((f"metadata.{key}", "metadata", key) for key in keys),
     ]
     file.write("\ufeff")  # Without the mark, Excel does not take the file for UTF-8.
-    # All text is quoted, so that a semicolon cannot start a cell where that is the separator.
     rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     rows.writerow(cell(heading) for heading, _, _ in columns)
     async for slot, score in export.scored_slots():
@@ -51,7 +53,8 @@ async def write(export: Export, file: TextIO) -> None:
 def cell(value: Any) -> str | float | None:
     if value is None or isinstance(value, int | float):
         return value
-    text = printable(as_text(value)[: MAX_CELL + 1])
+    # Twice the room, since a CR LF becomes one character.
+    text = _INNER_FORMULA.sub("'", printable(as_text(value)[: 2 * MAX_CELL + 2]))
     if len(text) > MAX_CELL // 2 and len(units := text.encode("utf-16-le")) > 2 * MAX_CELL:
         text = units[: 2 * MAX_CELL].decode("utf-16-le", "ignore") + " [cut]"
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

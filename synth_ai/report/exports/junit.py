@@ -97,7 +97,8 @@ def _rollout(
     reason = next((each.reason for each in slot.scores if each.name == score), None)
     parts = (("Prompt", reply.prompt), ("Completion", reply.completion), ("Reason", reason))
     detail = "\n\n".join(f"{label}:\n{text[:_QUOTED_CHARACTERS]}" for label, text in parts if text)
-    message = f"The {score} score, {value:g}, is under {mark:g}."
+    shown = repr(value) if f"{value:g}" == f"{mark:g}" else f"{value:g}"
+    message = f"The {score} score, {shown}, is under {mark:g}."
     return case._replace(problem="failure", message=message, detail=detail)
 
 

@@ -13,6 +13,9 @@ from synth_ai.report.verdicts import p_text
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536.
 _MOST_ROWS = 40
 _SEEDS_LISTED = 12
+# GitHub makes links of www.example.com and GH-12.
+_LINKED = r"(?i:.*(www\.|gh-\d))"
+_PLAIN = re.compile(rf"(?!{_LINKED})[(\[]?[-+]?[^\W_]+([-.,'][^\W_]+)*%?[)\]]?[.,:;]?|[=<]")
 
 
 async def write(export: Export, file: TextIO) -> None:
@@ -25,28 +28,32 @@ async def write(export: Export, file: TextIO) -> None:
         file.write(f"{block}\n\n")
 
 
-def code(text: str, width: int = 60) -> str:
-    """For a table's cell. Inside a code span there is no link, image, mention or markup."""
-    line = one_line(text, width).replace("\\|", "\\ |").replace("|", "\\|") or "-"
+def code(text: str, width: int = 100) -> str:
+    """For a table's cell, which a bar would end."""
+    return _span(one_line(text, width).replace("\\|", "\\ |").replace("|", "\\|"))
+
+
+def _span(line: str) -> str:
+    """Inside a code span there is no link, image, mention or markup."""
+    line = line or "-"
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{fence} {line} {fence}" if "`" in line else f"{fence}{line}{fence}"
 
 
 def _prose(text: str) -> str:
     """A sentence of ours. A word in it that could be more than a word is set as code."""
-    plain = re.compile(r"(?!www\.)[(\[]?[-+]?[^\W_]+([-.,'][^\W_]+)*%?[)\]]?[.,:;]?|[=<]")
     words = one_line(text, 1000).split()
-    return " ".join(word if plain.fullmatch(word) else _word(word) for word in words)
+    return " ".join(word if _PLAIN.fullmatch(word) else _word(word) for word in words)
 
 
 def _word(word: str) -> str:
     stem = word.rstrip(".,:;") or word
-    return code(stem.strip("`"), 1000) + word[len(stem) :]
+    return _span(stem.strip("`")) + word[len(stem) :]
 
 
 def _blocks(summary: Summary) -> Iterator[str]:
     title = summary.name or summary.app_id or summary.run_id
-    yield f"### {code(title)}: {summary.status}"
+    yield f"### {_span(one_line(title, 100))}: {summary.status}"
     if summary.stop_reason:
         yield _prose(summary.stop_reason)
     for gate in summary.gates:
