@@ -267,6 +267,10 @@ def test_the_report_says_when_it_holds_only_some_transcripts(store):
     assert text.count('class="entry"') == 5 and "the first 5 of 60" in text
     assert set(re.findall('href="#([^"]*)"', text)) <= set(re.findall('id="([^"]*)"', text))
     assert str(store.parent) not in text
+    # Seed 3 failed in both arms, and the seventh transcript is only the first of its two.
+    assert 'href="#seed3"' not in export(store, "html", "markup", "--limit", 7)
+    assert 'href="#seed3"' in export(store, "html", "markup", "--limit", 8)
+    assert "Search the transcripts" not in export(store, "html", "strong", "--limit", 0)
 
 
 def test_stdout_is_the_default_and_a_suffix_chooses_the_format(store):

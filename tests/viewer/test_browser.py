@@ -218,5 +218,7 @@ def test_the_one_file_report_needs_nothing_else(browser, store):
         page.goto(markup)
         page.locator(".entry > summary").first.click()
         assert SCRIPT in page.locator(".entry[open]").text_content()
+        page.locator(".causes").get_by_role("link", name="3").last.click()
+        assert page.locator(".entry[open]", has_text="This rollout failed").count() == 2
         assert is_harmless(page)
     assert store.elsewhere.connections == 0

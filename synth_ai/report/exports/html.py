@@ -12,18 +12,22 @@ from synth_ai.report.html.rendering import asset, templates
 from synth_ai.report.html.rollout import RolloutView
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.summary import summarise
+from synth_ai.store.browsing import Selection, find_rollouts
 from synth_ai.store.bulk import chunks
-from synth_ai.store.slots import REPLY_PAGE, attempts_at, positions_by_seed, slots_at
+from synth_ai.store.slots import REPLY_PAGE, attempts_at, slots_at
 
 DEFAULT_LIMIT = 1000
 
 
 class _Anchors(Links):
-    def __init__(self, last_seed: int | None) -> None:
-        self._last_seed = last_seed
+    """A seed is a link only if the file holds all of its rollouts."""
+
+    def __init__(self, first_left_out: int | None) -> None:
+        self._first_left_out = first_left_out
 
     def seed(self, seed: int, arm: str | None = None) -> str | None:
-        return f"#seed{seed}" if self._last_seed is not None and seed <= self._last_seed else None
+        is_held = self._first_left_out is None or seed < self._first_left_out
+        return f"#seed{seed}" if is_held else None
 
     def pair(self, place: int, seed: int) -> str | None:
         return self.seed(seed)
@@ -33,15 +37,15 @@ async def write(export: Export, file: TextIO) -> None:
     database, run, shapes = export.database, export.run, Shapes()
     summary = await summarise(database, run, export.given, shapes)
     limit = DEFAULT_LIMIT if export.limit is None else export.limit
-    positions = await database.read(positions_by_seed, run.id, limit)
-    last = await database.read(slots_at, run.id, positions[-1:])
+    _, found = await database.read(find_rollouts, run.id, Selection(), 0, limit + 1)
+    positions, left_out = found[:limit], await database.read(slots_at, run.id, found[limit:])
     style, script = asset("style.css"), asset("report.js")
     policy = (
         "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
         f"style-src {_digest(style)}; script-src {_digest(script)}"
     )
     parts = vars(templates().get_template("report.html").module)
-    links = _Anchors(last[0].seed if last else None)
+    links = _Anchors(left_out[0].seed if left_out else None)
     file.write(parts["head"](run, policy, Markup(style)))
     file.write(parts["figures"](run, summary, shapes, export.bench, links, len(positions)))
     seed = None
@@ -51,7 +55,7 @@ async def write(export: Export, file: TextIO) -> None:
             view = RolloutView(run, slot, attempts[slot.position])
             file.write(parts["rollout"](view, slot.seed != seed))
             seed = slot.seed
-    file.write(parts["end"](Markup(script)))
+    file.write(parts["end"](Markup(script if positions else "")))
 
 
 def _digest(text: str) -> str:

@@ -17,15 +17,15 @@ function narrow() {
   found.value = `${entries.filter((entry) => !entry.hidden).length} of ${entries.length}`;
 }
 
-function openLinked() {
-  const entry = document.getElementById(location.hash.slice(1))?.closest(".entry");
-  if (entry) {
-    Object.assign(entry, { hidden: false, open: true });
-    entry.scrollIntoView();
-  }
+// Every arm and repeat of the seed, since the one that failed or flipped need not be the first.
+function openSeed(hash) {
+  const linked = entries.filter((entry) => hash === `#seed${entry.dataset.seed}`);
+  for (const entry of linked) Object.assign(entry, { hidden: false, open: true });
+  linked[0]?.scrollIntoView();
 }
 
 filters.hidden = false;
 filters.addEventListener("input", narrow);
-addEventListener("hashchange", openLinked);
-openLinked();
+addEventListener("click", (event) => openSeed(event.target.closest("a")?.hash));
+addEventListener("hashchange", () => openSeed(location.hash));
+openSeed(location.hash);
