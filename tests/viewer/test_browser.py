@@ -201,6 +201,18 @@ def test_a_page_follows_a_run_from_before_its_database_exists(browser):
         assert run.result().status == "complete"
 
 
+@pytest.mark.slow
+def test_a_page_goes_on_following_after_its_database_could_not_be_read(browser):
+    with viewing("s.db") as client, browser.new_context() as context:
+        page = context.new_page()
+        page.goto(str(client.base_url))
+        with page.expect_response(lambda response: response.status == 503):
+            Path("s.db").write_text("Half a copy. " * 100)
+        Path("s.db").unlink()
+        run_replies("s.db", [1], name="back")
+        link(page, "back").wait_for()
+
+
 def test_the_one_file_report_needs_nothing_else(browser, store):
     for name in ("weak", "markup"):
         run_cli("export", name, "--trace-db", store.path, "-o", f"{name}.html")

@@ -26,6 +26,12 @@ function swap(main, fresh) {
   countPicks();
 }
 
+async function fetched() {
+  const response = await fetch(location.href);
+  if (!response.ok) throw new Error(response.statusText);
+  return response.text();
+}
+
 async function follow(last) {
   const main = document.querySelector("main[data-follow]");
   if (!main) return;
@@ -33,14 +39,14 @@ async function follow(last) {
   const began = performance.now();
   let pause = 2000;
   try {
-    const html = isBusy() ? last : await (await fetch(location.href)).text();
+    const html = isBusy() ? last : await fetched();
     if (html !== last && !isBusy()) {
       const fresh = new DOMParser().parseFromString(html, "text/html").querySelector("main");
       if (fresh) swap(main, fresh);
       last = html;
     }
   } catch {
-    pause = 10000; // The viewer has stopped, and may start again.
+    pause = 10000; // The viewer or its database is away, and may come back.
   }
   // A large run is asked for less often, to leave the machine to the run itself.
   setTimeout(follow, Math.max(pause, 5 * (performance.now() - began)), last);
