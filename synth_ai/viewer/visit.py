@@ -78,11 +78,14 @@ class Visit:
             return None
         is_rolled_out = not any(arm.pending or arm.failed for arm in arms)
         has_errors = any(judge.errors for arm in arms for judge in arm.judges.values())
-        words = ["synth-ai", "rescore" if is_rolled_out and has_errors else "resume", run.id]
+        return self.command("rescore" if is_rolled_out and has_errors else "resume", run.id)
+
+    def command(self, *words: str) -> str:
+        """To be pasted, so it names this database unless that is the default one."""
         with suppress(SynthError):
             if parse_location(trace_db_location(None)) == self.database.place:
-                return shlex.join(words)
-        return shlex.join([*words, "--trace-db", self.database.name])
+                return shlex.join(["synth-ai", *words])
+        return shlex.join(["synth-ai", *words, "--trace-db", self.database.name])
 
     def page(self, template: str, **values: Any) -> Response:
         return render(template, 200, visit=self, **values)

@@ -264,7 +264,8 @@ def test_a_store_without_runs_is_explained_and_left_as_it_is():
 
     assert "There is no database at" in first_page("absent/store.db")
     Path("empty.db").touch()
-    assert "holds no runs" in first_page("empty.db")
+    assert "holds no runs" in (text := first_page("empty.db"))
+    assert f"synth-ai eval --trace-db {Path('empty.db').absolute()} A run appears" in text
     Path("notes.db").write_text("These are notes. " * 100)
     assert "is not a SQLite database" in first_page("notes.db", 503)
     old = FIXTURES / "task-app" / "traces-0.2.17.db"

@@ -17,15 +17,22 @@ function narrow() {
   found.value = `${entries.filter((entry) => !entry.hidden).length} of ${entries.length}`;
 }
 
-// Every arm and repeat of the seed, since the one that failed or flipped need not be the first.
-function openSeed(hash) {
-  const linked = entries.filter((entry) => hash === `#seed${entry.dataset.seed}`);
+// Among a seed's arms and repeats, the one that failed or flipped need not be the first.
+function openSeed(hash, status) {
+  const linked = entries.filter(
+    ({ dataset }) => hash === `#seed${dataset.seed}` && (!status || status === dataset.status),
+  );
   for (const entry of linked) Object.assign(entry, { hidden: false, open: true });
   linked[0]?.scrollIntoView();
 }
 
 filters.hidden = false;
 filters.addEventListener("input", narrow);
-addEventListener("click", (event) => openSeed(event.target.closest("a")?.hash));
-addEventListener("hashchange", () => openSeed(location.hash));
+addEventListener("click", (event) => {
+  const link = event.target.closest(".seeds a");
+  if (!link) return;
+  event.preventDefault();
+  history.pushState(null, "", link.hash);
+  openSeed(link.hash, link.closest(".causes") && "failed");
+});
 openSeed(location.hash);
