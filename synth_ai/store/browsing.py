@@ -52,6 +52,7 @@ class Selection:
     search: str | None = None
     conditions: tuple[Condition, ...] = ()
     seeds: Container[int] | None = None
+    positions: Container[int] | None = None
     sort: Measure = "seed"
     descending: bool = False
 
@@ -79,13 +80,15 @@ def find_rollouts(
         .where(*tests)
         .order_by((key.desc() if selection.descending else key.asc()).nulls_last(), *ties)
     )
-    if selection.seeds is None and not selection.search:
+    seeds, places = selection.seeds, selection.positions
+    if seeds is None and places is None and not selection.search:
         total = connection.scalar(select(func.count()).select_from(tables.slots).where(*tests))
         return Found(total or 0, list(connection.scalars(query.offset(offset).limit(limit))))
     # Counted here, so that the replies are searched once.
     total, positions = 0, []
     for page in pages(connection, query):
-        kept = [place for place, seed in page if selection.seeds is None or seed in selection.seeds]
+        kept = [place for place, seed in page if seeds is None or seed in seeds]
+        kept = kept if places is None else [place for place in kept if place in places]
         positions += kept[max(offset - total, 0) : max(offset + limit - total, 0)]
         total += len(kept)
     return Found(total, positions)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from functools import partial
 
 from sqlalchemy import Connection
@@ -9,14 +10,26 @@ from sqlalchemy import Connection
 from synth_ai.engine.pairing import score_named
 from synth_ai.errors import ConfigError
 from synth_ai.report.estimates import NO_LABEL, read_labels
-from synth_ai.store.browsing import MEASURES, OPERATORS, Condition, Measure, Selection, metric_names
+from synth_ai.report.html.rollout import RolloutView
+from synth_ai.store.browsing import (
+    MEASURES,
+    OPERATORS,
+    Condition,
+    Measure,
+    Selection,
+    find_rollouts,
+    metric_names,
+)
+from synth_ai.store.bulk import chunks
 from synth_ai.store.figures import task_identities
 from synth_ai.store.runs import Run
+from synth_ai.store.slots import REPLY_PAGE, slots_at
 from synth_ai.viewer.visit import Visit
 
 MAX_SEARCH = 200
 MAX_CONDITIONS = 20
 _MOST_METRICS = 1000
+_NUMBER = re.compile(r"-?[0-9.]+")
 _CONDITION = re.compile(rf"(\[.*\]|[^<>=!]+?)\s*({'|'.join(OPERATORS)})=?\s*([^<>=]+)", re.DOTALL)
 
 
@@ -37,6 +50,10 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
     if "group" in asked and (key := asked.get("group_by")):
         find = partial(visit.database.read, _seeds_of_group, run.id, key, asked["group"])
         seeds = await visit.figures.get([run], ("group", key, asked["group"]), find)
+    positions = None
+    if search and _NUMBER.fullmatch(search):
+        holding = partial(visit.database.read, _holding, run, search)
+        positions, search = await visit.figures.get([run], ("number", search), holding), None
     return Selection(
         arm=asked.get("arm") or None,
         status=status,
@@ -45,6 +62,7 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
         search=search,
         conditions=tuple([await _condition(visit, run, text) for text in tests]),
         seeds=seeds,
+        positions=positions,
         sort=await _measure(visit, run, sort.removeprefix("-")),
         descending=sort.startswith("-"),
     )
@@ -78,6 +96,17 @@ async def _measure(visit: Visit, run: Run, text: str) -> Measure:
             f"This run has no `{name}`. It has: {', '.join([*MEASURES, *known[:40]])}."
         )
     return score_named(run, name)
+
+
+def _holding(connection: Connection, run: Run, number: str) -> set[int]:
+    """Most replies hold any short number somewhere, in a timing, an id or an image."""
+    found = find_rollouts(connection, run.id, Selection(search=number), 0, sys.maxsize)
+    return {
+        slot.position
+        for page in chunks(found.positions, REPLY_PAGE)
+        for slot in slots_at(connection, run.id, page)
+        if any(number in text for text in RolloutView(run, slot, []).texts())
+    }
 
 
 def _seeds_of_group(connection: Connection, run_id: str, key: str, label: str) -> set[int]:

@@ -83,6 +83,8 @@ def test_rollouts_are_sorted_filtered_searched_and_paged(trace_db):
         assert seeds(where="[latency]==4") == list(range(4, 60, 5))
         assert seeds(where="latency>1e6") == seeds(where="attempts>99999999999") == []
         assert seeds(group_by="parity", group="odd", where="official=1") == right[1::2]
+        assert seeds(q="42") == [40, 42]
+        assert seeds(q="42", where="seed>40") == [42]
         assert seeds(q="plus", page=2) == list(range(51, 60))
         assert seeds(q="no%all") == seeds(q="no_idea") == seeds(q="'; --") == seeds(q="a\0") == []
         assert "Official mean 0.339" in text_of(viewer.get("/runs/weak"))
