@@ -36,6 +36,7 @@ PAGES = (
     ("Rollouts sorted by a judge", "/runs/judged/rollouts?sort=-style&page=1000", "49,951", BOTH),
     ("Rollouts of a group", "/runs/judged/rollouts?group_by=topic&group=t7", "of 5,000", BOTH),
     ("Rollouts searched", "/runs/judged/rollouts?q=77777:+", ">77777<", BOTH),
+    ("Searched for a number that 40% hold", "/runs/judged/rollouts?q=7", "of 40,", []),
     ("A rollout", "/runs/judged/rollouts/77777?at=77778", "Seed 77777", BOTH),
     ("A comparison of two runs", "/compare?run=plain&run=judged", "Difference by topic", []),
     ("The list, of 410,000 rollouts", "/", "two-arms", [KEPT]),

@@ -77,7 +77,7 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
         if arm is not None and form not in _WITHOUT_SUMMARY:
             raise click.UsageError(f"{form} covers every arm of a run. Leave out `:{arm}`.")
         bench = None
-        if form == "html" and found.kind == "bench":
+        if form in ("html", "markdown") and found.kind == "bench":
             from synth_ai.viewer.bench import bench_figures
 
             bench = await bench_figures(database, found)

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import shlex
 import sys
 import threading
 from collections.abc import Awaitable, Callable
@@ -12,17 +11,16 @@ from synth_ai import jsontext
 from synth_ai.cli.console import Console
 from synth_ai.cli.exits import GATE_FAILED, INCOMPLETE, INTERRUPTED
 from synth_ai.cli.kinds import kind_of
-from synth_ai.config.files import trace_db_location
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
 from synth_ai.engine.host import Host, run_hosted
 from synth_ai.engine.job import Job
 from synth_ai.engine.starting import Work, dry_run
 from synth_ai.errors import SynthError
+from synth_ai.report.advice import command_to_go_on
 from synth_ai.report.model import Summary
 from synth_ai.report.progress import Progress
-from synth_ai.store.database import Database, open_database
-from synth_ai.store.location import parse_location
+from synth_ai.store.database import open_database
 
 _SECONDS_TO_EXIT = 5
 _SECONDS_TO_EXIT_WHEN_INTERRUPTED = 1
@@ -48,10 +46,8 @@ def work(
             if has_result:
                 console.result(document, lines)
             await kind.write_files(store, run)
-            has_work = run.retry_failed or run.judges or any(arm.pending for arm in summary.arms)
-            can_go_on = has_result and has_work and not store.is_throwaway
-            if summary.status in ("incomplete", "interrupted") and can_go_on:
-                console.say(f"To go on: {_command(_next_step(summary), run.id, store)}")
+            if has_result and (command := command_to_go_on(store, run, summary)):
+                console.say(f"To go on: {command}")
             if error:
                 raise error
             return exit_code(summary, was_interrupted=host.interrupted_at is not None)
@@ -108,19 +104,3 @@ def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> N
     # What is loaded by now stays to the end, so the collector need not walk it again and again.
     gc.freeze()
     sys.exit(run_hosted(with_last_words))
-
-
-def _next_step(summary: Summary) -> str:
-    """`resume` would refuse a judge that has been mended."""
-    is_rolled_out = not any(arm.pending or arm.failed for arm in summary.arms)
-    has_errors = any(judge.errors for arm in summary.arms for judge in arm.judges.values())
-    return "rescore" if is_rolled_out and has_errors else "resume"
-
-
-def _command(name: str, run_id: str, database: Database) -> str:
-    try:
-        is_default = parse_location(trace_db_location(None)) == database.place
-    except SynthError:
-        is_default = False
-    flag = [] if is_default else ["--trace-db", database.name]
-    return shlex.join(["synth-ai", name, run_id, *flag])

@@ -49,8 +49,9 @@ def _work_out(reading: Reading, side: Side) -> ArmFigures:
     clusters, labels = reading.clusters(run), reading.groups(run)
     official, official_range = reading.columns(side).official, score_range(run, OFFICIAL)
     times = array("d", sorted(reading.columns(side).latencies))
-    shapes = arm_shapes(official, official_range, times)
     only_arm = side.arm if len(run.arms) > 1 else None
+    axis = reading.latency_range(run) if only_arm is not None and times else None
+    shapes = arm_shapes(official, official_range, times, axis)
     scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]

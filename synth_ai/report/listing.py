@@ -1,20 +1,21 @@
 """The list of stored runs."""
 
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from synth_ai.defaults import OFFICIAL
 from synth_ai.engine.pairing import Side, score_range
-from synth_ai.report.arms import kept_arm_figures, total_usage
+from synth_ai.report.arms import arm_figures, kept_arm_figures, total_usage
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.estimates import estimate
 from synth_ai.report.keeping import Keeper, read_figures
-from synth_ai.report.model import Estimate, Usage
-from synth_ai.report.plain import dollars, duration, interval, number, one_line, table
+from synth_ai.report.model import ArmSummary, Estimate, Usage
+from synth_ai.report.plain import brief, dollars, duration, interval, number, one_line, table
 from synth_ai.report.reading import Reading
-from synth_ai.report.summary import iso_time
+from synth_ai.report.summary import estimate_of, iso_time
 from synth_ai.store import figures
 from synth_ai.store.database import Database
+from synth_ai.store.figures import ArmCounts
 from synth_ai.store.runs import Run
 
 
@@ -28,6 +29,8 @@ class ListedArm:
     pending: int
     official: Estimate
     usage: Usage
+    score: str  # The official one, unless the app gives none and the run chose another.
+    estimate: Estimate  # Of that score.
 
 
 @dataclass
@@ -53,14 +56,21 @@ async def list_entry(database: Database, run: Run) -> ListedRun:
 
 
 def _listed_arm(reading: Reading, side: Side, model: str | None) -> ListedArm:
+    run, score = side.run, reading.criteria.score
     if kept := kept_arm_figures(reading, side):
-        return ListedArm(*(getattr(kept.summary, each.name) for each in fields(ListedArm)))
-    run, counts = side.run, reading.counts(side)
-    results = reading.columns(side).official
-    official = estimate(results, score_range(run, OFFICIAL), reading.clusters(run))
-    usage = total_usage(figures.spent(reading.connection, run.id, side.arm), counts)
+        counts: ArmSummary | ArmCounts = kept.summary
+        official, usage = kept.summary.official, kept.summary.usage
+    else:
+        counts = reading.counts(side)
+        results = reading.columns(side).official
+        official = estimate(results, score_range(run, OFFICIAL), reading.clusters(run))
+        usage = total_usage(figures.spent(reading.connection, run.id, side.arm), counts)
+    chosen = None
+    if official.mean is None and score != OFFICIAL:
+        chosen = estimate_of(arm_figures(reading, side).summary, score)
     slots = (counts.planned, counts.scored, counts.failed, counts.pending)
-    return ListedArm(side.arm, model, *slots, official, usage)
+    leading = (score, chosen) if chosen and chosen.n else (OFFICIAL, official)
+    return ListedArm(side.arm, model, *slots, official, usage, *leading)
 
 
 def listing_lines(runs: list[ListedRun]) -> list[str]:
@@ -73,13 +83,14 @@ def listing_lines(runs: list[ListedRun]) -> list[str]:
             run.status,
             duration(run.age_s),
         ]
+        names = [arm.name for arm in run.arms]
         for arm in run.arms:
             results = [
-                arm.name if len(run.arms) > 1 else arm.model or "-",
+                brief(arm.name, names) if len(names) > 1 else brief(arm.model or "-", ()),
                 *(f"{arm.scored:,}/{arm.planned:,}", f"{arm.failed:,}"),
                 *(
-                    number(arm.official.mean),
-                    interval(arm.official.ci),
+                    number(arm.estimate.mean) + f" ({arm.score})" * (arm.score != OFFICIAL),
+                    interval(arm.estimate.ci),
                     dollars(arm.usage.cost_usd),
                 ),
             ]

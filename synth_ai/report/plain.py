@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BRIEF = 24
+_PATH = re.compile(r"[\w.:@+/-]*\w")
 
 
 def printable(text: str) -> str:
@@ -15,6 +17,13 @@ def one_line(text: str, width: int) -> str:
     """The start of the text on a single line of at most `width` characters."""
     line = printable(" ".join(text[: width * 8].split()))
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def brief(name: str, names: Iterable[str]) -> str:
+    """A model's name without its provider's path, where that still tells it from the others."""
+    end = name.rpartition("/")[2]
+    is_shared = any(other != name and other.rpartition("/")[2] == end for other in names)
+    return end if len(name) > _BRIEF and _PATH.fullmatch(name) and not is_shared else name
 
 
 def number(value: float | None, digits: int = 3) -> str:

@@ -31,6 +31,9 @@ class Reading:
     def counts(self, side: Side) -> ArmCounts:
         return self._ask(figures.arm_counts, side.run.id)[side.arm]
 
+    def latency_range(self, run: Run) -> tuple[float, float]:
+        return self._ask(figures.latency_range, run.id)
+
     def columns(self, side: Side) -> ArmResults:
         return self._ask(ArmResults, side.run.id, side.arm)
 

@@ -56,12 +56,14 @@ class ArmShapes:
 Shapes = dict[str, ArmShapes]  # By the name of the arm.
 
 
-def arm_shapes(official: Results, bounds: Interval, times: Sequence[float]) -> ArmShapes:
-    """The `times` are in rising order."""
+def arm_shapes(
+    official: Results, bounds: Interval, times: Sequence[float], axis: Interval | None
+) -> ArmShapes:
+    """The `times` are in rising order. Arms share their `axis`, so that a slow one looks slow."""
     scores = sorted(official.values)
     return ArmShapes(
         _histogram(scores, score_bins(scores, bounds, _BARS)) if scores else None,
-        _histogram(times, _latency_bins(times[0], times[-1])) if times else None,
+        _histogram(times, _latency_bins(*axis or (times[0], times[-1]))) if times else None,
     )
 
 

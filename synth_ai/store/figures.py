@@ -106,6 +106,14 @@ def spent(connection: Connection, run_id: str, arm: str | None = None) -> Spent:
     return _spent(*sums)
 
 
+def latency_range(connection: Connection, run_id: str) -> tuple[float, float]:
+    """Of the scored slots of every arm, of which there must be one."""
+    query = select(func.min(_slots.latency_s), func.max(_slots.latency_s))
+    query = query.where(_slots.run_id == run_id, _slots.status == "scored")
+    low, high = connection.execute(query).one()
+    return low, high
+
+
 def score_counts(connection: Connection, run_id: str, arm: str | None = None) -> list[ScoreCounts]:
     query = select(
         _scores.name,

@@ -16,6 +16,7 @@ from synth_ai.report.summary import sides_to_compare, summarise_comparison
 from synth_ai.stats.moments import mean
 from synth_ai.store.browsing import Repeat, repeats_of
 from synth_ai.store.slots import slots_at
+from synth_ai.viewer.bench import BenchFigures
 from synth_ai.viewer.rollout_pages import view_of
 from synth_ai.viewer.run_page import bench_of, keys_to_group_by
 from synth_ai.viewer.selecting import whole_number
@@ -41,8 +42,7 @@ class Half(NamedTuple):
 
     @property
     def mean(self) -> float | None:
-        values = [each.value for each in self.repeats if each.value is not None]
-        return mean(values) if values else None
+        return _mean(self.repeats)
 
 
 async def comparison(visit: Visit) -> Response:
@@ -55,13 +55,7 @@ async def comparison(visit: Visit) -> Response:
         seeds = (result.flips.worse_seeds, result.flips.better_seeds)
         first = [seed for some in seeds for seed in some[:_FLIPS_PREVIEWED]]
         previews.append(await _halves(visit, compared, place, first))
-    models = []
-    if baseline.run.kind == run.kind == "bench":
-        for side in (baseline, *compared.arms):
-            bench = await bench_of(visit, side.run)
-            models += [
-                each for each in (bench.models if bench else ()) if each.overall.arm == side.arm
-            ]
+    bench = await _bench_of_sides(visit, [baseline, *compared.arms])
     return visit.page(
         "compare.html",
         run=run,
@@ -69,7 +63,8 @@ async def comparison(visit: Visit) -> Response:
         sides=[baseline, *compared.arms],
         previews=previews,
         keys=await keys_to_group_by(visit, run),
-        models=models,
+        models=bench.models,
+        warnings=bench.warnings,
         no_links=Links(),
         better="lower" if Criteria.of(run, visit.measuring()).lower_is_better else "higher",
     )
@@ -95,6 +90,19 @@ async def pair(visit: Visit) -> Response:
         flipped=flipped,
         at=at,
     )
+
+
+async def _bench_of_sides(visit: Visit, sides: Sequence[Side]) -> BenchFigures:
+    """Empty unless every side is of a bench run."""
+    models, warnings = [], []
+    is_one_run = len({side.run.id for side in sides}) == 1
+    for side in sides:
+        if (bench := await bench_of(visit, side.run)) is None:
+            return BenchFigures([], [])
+        models += [each for each in bench.models if each.overall.arm == side.arm]
+        prefix = "" if is_one_run else f"{side.run.name or side.run.id}: "
+        warnings += [prefix + text for text in bench.warnings]
+    return BenchFigures(models, list(dict.fromkeys(warnings)))
 
 
 async def _order_picked(visit: Visit) -> Response:
@@ -158,6 +166,17 @@ async def _halves(
 
 
 def _telling(before: Sequence[Repeat], after: Sequence[Repeat]) -> int:
-    """The first repeat on which the two differ."""
-    both = enumerate(zip(before, after, strict=False))
-    return next((repeat for repeat, (one, other) in both if one.value != other.value), 0)
+    """The repeat that moved furthest the way that the seed did, or else the first that differs."""
+    both = [(one.value, other.value) for one, other in zip(before, after, strict=False)]
+    direction = -1 if (_mean(after) or 0) < (_mean(before) or 0) else 1
+
+    def telling(repeat: int) -> tuple[float, bool]:
+        one, other = both[repeat]
+        return 0 if one is None or other is None else direction * (other - one), one != other
+
+    return max(range(len(both)), key=telling)
+
+
+def _mean(repeats: Sequence[Repeat]) -> float | None:
+    values = [each.value for each in repeats if each.value is not None]
+    return mean(values) if values else None

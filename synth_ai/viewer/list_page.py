@@ -4,6 +4,7 @@ from functools import partial
 
 from starlette.responses import Response
 
+from synth_ai.report.advice import command_on
 from synth_ai.report.listing import list_entry
 from synth_ai.store.runs import Run, list_runs
 from synth_ai.store.scoring_results import scoring_results
@@ -19,6 +20,7 @@ async def runs(visit: Visit) -> Response:
         return visit.page(
             "empty.html",
             exists=exists,
+            command=command_on(database, "eval"),
             has_traces=exists and await database.read(has_sessions),
             has_scoring=bool(database.version and await database.read(scoring_results)),
         )

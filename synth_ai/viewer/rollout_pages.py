@@ -10,7 +10,7 @@ from synth_ai.errors import ConfigError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.html.rollout import RolloutView
 from synth_ai.store.browsing import Condition, Selection, find_rollouts, measure_of
-from synth_ai.store.figures import ScoreName
+from synth_ai.store.lookups import ScoreName
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import StoredSlot, attempts_of, slots_at
 from synth_ai.viewer.paging import PAGE_SIZE, Paging

@@ -6,6 +6,7 @@ from functools import partial
 from starlette.responses import Response
 
 from synth_ai.engine.filters import as_text
+from synth_ai.report.advice import command_to_go_on
 from synth_ai.report.summary import summarise_with_shapes
 from synth_ai.store.browsing import Selection
 from synth_ai.store.runs import Run
@@ -33,6 +34,7 @@ async def overview(visit: Visit) -> Response:
         run=run,
         summary=summary,
         shapes=shapes,
+        command=command_to_go_on(visit.database, run, summary),
         links=RunLinks(run),
         bench=await bench_of(visit, run),
         keys=await keys_to_group_by(visit, run),

@@ -52,7 +52,7 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
         seeds = await visit.figures.get([run], ("group", key, asked["group"]), find)
     positions = None
     if search and _NUMBER.fullmatch(search):
-        holding = partial(visit.database.read, _holding, run, search)
+        holding = partial(visit.database.read_aside, partial(_holding, run, search))
         positions, search = await visit.figures.get([run], ("number", search), holding), None
     return Selection(
         arm=asked.get("arm") or None,
@@ -98,7 +98,7 @@ async def _measure(visit: Visit, run: Run, text: str) -> Measure:
     return score_named(run, name)
 
 
-def _holding(connection: Connection, run: Run, number: str) -> set[int]:
+def _holding(run: Run, number: str, connection: Connection) -> set[int]:
     """Most replies hold any short number somewhere, in a timing, an id or an image."""
     found = find_rollouts(connection, run.id, Selection(search=number), 0, sys.maxsize)
     return {

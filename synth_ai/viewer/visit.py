@@ -1,21 +1,17 @@
 """One request for a page: its parameters, the store, and how it is answered."""
 
-import shlex
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from synth_ai.config.files import trace_db_location
 from synth_ai.errors import StoreError, SynthError
 from synth_ai.report.html.rendering import templates
-from synth_ai.report.model import Summary
 from synth_ai.store import migrations
 from synth_ai.store.database import Database
-from synth_ai.store.location import parse_location
 from synth_ai.store.runs import Run, find_run
 from synth_ai.viewer.memo import Memo
 from synth_ai.viewer.urls import RunLinks, url
@@ -69,23 +65,6 @@ class Visit:
             return await find_run(self.database, reference)
         except StoreError as error:
             raise Problem(404, "No such run", str(error)) from None
-
-    def command_to_go_on(self, run: Run, summary: Summary) -> str | None:
-        """The one that the terminal gave when the run stopped."""
-        arms = summary.arms
-        has_work = run.retry_failed or run.judges or any(arm.pending for arm in arms)
-        if summary.status not in ("incomplete", "interrupted") or not has_work:
-            return None
-        is_rolled_out = not any(arm.pending or arm.failed for arm in arms)
-        has_errors = any(judge.errors for arm in arms for judge in arm.judges.values())
-        return self.command("rescore" if is_rolled_out and has_errors else "resume", run.id)
-
-    def command(self, *words: str) -> str:
-        """To be pasted, so it names this database unless that is the default one."""
-        with suppress(SynthError):
-            if parse_location(trace_db_location(None)) == self.database.place:
-                return shlex.join(["synth-ai", *words])
-        return shlex.join(["synth-ai", *words, "--trace-db", self.database.name])
 
     def page(self, template: str, **values: Any) -> Response:
         return render(template, 200, visit=self, **values)

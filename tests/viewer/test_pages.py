@@ -11,7 +11,9 @@ import pytest
 
 from synth_ai import evaluate
 from synth_ai.errors import StoreError
+from synth_ai.report.summary import summarise_with_shapes
 from synth_ai.store import migrations
+from synth_ai.store.runs import find_run
 from synth_ai.viewer.visit import unchanged_store
 from tests.app_server import AppServer, scored
 from tests.model_server import ModelServer, refusal, says
@@ -147,6 +149,39 @@ def test_side_by_side_shows_the_repeat_that_differs(trace_db):
         assert seeds_of(viewer.get("/runs/after/seeds/0")) == [0, 0, 0]
 
 
+def test_a_seed_that_got_worse_opens_on_a_repeat_that_got_worse():
+    scores = [1, 0.5, 1, 1, refusal(400), 1, 0.75, 0]
+
+    def answer(seed, tries):
+        score = scores[tries - 1]
+        return score if tries == 5 else scored(score, completion=f"try number {tries}")
+
+    with AppServer(answer) as app:
+        for name in ("before", "after"):
+            evaluate(url=app.origin, model="m", seeds="0", repeats=4, name=name, trace_db="s.db")
+    with viewing("s.db") as viewer:
+        for runs, tries in (("before&run=after", ["4", "8"]), ("after&run=before", ["8", "4"])):
+            page = text_of(viewer.get(f"/compare/seeds/0?run={runs}"))
+            assert re.findall(r"try number (\d)", page) == tries
+
+
+def test_arms_share_the_axis_of_their_latencies():
+    async def answer(seed, tries):
+        await asyncio.sleep(0.3 * (app.bodies[-1]["policy"]["config"]["model"] == "slow"))
+        return 1
+
+    async def shapes():
+        async with unchanged_store("s.db") as database:
+            _, found = await summarise_with_shapes(database, await find_run(database, "latest"), {})
+            return found["quick"].latencies, found["slow"].latencies
+
+    with AppServer(answer) as app:
+        arms = {model: {"model": model} for model in ("quick", "slow")}
+        evaluate(url=app.origin, arms=arms, seeds="0-1", trace_db="s.db")
+    quick, slow = asyncio.run(shapes())
+    assert quick.bins == slow.bins and sum(quick.counts) == sum(slow.counts) == 2
+
+
 def test_a_rollout_shows_attempts_thinking_images_and_the_raw_reply():
     image = {"type": "image", "source": {"media_type": "image/png", "data": PIXEL.split(",")[1]}}
     messages = [
@@ -209,6 +244,10 @@ def test_a_bench_run_plots_accuracy_against_tpot():
     for page in (*(page.text for page in pages), run_cli("export", "--format", "html").stdout):
         points = re.findall(r"<title>(\w): ([\d.]+) at [\d.]+ ms</title>", page)
         assert sorted(points) == [(m, a) for m in "ab" for a in ("0.000", "0.250", "0.500")]
+        assert "Too few questions to reach a concurrency" in page
+    markdown = run_cli("export", "--format", "markdown").stdout
+    assert re.search(r"\| `b` \| `low` \| 0.500 \| \[.*\] \| \d+\.\d\d \|", markdown)
+    assert "**Warning:** Too few questions to reach a concurrency" in markdown
 
 
 def test_a_scoring_run_shows_its_best_score_over_attempts():
@@ -306,6 +345,8 @@ def test_a_run_that_only_a_judge_scored_leads_with_that_judge():
     run_replies("s.db", [{"completion": "Hi"}] * 4, judges=judges, score="odd")
     with viewing("s.db") as viewer:
         assert "Mean odd 0.500 95% interval" in text_of(viewer.get("/runs/latest"))
+        assert "0.500 odd 0.150 to 0.850" in text_of(viewer.get("/"))
+    assert "0.500 (odd)  [0.150, 0.850]" in run_cli("runs", "--trace-db", "s.db").stdout
 
 
 def test_arms_with_long_names_are_told_apart_and_keep_one_order():
@@ -313,6 +354,8 @@ def test_arms_with_long_names_are_told_apart_and_keep_one_order():
     with AppServer(lambda seed, tries: tries - 1, size=4, metadata=lambda s: {"k": s % 2}) as app:
         arms = {model: {"model": model} for model in models}
         evaluate(url=app.origin, arms=arms, seeds="all", group_by="k", trace_db="s.db")
+    listed = run_cli("runs", "--trace-db", "s.db").stdout
+    assert re.findall(r" llama-v3p1-(\d+)b", listed) == ["70", "8"]
     with viewing("s.db") as viewer:
 
         def sizes(path):

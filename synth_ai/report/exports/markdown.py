@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from synth_ai.report.exports.request import Export
 from synth_ai.report.model import ArmSummary, Comparison, Summary
@@ -20,7 +20,8 @@ _PLAIN = re.compile(rf"(?!{_LINKED})[(\[]?[-+]?[^\W_]+([-.,'][^\W_]+)*%?[)\]]?[.
 
 async def write(export: Export, file: TextIO) -> None:
     room = MAX_CHARACTERS
-    for block in filter(None, _blocks(await summarise(export.database, export.run, export.given))):
+    summary = await summarise(export.database, export.run, export.given)
+    for block in filter(None, _blocks(summary, export.bench)):
         room -= len(block) + 2
         if room < 0:
             file.write("The rest is left out for length. `synth-ai show` has it.\n")
@@ -51,7 +52,7 @@ def _word(word: str) -> str:
     return _span(stem.strip("`")) + word[len(stem) :]
 
 
-def _blocks(summary: Summary) -> Iterator[str]:
+def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
     title = summary.name or summary.app_id or summary.run_id
     yield f"### {_span(one_line(title, 100))}: {summary.status}"
     if summary.stop_reason:
@@ -59,6 +60,8 @@ def _blocks(summary: Summary) -> Iterator[str]:
     for gate in summary.gates:
         yield f"**Gate {'passed' if gate.passed else 'FAILED'}:** {_prose(gate.message)}"
     yield _arms(summary)
+    if bench:
+        yield from _bench(summary, bench)
     for comparison in summary.comparisons:
         yield from _comparison(comparison, summary)
     yield from (f"Note: {_prose(note)}" for note in summary.notes)
@@ -71,7 +74,7 @@ def _blocks(summary: Summary) -> Iterator[str]:
                 *(number(judge.pearson), f"{judge.errors:,}"),
             ]
             for arm in summary.arms
-            for name, judge in (*arm.judges.items(), *arm.metrics.items())
+            for name, judge in (*arm.judges.items(), *(() if bench else arm.metrics.items()))
         ],
     )
     yield _table(
@@ -117,6 +120,24 @@ def _arms(summary: Summary) -> str:
     header = ["Arm", "Model", "Official mean", "95% interval"]
     header += [*["Failures as zero"] * has_failures, "Scored", "Failed", "Latency p50", "Cost"]
     return _table(summary, header, list(map(row, summary.arms)))
+
+
+def _bench(summary: Summary, bench: Any) -> Iterator[str]:
+    rows = [model.overall for model in bench.models]
+    rows += [row for model in bench.models for row in model.clusters]
+    yield _table(
+        summary,
+        ["Arm", "Cluster", "Accuracy", "95% interval", "TPOT ms", "TTFT ms", "E2EL ms"],
+        [
+            [
+                *(code(row.arm), "All" if row.cluster is None else code(row.cluster)),
+                *(number(row.accuracy), interval(row.accuracy_ci), number(row.tpot_ms.mean, 2)),
+                *(number(row.ttft_ms.mean, 1), number(row.e2el_ms.mean, 1)),
+            ]
+            for row in rows
+        ],
+    )
+    yield from (f"**Warning:** {_prose(text)}" for text in bench.warnings)
 
 
 def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:

@@ -21,7 +21,7 @@ _FILTERS: tuple[Any, ...] = (
     *(words.figure, words.signed, words.short, words.span, words.whole, words.percent),
     *(words.seconds, words.bin_name, words.ago, words.moment, words.title_of),
     *(words.chosen_settings, plain.count, plain.one_line, p_text),
-    *(words.compact, words.brief, words.leading_score, estimate_of, pretty, readable, observed),
+    *(words.compact, plain.brief, words.leading_score, estimate_of, pretty, readable, observed),
 )
 _FUNCTIONS: tuple[Any, ...] = (
     *(charts.Scale, charts.score_scale, charts.difference_scale, charts.bars, charts.shade),

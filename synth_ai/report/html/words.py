@@ -1,8 +1,6 @@
 """Figures as a page writes them."""
 
-import re
 import time
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,8 +15,6 @@ from synth_ai.stats.intervals import Interval
 from synth_ai.store.runs import Run
 
 UNKNOWN = "–"
-_BRIEF = 24
-_PATH = re.compile(r"[\w.:@+/-]*\w")
 # A report is sent to others, who have no use for the paths of this machine.
 _LOCAL_SETTINGS = ("trace_db", "env_file")
 
@@ -87,13 +83,6 @@ def moment(epoch_seconds: float) -> str:
 
 def title_of(run: Run) -> str:
     return run.name or run.app_id or run.id
-
-
-def brief(name: str, names: Iterable[str]) -> str:
-    """A model's name without its provider's path, where that still tells it from the others."""
-    end = name.rpartition("/")[2]
-    is_shared = any(other != name and other.rpartition("/")[2] == end for other in names)
-    return end if len(name) > _BRIEF and _PATH.fullmatch(name) and not is_shared else name
 
 
 def leading_score(summary: Summary) -> str:
