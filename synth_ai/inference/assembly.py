@@ -6,7 +6,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status
-from synth_ai.inference.completion import Completion, Timing, ToolCall, Usage
+from synth_ai.inference.completion import Completion, Timing, ToolCall, read_usage
 from synth_ai.inference.errors import ModelError
 from synth_ai.jsontext import mapping, sequence
 
@@ -67,7 +67,7 @@ class Assembly:
             reasoning=_joined(self._reasoning) or None,
             tool_calls=calls,
             finish_reason=self.finish_reason,
-            usage=_usage(self._usage),
+            usage=read_usage(self._usage),
             message=message,
             timing=Timing(
                 e2el_s=self.last_choice_at,
@@ -169,23 +169,3 @@ def _in_openai_form(call: ToolCall, partial: _PartialCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": call.arguments_text}
     extra = {"extra_content": partial.extra_content} if partial.extra_content else {}
     return {"id": call.id, "type": "function", "function": function, **extra}
-
-
-def _usage(usage: dict[str, Any]) -> Usage:
-    cached = mapping(usage.get("prompt_tokens_details")).get("cached_tokens")
-    return Usage(
-        input_tokens=_count(usage.get("prompt_tokens"), usage.get("input_tokens")),
-        output_tokens=_count(usage.get("completion_tokens"), usage.get("output_tokens")),
-        cached_tokens=_count(cached, usage.get("prompt_cache_hit_tokens")),
-        cost_usd=_amount(usage.get("cost"), usage.get("cost_usd"), usage.get("estimated_cost")),
-    )
-
-
-def _amount(*candidates: Any) -> float | None:
-    amounts = map(jsontext.finite, candidates)
-    return next((amount for amount in amounts if amount is not None and amount >= 0), None)
-
-
-def _count(*candidates: Any) -> int | None:
-    amount = _amount(*candidates)
-    return None if amount is None else int(amount)
