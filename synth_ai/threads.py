@@ -7,10 +7,13 @@ concurrency, and they join their threads at exit, so one hung callback would han
 import asyncio
 import contextvars
 import functools
+import inspect
 import queue
+import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -38,6 +41,32 @@ def needs_main_thread(error: BaseException | None) -> bool:
             return True
         error = error.__context__
     return False
+
+
+def sets_signal_handlers(function: Any) -> bool:
+    """Whether its code, or that of a function beside it which it uses, plainly sets one."""
+    pending, seen = [function], set()
+    while pending:
+        each = pending.pop()
+        if not isinstance(each, FunctionType) or each in seen:
+            continue
+        seen.add(each)
+        names = _names_in(each.__code__)
+        used = [each.__globals__[name] for name in names if name in each.__globals__]
+        used += [vars(it).get(name) for it in used if type(it) is ModuleType for name in names]
+        # Code that asks which thread it is on, or catches the refusal, can do without.
+        if any(it is signal.signal for it in used) and not names & {"main_thread", "ValueError"}:
+            return True
+        pending.append(getattr(each, "__wrapped__", None))
+        for other in (it for it in used if type(it) is FunctionType):
+            if inspect.unwrap(other).__module__ == each.__module__:
+                pending.append(other)
+    return False
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def _work() -> None:

@@ -12,26 +12,31 @@ from synth_ai.cli import options
 @click.argument("other", metavar="[RUN]", required=False)
 @options.measuring
 @options.gates
+@options.setting(
+    "--max-error-rate",
+    "X",
+    "The share of a gated score that may be missing. [default: the run's]",
+    type=click.FloatRange(0, 1),
+)
 @options.trace_db
 @options.as_json
 def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **flags: Any) -> None:
     """Say whether one arm or run is better than another, paired by seed.
 
-    With one RUN, its arms are compared with its first. With two, the first is the baseline.
-    RUN:ARM names one arm of a run.
+    With one RUN, its arms are compared with its first. With two, the first is the baseline,
+    and arms meet their namesakes. RUN:ARM names one arm of a run.
     """
-    from synth_ai.cli.exits import GATE_FAILED
+    from synth_ai.cli.exits import gate_code
     from synth_ai.cli.reading import print_result, with_store
     from synth_ai.report.model import Summary
-    from synth_ai.report.summary import sides_to_compare, summarise_comparison
+    from synth_ai.report.summary import matchups_named, summarise_comparison
     from synth_ai.report.terminal import comparison_lines
     from synth_ai.store.database import Database
 
     async def compare(database: Database) -> Summary:
-        baseline, arms = await sides_to_compare(database, run, other)
-        return await summarise_comparison(database, baseline, arms, options.given(flags))
+        matchups = await matchups_named(database, run, other)
+        return await summarise_comparison(database, matchups, options.given(flags))
 
     summary = with_store(trace_db, compare)
     print_result(as_json, summary.to_dict(), comparison_lines(summary))
-    if not all(gate.passed for gate in summary.gates):
-        raise SystemExit(GATE_FAILED)
+    raise SystemExit(gate_code(summary.gates))

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from synth_ai import jsontext
 from synth_ai.cli.console import Console
-from synth_ai.cli.exits import GATE_FAILED, INCOMPLETE, INTERRUPTED
+from synth_ai.cli.exits import INCOMPLETE, INTERRUPTED, gate_code
 from synth_ai.cli.kinds import kind_of
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
@@ -77,7 +77,7 @@ def show_dry_run(job: Job, console: Console) -> NoReturn:
 def exit_code(summary: Summary, *, was_interrupted: bool) -> int:
     if summary.status in ("incomplete", "interrupted"):
         return INTERRUPTED if was_interrupted else INCOMPLETE
-    return 0 if all(gate.passed for gate in summary.gates) else GATE_FAILED
+    return gate_code(summary.gates)
 
 
 def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> NoReturn:

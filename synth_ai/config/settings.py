@@ -51,6 +51,13 @@ class Price(Strict):
 
     input: Annotated[float, Field(ge=0)]
     output: Annotated[float, Field(ge=0)]
+    cached_input: Annotated[float, Field(ge=0)] | None = None  # By default, as other input.
+
+    def cost(self, input_tokens: Any, cached_tokens: Any, output_tokens: Any) -> Any:
+        """In dollars, of numbers or of SQL columns. The cached tokens are a part of the input."""
+        saving = 0.0 if self.cached_input is None else self.input - self.cached_input
+        full = input_tokens * self.input + output_tokens * self.output
+        return (full - cached_tokens * saving) * 1e-6
 
 
 class ArmSettings(Strict):

@@ -1,5 +1,7 @@
 """Prices, and the caps on what a whole run may spend."""
 
+from collections.abc import Collection
+
 from sqlalchemy import Connection
 
 from synth_ai.config.settings import Settings
@@ -7,16 +9,18 @@ from synth_ai.errors import ConfigError
 from synth_ai.store import figures
 from synth_ai.targets.outcomes import Usage
 
-PER_TOKEN = 1e-6
+# So many rollouts of each arm may report no model call before none is expected to.
+_SILENT_PER_ARM = 3
 
 
 def priced(usage: Usage, model: str | None, settings: Settings) -> Usage:
     """A price in the settings beats the cost in a reply, which apps often leave at zero."""
     if usage.input_tokens is None or usage.output_tokens is None:
         return usage
+    cached = min(usage.cached_tokens or 0, usage.input_tokens)
+    usage = usage._replace(cached_tokens=cached or None)
     if price := settings.prices.get(model or ""):
-        cost = (usage.input_tokens * price.input + usage.output_tokens * price.output) * PER_TOKEN
-        return usage._replace(cost_usd=cost)
+        return usage._replace(cost_usd=price.cost(usage.input_tokens, cached, usage.output_tokens))
     if usage.cost_usd is None and not (usage.input_tokens or usage.output_tokens):
         return usage._replace(cost_usd=0.0)
     return usage
@@ -28,27 +32,53 @@ class Budget:
         self._most_usd = settings.budget_usd
         self._tokens = 0
         self._usd = 0.0
+        self._has_seen_usage = False
+        self._first_slots = _SILENT_PER_ARM * max(len(settings.arms), 1)
+        self._silent_slots: set[int] = set()
 
     def count_stored(self, connection: Connection, run_id: str) -> None:
         """Start from what earlier sittings spent."""
         self._tokens, self._usd = 0, 0.0
         if not (self._most_tokens or self._most_usd):
             return
-        for arm, counts in figures.arm_counts(connection, run_id).items():
+        arms = figures.arm_counts(connection, run_id)
+        for arm, counts in arms.items():
+            tokens = None if counts.without_tokens > counts.maybe_no_calls else 0
             known = Usage(
-                *(None if counts.without_tokens else 0,) * 2, None if counts.without_cost else 0
+                tokens, tokens, None if counts.without_cost > counts.maybe_no_calls else 0
             )
             if problem := self.cannot_measure(
                 known, f"some finished rollouts of arm `{arm}`", None
             ):
                 raise problem
+        if problem := self.saw_nothing(arms.values()):
+            raise problem
         self.charge(Usage(*figures.spent(connection, run_id)))
+        self._has_seen_usage = bool(self._tokens or self._usd)
         for judge in figures.score_counts(connection, run_id):
             self.charge(Usage(*judge.spent))
 
     def charge(self, usage: Usage) -> None:
         self._tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
         self._usd += usage.cost_usd or 0
+
+    def watch_silence(self, position: int, usage: Usage, is_silent: bool) -> ConfigError | None:
+        """A baseline may call no model, but a run in which nothing does has a client of its own.
+
+        The plan's first slots decide, since rollouts that call nothing are the first to finish.
+        """
+        self._has_seen_usage |= any(usage)
+        if is_silent and position < self._first_slots:
+            self._silent_slots.add(position)
+            if len(self._silent_slots) == self._first_slots and not self._has_seen_usage:
+                return self.cannot_measure(Usage(), "any rollout", None)
+        return None
+
+    def saw_nothing(self, arms: Collection[figures.ArmCounts]) -> ConfigError | None:
+        """The same from the store."""
+        if all(arm.is_silent and arm.scored >= min(arm.planned, _SILENT_PER_ARM) for arm in arms):
+            return self.cannot_measure(Usage(), "any rollout", None)
+        return None
 
     @property
     def exhausted(self) -> str | None:
@@ -63,7 +93,8 @@ class Budget:
         if self._most_tokens and None in (usage.input_tokens, usage.output_tokens):
             return ConfigError(
                 f"--budget-tokens cannot be kept, since no token counts came with {what}. "
-                "Have the app report them, or use --budget-seconds."
+                'Have the app report them, as in {"score": ..., "usage": ...}, or use '
+                "--budget-seconds."
             )
         if self._most_usd and usage.cost_usd is None:
             return ConfigError(

@@ -139,7 +139,9 @@ class Judging:
             reason,
             error,
             verdict.duration_s,
-            *usage,
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cost_usd,
         )
         context.writer.add_score(score, replaces=judge.name in slot.judged)
         context.observer.judged(slot.seed, score)

@@ -1,12 +1,12 @@
 """Which seeds of two runs stand for the same task, and what a comparison is made on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import DEFAULT_ARM, OFFICIAL
 from synth_ai.errors import DataError, StoreError
 from synth_ai.store import figures
 from synth_ai.store.database import Database
@@ -26,6 +26,43 @@ class Side:
     @property
     def reference(self) -> str:
         return f"{self.run.id}:{self.arm}"
+
+
+class Matchup(NamedTuple):
+    baseline: Side
+    arm: Side
+    note: str | None = None  # Why this baseline, where that is not plain.
+
+
+def own_sides(run: Run) -> list[Side]:
+    return [Side(run, arm["name"]) for arm in run.arms]
+
+
+def match_up(baselines: Sequence[Side], arms: Sequence[Side]) -> list[Matchup]:
+    """Across runs an arm meets its namesake, or else the first. Within one, all meet the first."""
+    first, by_name = baselines[0], {side.arm: side for side in baselines}
+    matchups = []
+    for arm in arms:
+        # The arm of a run with one model has no name, but that model's arm elsewhere has its.
+        name = arm.run.arms[0]["model"] if arm.arm == DEFAULT_ARM else arm.arm
+        namesake = by_name.get(arm.arm) or by_name.get(name)
+        if arm.run.id == first.run.id:
+            matchups += [Matchup(first, arm)] * (arm != first)
+        elif namesake or (len(baselines) == 1 and (len(first.run.arms) > 1 or len(arms) == 1)):
+            matchups.append(Matchup(namesake or first, arm))
+        else:
+            note = (
+                f"Run {first.run.id} has no arm `{arm.arm}`, so that is compared with its first, "
+                f"`{first.arm}`. RUN:ARM names another."
+            )
+            matchups.append(Matchup(first, arm, note))
+    return matchups
+
+
+async def own_matchups(database: Database, run: Run) -> list[Matchup]:
+    """With the run's `baseline`, or else among its arms."""
+    reference, sides = run.settings.get("baseline"), own_sides(run)
+    return match_up(await find_sides(database, reference) if reference else sides, sides)
 
 
 async def find_sides(database: Database, reference: str) -> list[Side]:

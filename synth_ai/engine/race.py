@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from synth_ai.engine.pairing import Side, match_seeds, score_named, score_range
+from synth_ai.engine.pairing import Matchup, Side, match_seeds, score_named, score_range
 from synth_ai.errors import ConfigError
 from synth_ai.stats.paired import ALPHA
 from synth_ai.stats.sequential import BettingSequence
@@ -29,23 +29,28 @@ class Lane:
     """One arm against the baseline."""
 
     sequence: BettingSequence
+    stored: Mapping[int, float] | None  # The means of a baseline from an earlier run.
     seeds: "array[int]" = field(default_factory=lambda: array("q"))  # Counted, or skipped.
     last_position: int = -1
 
 
 class Race:
-    def __init__(self, connection: Connection, run: Run, baseline: Side | None) -> None:
-        """With no `baseline` from an earlier run, the run's first arm is the baseline."""
-        names, score = [arm["name"] for arm in run.arms], run.settings["score"]
+    def __init__(self, connection: Connection, run: Run, matchups: Sequence[Matchup]) -> None:
+        """The `matchups` are the run's own."""
+        score = run.settings["score"]
         self._run = run
         self._score = score_named(run, score)
         self._low, self._high = score_range(run, score)
-        self._baseline_arm = None if baseline else names.pop(0)
-        self._stored = _stored_means(connection, baseline, run, score) if baseline else {}
+        self._baseline_arm = run.arms[0]["name"]
+        earlier = {side.reference: side for side, _, _ in matchups if side.run.id != run.id}
+        stored = {key: _stored_means(connection, side, run, score) for key, side in earlier.items()}
         self._position = -1
         self.span = self._high - self._low
         self.problem: ConfigError | None = None
-        self.lanes = {name: Lane(BettingSequence(ALPHA / len(names))) for name in names}
+        self.lanes = {
+            arm.arm: Lane(BettingSequence(ALPHA / len(matchups)), stored.get(baseline.reference))
+            for baseline, arm, _ in matchups
+        }
 
     @property
     def is_decided(self) -> bool:
@@ -84,8 +89,11 @@ class Race:
             return False
         seed = slots[0].seed
         means = {arm: _mean(wanted, arm) for arm in {slot.arm for slot in wanted}}
-        baseline = means[self._baseline_arm] if self._baseline_arm else self._stored.get(seed)
-        for value in (baseline, *(slot.value for slot in wanted)):
+        baselines = {
+            arm: means[self._baseline_arm] if lane.stored is None else lane.stored.get(seed)
+            for arm, lane in self.lanes.items()
+        }
+        for value in (*baselines.values(), *(slot.value for slot in wanted)):
             if value is not None and not self._low <= value <= self._high:
                 self.problem = ConfigError(
                     f"Seed {seed} scored {value:g}, outside the score_range of {self._low:g} to "
@@ -97,7 +105,7 @@ class Race:
             if not lane.sequence.decided:
                 lane.seeds.append(seed)
                 lane.last_position = self._position
-                if baseline is not None and (mean := means[arm]) is not None:
+                if (baseline := baselines[arm]) is not None and (mean := means[arm]) is not None:
                     lane.sequence.update((mean - baseline) / self.span)
         return True
 

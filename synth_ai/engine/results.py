@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from synth_ai import jsontext
-from synth_ai.redaction import Redactor
+from synth_ai.redaction import MASK, Redactor
+from synth_ai.store.remarks import Remarks, remarks_on
 from synth_ai.store.traces import DerivedTrace
 from synth_ai.targets.outcomes import Failure, Usage
 from synth_ai.targets.replies import Reply
@@ -17,6 +18,12 @@ class Reading(NamedTuple):
     text: str | None
     reply: Reply | None
     failure: Failure | None
+    maskings: int = 0
+
+    @property
+    def remarks(self) -> Remarks | None:
+        source = self.reply or self.failure
+        return remarks_on(source.report if source else {}, self.maskings)
 
     @property
     def usage(self) -> Usage:
@@ -38,11 +45,13 @@ def read_result(result: str | Failure, redactor: Redactor) -> Reading:
         text = redactor.message(result[: 2 * _KEPT_CHARACTERS])[:_KEPT_CHARACTERS]
         message = f"the reply is not a JSON object ({error}): {text[:_SHOWN_CHARACTERS]!r}"
         return Reading(None, None, Failure("not JSON", message, text))
+    maskings = 0
     if redactor.suspects(result):
         # Only strings are masked, so that the reply stays valid JSON.
         reply = Reply(redactor.tree(reply.data))
-        result = jsontext.dumps(reply.data)
-    return Reading(result, reply, reply.failure)
+        masks_before, result = result.count(MASK), jsontext.dumps(reply.data)
+        maskings = result.count(MASK) - masks_before
+    return Reading(result, reply, reply.failure, maskings)
 
 
 def derive_trace(
@@ -74,4 +83,5 @@ def _redacted(failure: Failure, redactor: Redactor) -> Failure:
         kind=redactor.message(failure.kind),
         message=redactor.message(failure.message),
         detail=failure.detail and redactor.message(failure.detail),
+        report=redactor.tree(failure.report),
     )

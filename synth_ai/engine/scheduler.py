@@ -1,12 +1,14 @@
 """Taking each pending slot through its attempts."""
 
 import asyncio
+import logging
 import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from synth_ai.config.arms import Arm
 from synth_ai.engine.context import Context
@@ -16,10 +18,16 @@ from synth_ai.engine.limits import AutoGate, Gate, Pace
 from synth_ai.engine.results import Reading, read_result
 from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
+from synth_ai.jsontext import finite
+from synth_ai.store.figures import MAYBE_NO_CALLS
 from synth_ai.store.recording import Attempt, Score
+from synth_ai.store.remarks import WARNING, Remarks
 from synth_ai.store.slots import OpenSlot, open_slots
 from synth_ai.targets.outcomes import Failure, Outcome
 from synth_ai.task._answering import WARMUP_KEY, on_answered
+from synth_ai.task._callbacks import WrongThread
+
+log = logging.getLogger(__name__)
 
 # Quick failures finish ahead of slow successes, so a streak must also outlast twice the limit.
 _LEAST_FAILURE_STREAK = 20
@@ -29,6 +37,7 @@ _FORGIVEN_REFUSALS = 8
 _MOST_AHEAD_OF_GRADING = 256
 # By default, the thread that times the model's chunks may wait 5 ms for the interpreter's lock.
 _TIMED_SWITCH_SECONDS = 0.0005
+_MOST_WARNINGS = 10
 
 
 class _Place:
@@ -56,6 +65,7 @@ class Scheduler:
         arms: Sequence[Arm],
         judging: Judging,
         is_wanted: Callable[[str], bool],
+        checks_tasks: bool,
     ) -> None:
         """`is_wanted` says whether an arm still needs rollouts."""
         settings = context.settings
@@ -64,6 +74,8 @@ class Scheduler:
         self._arms = {arm.name: arm for arm in arms}
         self._judging = judging
         self._is_wanted = is_wanted
+        self._checks_tasks = checks_tasks
+        self._warnings: set[str] = set()
         self._gate = Gate(settings.concurrency) if settings.concurrency != "auto" else AutoGate()
         self._pace = Pace(settings.max_per_minute) if settings.max_per_minute else None
         self._streaks: Counter[str] = Counter()
@@ -123,7 +135,7 @@ class Scheduler:
 
     async def _work_on(self, slot: OpenSlot) -> None:
         """Entered with a place at the gate, which is kept while waiting to retry."""
-        context, gate, arm = self._context, self._gate, self._arms[slot.arm]
+        context, gate = self._context, self._gate
         retries = context.settings.retries if context.run.retry_failed else 0
         forgiven = _FORGIVEN_REFUSALS if isinstance(gate, AutoGate) and retries else 0
         failures, place = 0, _Place(gate)
@@ -139,7 +151,7 @@ class Scheduler:
                     return
                 started, limit = time.monotonic(), gate.limit
                 outcome = await context.executor.rollout(
-                    slot.arm, arm.request(slot.seed, slot.repeat), context.settings.timeout
+                    slot.arm, self._request(slot), context.settings.timeout
                 )
                 reading = read_result(outcome.result, context.redactor)
                 failure = reading.failure
@@ -165,16 +177,38 @@ class Scheduler:
             self._at_work -= 1
             place.leave()
 
+    def _request(self, slot: OpenSlot) -> dict[str, Any]:
+        request = self._arms[slot.arm].request(slot.seed, slot.repeat)
+        if self._checks_tasks:
+            request["task_hash"] = slot.task_hash
+        if slot.error_kind == WrongThread.__name__:
+            request["main_thread"] = True
+        return request
+
+    def _warn(self, remarks: Remarks) -> None:
+        for name in remarks.keys() - self._warnings:
+            if name.startswith(WARNING) and len(self._warnings) < _MOST_WARNINGS:
+                self._warnings.add(name)
+                log.warning("%s", name.removeprefix(WARNING))
+
     def _record(
         self, slot: OpenSlot, number: int, outcome: Outcome, reading: Reading, again: bool
     ) -> None:
         context, failure = self._context, reading.failure
         reply = None if failure else reading.reply
+        remarks = reading.remarks or {}
+        self._warn(remarks)
+        is_silent = MAYBE_NO_CALLS in remarks
         usage = context.spend(
             reading.usage,
             self._arms[slot.arm].model,
-            f"the reply for seed {slot.seed}" if reply else None,
+            f"the reply for seed {slot.seed}" if reply and not is_silent else None,
         )
+        if problem := context.budget.watch_silence(slot.position, usage, is_silent and not failure):
+            self._control.stop(None, problem)
+        latency_s = outcome.latency_s
+        if context.run.is_timed and reply and reply.calls:
+            latency_s = finite(reply.calls[-1].get("e2el_s"))  # The rest is our own grading.
         task_id = reply.label("task_id") if reply else None
         attempt = Attempt(
             slot.position,
@@ -182,8 +216,10 @@ class Scheduler:
             slot.arm,
             context.run.sittings,
             outcome.started_at,
-            outcome.latency_s,
-            *usage,
+            latency_s,
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cost_usd,
             error_kind=failure.kind if failure else None,
             error=failure.message if failure else None,
             detail=failure.detail if failure else None,
@@ -192,6 +228,8 @@ class Scheduler:
             outcome=reply.outcome if reply else None,
             task_id=None if task_id is None else str(task_id),
             reply=reading.text,
+            cached_tokens=usage.cached_tokens,
+            remarks=remarks or None,
         )
         then = None
         if reply and reading.text:

@@ -1,17 +1,17 @@
 """One process's spell of work on a stored run, from its pending slots to its final status."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
 from synth_ai.config.arms import Arm
-from synth_ai.engine.budget import PER_TOKEN, Budget
+from synth_ai.engine.budget import Budget
 from synth_ai.engine.context import Context
 from synth_ai.engine.control import Control, Crew, Observer
 from synth_ai.engine.host import Host
 from synth_ai.engine.judging import Judging
-from synth_ai.engine.pairing import Side, find_sides
+from synth_ai.engine.pairing import Matchup, own_matchups, score_named
 from synth_ai.engine.race import Race
 from synth_ai.engine.scheduler import Scheduler
 from synth_ai.engine.setup import Setup
@@ -19,6 +19,7 @@ from synth_ai.engine.writer import Writer
 from synth_ai.errors import StoreError, SynthError
 from synth_ai.store import figures, recording
 from synth_ai.store.database import Database
+from synth_ai.store.figures import ArmCounts
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.runs import Run, save_run
 
@@ -43,11 +44,9 @@ async def sit(
         Budget(settings),
         Writer(database, run),
     )
-    baseline = None
-    if settings.stop_when_decided and settings.baseline:
-        baseline = (await find_sides(database, settings.baseline))[0]
+    matchups = await own_matchups(database, run) if settings.stop_when_decided else []
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
-    race = await database.write(_begin, context, setup.arms, baseline)
+    race = await database.write(_begin, context, setup.arms, matchups)
     observer.began(run, await database.read(figures.arm_counts, run.id))
     try:
         await _work(context, setup, race)
@@ -55,7 +54,7 @@ async def sit(
         observer.ended()
     run.elapsed_s = context.writer.elapsed_s
     try:
-        await database.write(_conclude, context, baseline)
+        await database.write(_conclude, context, matchups)
     except StoreError as error:
         control.stop(None, error)
         run.status = "interrupted"
@@ -65,29 +64,28 @@ async def sit(
 
 
 def _begin(
-    connection: Connection, context: Context, arms: Sequence[Arm], baseline: Side | None
+    connection: Connection, context: Context, arms: Sequence[Arm], matchups: Sequence[Matchup]
 ) -> Race | None:
     run, settings = context.run, context.settings
     first_models = {arm["name"]: arm["model"] for arm in run.arms}
     for arm in arms:
         # After --allow-changed, some of the tokens may be another model's.
         if arm.model == first_models[arm.name] and (price := settings.prices.get(arm.model or "")):
-            rates = (price.input * PER_TOKEN, price.output * PER_TOKEN)
-            recording.apply_price(connection, run.id, arm.name, *rates)
+            recording.apply_price(connection, run.id, arm.name, price.cost)
     context.budget.count_stored(connection, run.id)
-    race = _replay(connection, context, baseline)
+    race = _replay(connection, context, matchups)
     if arms and run.retry_failed and not (race and race.is_decided):
         # A decision stands on the results that it was made on.
         recording.reopen_failed(connection, run.id, race.last_decision if race else -1)
-        race = _replay(connection, context, baseline)
+        race = _replay(connection, context, matchups)
     save_run(connection, run)
     return race
 
 
-def _replay(connection: Connection, context: Context, baseline: Side | None) -> Race | None:
+def _replay(connection: Connection, context: Context, matchups: Sequence[Matchup]) -> Race | None:
     if not context.settings.stop_when_decided:
         return None
-    race = Race(connection, context.run, baseline)
+    race = Race(connection, context.run, matchups)
     race.catch_up(connection)
     return race
 
@@ -95,7 +93,9 @@ def _replay(connection: Connection, context: Context, baseline: Side | None) -> 
 async def _work(context: Context, setup: Setup, race: Race | None) -> None:
     control, writer = context.control, context.writer
     judging = Judging(context, setup.judges)
-    scheduler = Scheduler(context, setup.arms, judging, race.wants if race else lambda _: True)
+    checks_tasks = all(catalog.checks_tasks for catalog in setup.catalogs)
+    is_wanted = race.wants if race else lambda _: True
+    scheduler = Scheduler(context, setup.arms, judging, is_wanted, checks_tasks)
     crew, writing = Crew(control), Crew(control)
 
     async def roll_out_and_judge() -> None:
@@ -145,20 +145,26 @@ def _stop_if_over(race: Race, control: Control) -> None:
         control.stop(None, race.problem)
 
 
-def _conclude(connection: Connection, context: Context, baseline: Side | None) -> None:
+def _conclude(connection: Connection, context: Context, matchups: Sequence[Matchup]) -> None:
     run, control = context.run, context.control
     recording.close_unreached(connection, run.id)
     # From the start, as a report does: a judge's errors may have become scores meanwhile.
-    if race := _replay(connection, context, baseline):
+    if race := _replay(connection, context, matchups):
         _stop_if_over(race, control)
-    shortfall = _shortfall(connection, run, context.settings.max_error_rate, race)
+    arms = figures.arm_counts(connection, run.id)
+    if problem := context.budget.saw_nothing(arms.values()):
+        control.stop(None, problem)
+    is_decided = race is not None and race.is_decided
+    shortfall = (
+        (None if is_decided else _missing_rollouts(arms, context.settings.max_error_rate, race))
+        or _missing_judgements(connection, run, arms)
+        or _errors_of_the_score(connection, context, arms, is_decided)
+    )
     run.stop_reason = None
     if control.error:
         run.status, run.stop_reason = "incomplete", context.redactor.text(str(control.error))
-    elif race and race.is_decided:
-        run.status = "decided"
     elif shortfall is None:
-        run.status = "complete"
+        run.status = "decided" if is_decided else "complete"
     elif control.is_interrupted:
         run.status = "interrupted"
     else:
@@ -167,11 +173,9 @@ def _conclude(connection: Connection, context: Context, baseline: Side | None) -
     save_run(connection, run)
 
 
-def _shortfall(
-    connection: Connection, run: Run, max_error_rate: float, race: Race | None
+def _missing_rollouts(
+    arms: Mapping[str, ArmCounts], max_error_rate: float, race: Race | None
 ) -> str | None:
-    """What keeps the run from being complete, as a sentence."""
-    arms = figures.arm_counts(connection, run.id)
     if pending := sum(c.pending for arm, c in arms.items() if not race or race.wants(arm)):
         return f"{pending:,} of {sum(c.planned for c in arms.values()):,} rollouts are pending."
     for arm, counts in arms.items():
@@ -181,6 +185,12 @@ def _shortfall(
                 f"{counts.failed:,} of {counts.planned:,} rollouts{of_arm} failed, and "
                 f"--max-error-rate is {max_error_rate:g}."
             )
+    return None
+
+
+def _missing_judgements(
+    connection: Connection, run: Run, arms: Mapping[str, ArmCounts]
+) -> str | None:
     scored = sum(counts.scored for counts in arms.values())
     if not scored:
         return "No rollout was scored."
@@ -192,4 +202,29 @@ def _shortfall(
             return f"Judge `{name}` has not seen every reply."
         if not judge.scored:
             return f"Judge `{name}` scored nothing."
+    return None
+
+
+def _errors_of_the_score(
+    connection: Connection, context: Context, arms: Mapping[str, ArmCounts], is_decided: bool
+) -> str | None:
+    """A gate or a comparison is as blind to a reply that its score failed on as to no reply."""
+    run, settings = context.run, context.settings
+    score = score_named(run, settings.score)
+    is_relied_on = settings.fail_under is not None or settings.baseline or len(arms) > 1
+    if score == ScoreName() or not is_relied_on:
+        return None
+    for arm, counts in arms.items():
+        scores = figures.score_counts(connection, run.id, arm)
+        errors = sum(each.errors for each in scores if each.score == score)
+        lost, out_of = (
+            (errors, counts.scored) if is_decided else (errors + counts.failed, counts.planned)
+        )
+        if errors and lost / out_of > settings.max_error_rate:
+            of_arm = f" of arm `{arm}`" if len(arms) > 1 else ""
+            others = f", {lost - errors:,} more had no reply" if lost > errors else ""
+            return (
+                f"`{score.name}` failed on {errors:,} of {out_of:,} rollouts{of_arm}{others}, and "
+                f"--max-error-rate is {settings.max_error_rate:g}."
+            )
     return None

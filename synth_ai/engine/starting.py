@@ -72,8 +72,9 @@ async def _with_baseline(job: Job, database: Database) -> tuple[Job, Side | None
     settings = job.settings
     if not settings.baseline:
         return job, None
-    baseline = (await find_sides(database, settings.baseline))[0]
-    changes = {"baseline": baseline.reference}
+    baseline, *others = await find_sides(database, settings.baseline)
+    names_arm = len(baseline.run.arms) > 1 and not others
+    changes = {"baseline": baseline.reference if names_arm else baseline.run.id}
     chosen = (settings.seeds, settings.metadata, settings.metadata_sql, settings.sample)
     if not any(chosen) and not settings.limit:
         seeds = await database.read(repeats_by_seed, baseline.run.id, baseline.arm)

@@ -51,6 +51,7 @@ def make_llm_judge(
         usage = {
             "input_tokens": reply.usage.input_tokens,
             "output_tokens": reply.usage.output_tokens,
+            "cached_tokens": reply.usage.cached_tokens,
             "cost_usd": reply.usage.cost_usd,
             "model": model.name,
         }

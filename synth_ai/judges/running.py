@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 import numbers
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,9 +14,11 @@ from synth_ai.jsontext import finite, mapping
 from synth_ai.judges.loading import Judge
 from synth_ai.targets.outcomes import Usage
 from synth_ai.targets.replies import Reply
-from synth_ai.threads import needs_main_thread, run_in_thread
+from synth_ai.threads import needs_main_thread, run_in_thread, sets_signal_handlers
 from synth_ai.tracebacks import describe, user_traceback
 from synth_ai.userloop import DeadlinePassed, LoopStuck, UserLoop
+
+log = logging.getLogger(__name__)
 
 
 class Verdict(NamedTuple):
@@ -60,7 +63,7 @@ class JudgeRunner:
     def __init__(self, main_loop: UserLoop) -> None:
         self._main_loop = main_loop
         self._own_loop: UserLoop | None = None
-        self._on_main_thread: set[str] = set()
+        self._needs_main_thread: dict[str, bool] = {}
 
     def close(self) -> None:
         if self._own_loop:
@@ -85,7 +88,11 @@ class JudgeRunner:
             result = call()
             return await result if inspect.isawaitable(result) else result
 
-        if judge.name not in self._on_main_thread:
+        if judge.name not in self._needs_main_thread:
+            self._needs_main_thread[judge.name] = False
+            if sets_signal_handlers(judge.function):
+                self._move_to_main_thread(judge)
+        if not self._needs_main_thread[judge.name]:
             try:
                 if inspect.iscoroutinefunction(judge.function):
                     return await self._on_own_loop(call_on_loop, judge.timeout)
@@ -96,8 +103,13 @@ class JudgeRunner:
             except Exception as error:
                 if not needs_main_thread(error):
                     raise
-                self._on_main_thread.add(judge.name)
+                self._move_to_main_thread(judge)
         return await self._main_loop.run(call_on_loop, judge.timeout)
+
+    def _move_to_main_thread(self, judge: Judge) -> None:
+        if not self._needs_main_thread[judge.name]:
+            log.warning("Judge `%s` needs the main thread, so it runs one at a time.", judge.name)
+        self._needs_main_thread[judge.name] = True
 
     async def _on_own_loop(self, start: Callable[[], Awaitable[Any]], timeout: float) -> Any:
         while True:

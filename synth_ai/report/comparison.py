@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import Connection
-
-from synth_ai.engine.pairing import Side, score_range
+from synth_ai.engine.pairing import Matchup, Side, match_up, own_sides, score_range
 from synth_ai.engine.race import Lane, Race
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.labels import Labels, label_order
@@ -19,6 +17,8 @@ from synth_ai.report.verdicts import sentence
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
+from synth_ai.stats.sequential import extended_test, pairs_needed_by_extending
+from synth_ai.store.runs import Run
 
 MOST_FLIPS_LISTED = 100
 ANYTIME_VALID = "anytime-valid"
@@ -47,35 +47,40 @@ class _Test:
             clusters = [*self.clusters.clusters_of(self.pairs.seeds), *(object() for _ in invented)]
         binary = self.pairs.is_pass_fail and self.score_range == (0, 1)
         low, high = self.bounds
-        return paired_test(differences, binary=binary, clusters=clusters, span=high - low)
+        test = extended_test if self.result.is_extended else paired_test
+        return test(differences, binary=binary, clusters=clusters, span=high - low)
 
 
-def compare(reading: Reading, baseline: Side, arms: Sequence[Side]) -> list[Comparison]:
-    """The `arms` are of one run. Raises DataError if its seeds are not the baseline's tasks."""
-    criteria = reading.criteria
+def compare(reading: Reading, matchups: Sequence[Matchup]) -> list[Comparison]:
+    """Of one run's arms with one run's. Raises DataError if their seeds are not the same tasks."""
+    criteria, (baseline, arm, _) = reading.criteria, matchups[0]
     question = [
-        *("comparison", baseline.arm, [arm.arm for arm in arms], criteria.score),
+        *("comparison", [(each.baseline.arm, each.arm.arm) for each in matchups], criteria.score),
         *(criteria.lower_is_better, criteria.group_by, criteria.cluster_by),
     ]
-    work_out = partial(_work_out, reading, baseline, arms)
-    return reading.keeper.get([baseline.run, arms[0].run], question, list[Comparison], work_out)
+    work_out = partial(_work_out, reading, matchups)
+    return reading.keeper.get([baseline.run, arm.run], question, list[Comparison], work_out)
 
 
-def _work_out(reading: Reading, baseline: Side, arms: Sequence[Side]) -> list[Comparison]:
-    connection, criteria, run = reading.connection, reading.criteria, arms[0].run
+def name_of(side: Side, *, across_runs: bool) -> str:
+    if not across_runs:
+        return side.arm
+    name = side.run.name or side.run.id
+    return f"{name}:{side.arm}" if len(side.run.arms) > 1 else name
+
+
+def _work_out(reading: Reading, matchups: Sequence[Matchup]) -> list[Comparison]:
+    criteria, earlier, run = reading.criteria, matchups[0].baseline.run, matchups[0].arm.run
     clusters, groups = reading.clusters(run), reading.groups(run)
-    race = _race(connection, baseline, arms, criteria)
+    race, is_extended = _race(reading, matchups), _was_extended(earlier, run)
     bounds = score_range(run, criteria.score)
     overall, by_group = [], []
-    for arm in arms:
-        lane = race.lanes[arm.arm] if race else None
+    for baseline, arm, _ in matchups:
+        lane = race.lanes.get(arm.arm) if race else None
         pairing = Pairing(reading, baseline, arm, set(lane.seeds) if lane else None)
         pairs, grouped = pairing.pairs(), {} if groups is None else pairing.by_group(groups)
-        names = (
-            (baseline.arm, arm.arm) if baseline.run.id == run.id else map(_name, (baseline, arm))
-        )
-        labels = tuple(names)
-        test = _test(labels, pairs, bounds, clusters, criteria)
+        names = [name_of(side, across_runs=earlier.id != run.id) for side in (baseline, arm)]
+        test = _test(names, pairs, bounds, clusters, criteria, is_extended and not lane)
         result = test.result
         result.tokens_delta, result.cost_usd_delta, result.latency_s_delta = (
             pairing.cost_differences()
@@ -84,31 +89,33 @@ def _work_out(reading: Reading, baseline: Side, arms: Sequence[Side]) -> list[Co
             _use_sequence(result, lane, race)
         overall.append(test)
         for label in sorted(grouped, key=label_order):
-            by_group.append(_test(labels, grouped[label], bounds, clusters, criteria))
+            by_group.append(_test(names, grouped[label], bounds, clusters, criteria, is_extended))
             result.groups[label] = by_group[-1].result
     for family in (overall, by_group):
         _decide(family, criteria)
     return [test.result for test in overall]
 
 
-def _race(
-    connection: Connection, baseline: Side, arms: Sequence[Side], criteria: Criteria
-) -> Race | None:
-    """The run's race, if this is the very comparison on which it could stop."""
-    run = arms[0].run
-    if not run.settings.get("stop_when_decided") or criteria.score != run.settings["score"]:
+def _race(reading: Reading, matchups: Sequence[Matchup]) -> Race | None:
+    """The run's race, if these are the very comparisons on which it could stop."""
+    earlier, run = matchups[0].baseline.run, matchups[0].arm.run
+    settings = run.settings
+    if not settings.get("stop_when_decided") or reading.criteria.score != settings["score"]:
         return None
-    stored = run.settings["baseline"]
-    if baseline.reference != (stored or Side(run, run.arms[0]["name"]).reference):
+    stored = settings["baseline"] or run.id
+    baselines = [side for side in own_sides(earlier) if stored in (earlier.id, side.reference)]
+    raced = match_up(baselines, own_sides(run)) if baselines else []
+    if not all(any(each[:2] == other[:2] for other in raced) for each in matchups):
         return None
-    race = Race(connection, run, baseline if stored else None)
-    race.catch_up(connection)
+    race = Race(reading.connection, run, raced)
+    race.catch_up(reading.connection)
     return race
 
 
-def _name(side: Side) -> str:
-    name = side.run.name or side.run.id
-    return f"{name}:{side.arm}" if len(side.run.arms) > 1 else name
+def _was_extended(one: Run, other: Run) -> bool:
+    """Whether either got more slots when both were there to be compared."""
+    moments = [*one.extra.get("extended_at", ()), *other.extra.get("extended_at", ())]
+    return any(moment > max(one.created_at, other.created_at) for moment in moments)
 
 
 def _test(
@@ -117,6 +124,7 @@ def _test(
     bounds: Interval,
     clusters: Labels | None,
     criteria: Criteria,
+    is_extended: bool,
 ) -> _Test:
     result = Comparison(
         baseline=names[0],
@@ -127,11 +135,14 @@ def _test(
         arm_mean=mean(pairs.arm) if pairs.seeds else None,
         flips=_flips(pairs, criteria.sense),
         lost_pairs=len(pairs.lost),
+        is_extended=is_extended,
     )
     test = _Test(result, pairs, bounds, clusters)
     fixed = test.run()
     result.delta, result.ci, result.method = fixed.delta, fixed.ci, fixed.method
     result.p_value_raw = fixed.p_value
+    if is_extended:
+        result.method = f"{ANYTIME_VALID} {fixed.method}"
     return test
 
 
@@ -152,6 +163,8 @@ def _decide(family: Sequence[_Test], criteria: Criteria) -> None:
         result.verdict = _verdict(result.delta, result.p_value, criteria)
         if result.verdict == "inconclusive":
             result.pairs_needed = pairs_needed(test.pairs.differences)
+            if result.method != ANYTIME_VALID:
+                result.pairs_needed_by_extending = pairs_needed_by_extending(test.pairs.differences)
         result.lost_could_overturn = _could_be_overturned(test, family, criteria)
         result.sentence = sentence(result)
 

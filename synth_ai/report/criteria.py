@@ -18,6 +18,7 @@ class Criteria:
     fail_under: float | None = None
     fail_on_regression: bool = False
     margin: float = 0
+    max_error_rate: float = 0
 
     @classmethod
     def of(cls, run: Run, given: Mapping[str, Any] | None = None) -> "Criteria":

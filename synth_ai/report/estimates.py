@@ -1,7 +1,7 @@
 """From per-seed results to a mean with its interval."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 
 from synth_ai.report.labels import Labels, label_order
 from synth_ai.report.model import Estimate
@@ -34,6 +34,17 @@ def estimate(results: Results, score_range: Interval, clusters: Labels | None) -
             _for_each_k(by_seed, f) for f in (pass_at_k, pass_hat_k)
         )
     return found
+
+
+def mean_first_try(results: Results, erred: Sequence[tuple[int, bool, float | None]]) -> float:
+    """`erred` has each slot that met an app's error: its seed, whether it scored, and with what."""
+    by_seed = results.by_seed
+    totals = defaultdict(float, zip(by_seed.seeds, by_seed.totals, strict=True))
+    counts = Counter(dict(zip(by_seed.seeds, by_seed.counts, strict=True)))
+    for seed, has_scored, score in erred:
+        totals[seed] -= score or 0
+        counts[seed] += not has_scored
+    return mean([max(totals[seed], 0) / count for seed, count in counts.items() if count])
 
 
 def estimate_groups(

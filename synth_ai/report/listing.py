@@ -12,7 +12,7 @@ from synth_ai.report.keeping import Keeper, read_figures
 from synth_ai.report.model import ArmSummary, Estimate, Usage
 from synth_ai.report.plain import brief, dollars, duration, interval, number, one_line, table
 from synth_ai.report.reading import Reading
-from synth_ai.report.summary import estimate_of, iso_time
+from synth_ai.report.summary import iso_time
 from synth_ai.store import figures
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
@@ -67,7 +67,7 @@ def _listed_arm(reading: Reading, side: Side, model: str | None) -> ListedArm:
         usage = total_usage(figures.spent(reading.connection, run.id, side.arm), counts)
     chosen = None
     if official.mean is None and score != OFFICIAL:
-        chosen = estimate_of(arm_figures(reading, side).summary, score)
+        chosen = arm_figures(reading, side).summary.estimate_of(score)
     slots = (counts.planned, counts.scored, counts.failed, counts.pending)
     leading = (score, chosen) if chosen and chosen.n else (OFFICIAL, official)
     return ListedArm(side.arm, model, *slots, official, usage, *leading)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from synth_ai import jsontext
+from synth_ai.defaults import OFFICIAL
 from synth_ai.stats.intervals import Interval
 
 SCHEMA = 1
@@ -21,6 +22,8 @@ class Estimate:
     mean_failed_as_zero: float | None
     pass_at_k: dict[str, float] | None = None
     pass_hat_k: dict[str, float] | None = None
+    # With every rollout that met an app's error as zero. Given if some scored after one.
+    mean_first_try: float | None = None
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Usage:
 @dataclass(kw_only=True)
 class JudgeSummary(Estimate):
     errors: int
+    unjudged: int  # Replies with neither a score nor an error.
     first_error: str | None
     pearson: float | None
     spearman: float | None
@@ -63,6 +67,16 @@ class FailureCause:
     count: int
     message: str
     seeds: list[int]  # The first few.
+    id: str  # Tells it from other causes of its kind.
+
+
+@dataclass
+class Endings:
+    """How many of the model's replies did not end as it chose."""
+
+    cut_short: int
+    blocked: int
+    without_finish_reason: int
 
 
 @dataclass
@@ -83,6 +97,15 @@ class ArmSummary:
     usage_reported: Usage  # The sums of whatever was reported, complete or not.
     latency_s: Latency
     failures: list[FailureCause]
+    scored_after_error: int  # By a retry or a resume, after an error of the app.
+    replies: Endings
+    maskings: int  # Places in the stored replies where a key was masked.
+    warnings: dict[str, int]  # The app's, each with its number of rollouts.
+
+    def estimate_of(self, score: str) -> Estimate | None:
+        if score == OFFICIAL:
+            return self.official
+        return self.judges.get(score) or self.metrics.get(score)
 
 
 @dataclass
@@ -112,6 +135,8 @@ class Comparison:
     method: str = ""
     lost_could_overturn: bool = False
     pairs_needed: int | None = None
+    pairs_needed_by_extending: int | None = None
+    is_extended: bool = False  # A run was given more slots after this comparison could be seen.
     verdict: str = "inconclusive"
     sentence: str = ""
     # Per rollout, the arm less the baseline.
@@ -126,6 +151,11 @@ class Gate:
     name: str
     passed: bool
     message: str
+    decided: bool = True  # False if too much of the score is missing. It has then not passed.
+
+    @property
+    def outcome(self) -> str:
+        return "passed" if self.passed else "failed" if self.decided else "not decided"
 
 
 @dataclass

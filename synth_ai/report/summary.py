@@ -6,16 +6,17 @@ from typing import Any
 
 from synth_ai.config.files import nearest
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.pairing import Side, find_sides
+from synth_ai.engine.pairing import Matchup, Side, find_sides, match_up, own_matchups, own_sides
 from synth_ai.errors import ConfigError, DataError, StoreError
 from synth_ai.report.arms import arm_figures
-from synth_ai.report.comparison import compare
+from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.criteria import Criteria
+from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
 from synth_ai.report.keeping import Keeper, read_figures
-from synth_ai.report.model import ArmSummary, Estimate, Summary
+from synth_ai.report.model import ArmSummary, Gate, Summary
+from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.reading import Reading
 from synth_ai.report.shapes import Shapes
-from synth_ai.report.verdicts import regression_gates, threshold_gates
 from synth_ai.store.database import Database
 from synth_ai.store.runs import Run
 
@@ -31,76 +32,83 @@ async def summarise(
 async def summarise_with_shapes(
     database: Database, run: Run, given: Mapping[str, Any] | None
 ) -> tuple[Summary, Shapes]:
-    baseline, *arms = sides = [Side(run, arm["name"]) for arm in run.arms]
-    notes = []
-    if reference := run.settings.get("baseline"):
-        try:
-            baseline, arms = (await find_sides(database, reference))[0], sides
-        except StoreError:
-            notes.append(f"The baseline {reference} is no longer in this database.")
+    sides, notes = own_sides(run), []
+    try:
+        matchups = await own_matchups(database, run)
+    except StoreError:
+        matchups = match_up(sides, sides)
+        notes.append(f"The baseline {run.settings['baseline']} is no longer in this database.")
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
         reading = Reading(keeper, criteria)
         summary, shapes = _describe(reading, sides)
-        summary.notes += notes + _unlike_judges(baseline.run, run, criteria.score)
+        summary.notes += notes + _arm_notes(sides, summary.arms, criteria)
+        summary.notes += _matchup_notes(matchups, criteria)
         if problem := _unknown_score(summary.arms, criteria.score):
             if given and "score" in given:
                 raise ConfigError(problem)
             summary.notes.append(problem)
         try:
-            summary.comparisons = compare(reading, baseline, arms) if arms else []
+            summary.comparisons = compare(reading, matchups) if matchups else []
         except DataError as error:
             summary.notes.append(str(error))
-        return _with_gates(summary, summary.arms, criteria), shapes
+        summary.gates = _gates(reading, summary, sides, summary.arms, matchups)
+        return summary, shapes
 
     return await read_figures(database, read)
 
 
-async def sides_to_compare(
-    database: Database, first: str, second: str | None
-) -> tuple[Side, list[Side]]:
-    """The baseline and the arms that one or two references to runs mean."""
-    baseline, *arms = sides = await find_sides(database, first)
+async def matchups_named(database: Database, first: str, second: str | None) -> list[Matchup]:
+    """What one or two references to runs mean to compare."""
+    sides = await find_sides(database, first)
+    run = sides[0].run
     if second is not None:
-        arms = [side for side in await find_sides(database, second) if side != baseline]
-    elif reference := baseline.run.settings.get("baseline"):
-        baseline, arms = (await find_sides(database, reference))[0], sides
-    if not arms:
+        matchups = match_up(sides, await find_sides(database, second))
+    elif reference := run.settings.get("baseline"):
+        matchups = match_up(await find_sides(database, reference), sides)
+    else:
+        matchups = match_up(sides, sides)
+    if not matchups:
         raise ConfigError(
-            f"Run {baseline.run.id} has nothing to be compared with. Name two different runs, "
+            f"Run {run.id} has nothing to be compared with. Name two different runs, "
             "as in `synth-ai compare BASELINE RUN`."
         )
-    return baseline, arms
+    return matchups
+
+
+def sides_of(matchups: Sequence[Matchup]) -> list[Side]:
+    """The baselines and then the arms, as the summary of a comparison lists them."""
+    baselines = {each.baseline.reference: each.baseline for each in matchups}
+    return [*baselines.values(), *(each.arm for each in matchups)]
 
 
 async def summarise_comparison(
-    database: Database, baseline: Side, arms: Sequence[Side], given: Mapping[str, Any]
+    database: Database, matchups: Sequence[Matchup], given: Mapping[str, Any]
 ) -> Summary:
     """Only the gates that are `given` apply. Raises if the sides cannot be compared."""
     unset = {"fail_under": None, "fail_on_regression": False}
-    criteria = Criteria.of(arms[0].run, {**unset, **given})
+    sides, own = sides_of(matchups), slice(-len(matchups), None)
+    criteria = Criteria.of(sides[-1].run, {**unset, **given})
 
     def read(keeper: Keeper) -> Summary:
         reading = Reading(keeper, criteria)
-        comparisons = compare(reading, baseline, arms)
-        (summary, _), (other, _) = _describe(reading, arms), _describe(reading, [baseline])
-        for side in (other, summary):
-            if problem := _unknown_score(side.arms, criteria.score):
-                raise ConfigError(f"Run {side.run_id}: {problem}")
-        summary.notes += [note for note in other.notes if note not in summary.notes]
-        summary.notes += _unlike_judges(baseline.run, arms[0].run, criteria.score)
+        comparisons = compare(reading, matchups)
+        summary, _ = _describe(reading, sides[own])
+        other, _ = _describe(reading, sides[: own.start])
+        for each in (other, summary):
+            if problem := _unknown_score(each.arms, criteria.score):
+                raise ConfigError(f"Run {each.run_id}: {problem}")
         summary.arms, summary.comparisons = other.arms + summary.arms, comparisons
-        names = [comparisons[0].baseline, *(comparison.arm for comparison in comparisons)]
-        for arm, name in zip(summary.arms, names, strict=True):
-            arm.name = name
-        return _with_gates(summary, summary.arms[1:], criteria)
+        for arm, side in zip(summary.arms, sides, strict=True):
+            arm.name = name_of(side, across_runs=other.run_id != summary.run_id)
+        summary.notes += [note for note in other.notes if note not in summary.notes]
+        summary.notes += _arm_notes(sides, summary.arms, criteria)
+        summary.notes += _matchup_notes(matchups, criteria)
+        summary.gates = _gates(reading, summary, sides[own], summary.arms[own], matchups)
+        return summary
 
     return await read_figures(database, read)
-
-
-def estimate_of(arm: ArmSummary, score: str) -> Estimate | None:
-    return arm.official if score == OFFICIAL else arm.judges.get(score) or arm.metrics.get(score)
 
 
 def iso_time(seconds: float) -> str:
@@ -110,17 +118,6 @@ def iso_time(seconds: float) -> str:
 def _describe(reading: Reading, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
     criteria, run = reading.criteria, sides[0].run
     arms = [arm_figures(reading, side) for side in sides]
-    notes = [
-        f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
-        for change in run.changes
-    ]
-    if run.extra.get("synthetic"):
-        notes.append(f"Run {run.id} is declared synthetic, so its results are no evidence.")
-    if run.status == "decided":
-        notes.append(
-            f"Run {run.id} stopped once it was decided. Only a figure marked anytime-valid "
-            "allows for that; read the others as descriptive."
-        )
     summary = Summary(
         run_id=run.id,
         name=run.name,
@@ -137,7 +134,7 @@ def _describe(reading: Reading, sides: Sequence[Side]) -> tuple[Summary, Shapes]
         arms=[arm.summary for arm in arms],
         comparisons=[],
         gates=[],
-        notes=notes,
+        notes=run_notes(run),
     )
     return summary, {arm.summary.name: arm.shapes for arm in arms}
 
@@ -159,9 +156,40 @@ def _unlike_judges(baseline: Run, run: Run, score: str) -> list[str]:
     ]
 
 
-def _with_gates(summary: Summary, arms: Sequence[ArmSummary], criteria: Criteria) -> Summary:
-    means = {arm.name: estimate_of(arm, criteria.score) for arm in arms}
-    summary.gates = threshold_gates(means, criteria) + regression_gates(
-        summary.comparisons, criteria
-    )
-    return summary
+def _matchup_notes(matchups: Sequence[Matchup], criteria: Criteria) -> list[str]:
+    notes = [each.note for each in matchups if each.note]
+    for baseline, arm, _ in matchups[:1]:
+        notes += _unlike_judges(baseline.run, arm.run, criteria.score)
+    return notes
+
+
+def _arm_notes(sides: Sequence[Side], arms: Sequence[ArmSummary], criteria: Criteria) -> list[str]:
+    return [
+        f"{arm.name}: {note}" if len(arms) > 1 else note
+        for side, arm in zip(sides, arms, strict=True)
+        for note in arm_notes(side.run, arm, criteria.score)
+    ]
+
+
+def _gates(
+    reading: Reading,
+    summary: Summary,
+    sides: Sequence[Side],
+    arms: Sequence[ArmSummary],
+    matchups: Sequence[Matchup],
+) -> list[Gate]:
+    """`arms` are the figures of the `sides`, which are those of the run that is gated."""
+    criteria, run = reading.criteria, sides[0].run
+    known = {side.reference: arm for side, arm in zip(sides, arms, strict=True)}
+
+    def gap(side: Side) -> str | None:
+        arm = known.get(side.reference) or arm_figures(reading, side).summary
+        if side.run.id == run.id:
+            return gap_in(arm, criteria, run.status)
+        return gap_in_baseline(arm, criteria, Criteria.of(side.run).max_error_rate)
+
+    gates = list(threshold_gates(arms, list(map(gap, sides)), criteria))
+    if criteria.fail_on_regression:
+        gaps = [gap(arm) or gap(baseline) for baseline, arm, _ in matchups]
+        gates += regression_gates(summary.comparisons, gaps, criteria)
+    return gates

@@ -13,9 +13,8 @@ from synth_ai.report.plain import (
     printable,
     table,
 )
-from synth_ai.report.summary import estimate_of
 from synth_ai.report.verdicts import p_text
-from synth_ai.store.figures import FAILED_SEEDS_LISTED
+from synth_ai.store.failures import FAILED_SEEDS_LISTED
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Reply
 
@@ -27,6 +26,7 @@ METHODS = {
     "clustered t": "paired t, clustered",
     "sign": "sign test",
 }
+METHODS |= {f"anytime-valid {key}": f"{name}, anytime-valid" for key, name in METHODS.items()}
 
 
 def summary_lines(summary: Summary, slots: Sequence[StoredSlot] = ()) -> list[str]:
@@ -45,7 +45,7 @@ def summary_lines(summary: Summary, slots: Sequence[StoredSlot] = ()) -> list[st
 def comparison_lines(summary: Summary) -> list[str]:
     rows = []
     for arm in summary.arms:
-        estimate = estimate_of(arm, summary.score) or Estimate(0, 0, None, None, None)
+        estimate = arm.estimate_of(summary.score) or Estimate(0, 0, None, None, None)
         rows.append(
             [
                 *(arm.name, arm.model or "-", number(estimate.mean), interval(estimate.ci)),
@@ -86,6 +86,11 @@ def _arm(arm: ArmSummary, summary: Summary) -> Iterator[str]:
         yield (
             f"    With failures as zero: {number(arm.official.mean_failed_as_zero)} "
             f"({arm.planned:,} planned, {arm.scored:,} scored, {arm.failed:,} failed)"
+        )
+    if arm.official.mean_first_try is not None:
+        yield (
+            f"    On the first try: {number(arm.official.mean_first_try)} "
+            f"({arm.scored_after_error:,} scored only after an error of the app)"
         )
     for name, judge in (*arm.judges.items(), *arm.metrics.items()):
         yield from _judge(name, judge, summary)
@@ -230,7 +235,7 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
 def _closing(summary: Summary) -> Iterator[str]:
     yield from (f"Note: {note}" for note in summary.notes)
     for gate in summary.gates:
-        yield f"Gate {'passed' if gate.passed else 'FAILED'}: {gate.message}"
+        yield f"Gate {gate.outcome.replace('failed', 'FAILED')}: {gate.message}"
 
 
 def _run_line(summary: Summary) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.jsontext import mapping, sequence
+from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause, duration, number, one_line, printable
 from synth_ai.report.rollouts import reply_of, rollout_record
 from synth_ai.store.runs import Run
@@ -21,6 +22,7 @@ def detailed_record(run: Run, slot: StoredSlot, attempts: list[dict[str, Any]]) 
         "judge_durations_s": durations,
         "messages": reply.messages,
         "step_rewards": [mapping(step).get("reward") for step in reply.steps],
+        "notes": list(remark_notes(slot.remarks or {})),
         "attempt_log": attempts,
         "reply": reply.data if slot.reply else None,
     }
@@ -42,6 +44,7 @@ def _lines(record: dict[str, Any]) -> Iterator[str]:
         yield ""
         yield from _message(message)
     yield ""
+    yield from (f"Note: {note}" for note in record["notes"])
     if record["status"] == "scored":
         yield f"Official score: {number(record['official_score'])}"
     if len(rewards := record["step_rewards"]) > 1:

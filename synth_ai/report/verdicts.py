@@ -1,9 +1,6 @@
-"""Verdicts in plain sentences, and the gates that a CI job is judged by."""
+"""Verdicts in plain sentences."""
 
-from collections.abc import Sequence
-
-from synth_ai.report.criteria import Criteria
-from synth_ai.report.model import Comparison, Estimate, Gate
+from synth_ai.report.model import Comparison
 from synth_ai.report.plain import count, interval
 
 
@@ -29,49 +26,17 @@ def sentence(result: Comparison) -> str:
         else:
             text = f"It is not settled whether {arm} is better than {baseline} ({evidence})."
             if result.pairs_needed:
-                text += f" If it is real, about {result.pairs_needed:,} seeds would settle it."
+                text += f" If it is real, about {result.pairs_needed:,} seeds would settle it"
+                if by_extending := result.pairs_needed_by_extending:
+                    text += f" in a new run, or {by_extending:,} in all by extending this one"
+                text += "."
             elif result.pairs > 1:
                 text += (
                     " They are level so far, so no number of seeds can be promised to settle it."
                 )
+    if result.is_extended:
+        text += " The run was extended after a look, so this is a stricter test that allows for it."
     if result.lost_pairs:
         effect = "which could overturn" if result.lost_could_overturn else "too few to change"
         text += f" Failures cost {count(result.lost_pairs, 'pair')}, {effect} this."
     return text
-
-
-def threshold_gates(estimates: dict[str, Estimate | None], criteria: Criteria) -> list[Gate]:
-    """`estimates` holds each arm's mean of the score in question."""
-    if criteria.fail_under is None:
-        return []
-    gates = []
-    for arm, estimate in estimates.items():
-        what = f"The {criteria.score} mean" + (f" of {arm}" if len(estimates) > 1 else "")
-        mean = estimate.mean if estimate else None
-        # The allowance keeps 0.7 from failing against a sum that came to 0.6999999999999999.
-        passed = mean is not None and mean >= criteria.fail_under - 1e-12
-        relation = "is at least" if passed else "is under"
-        message = f"{what} is unknown."
-        if mean is not None:
-            message = f"{what}, {mean:.6g}, {relation} {criteria.fail_under:g}."
-        gates.append(Gate("fail_under", passed, message))
-    return gates
-
-
-def regression_gates(comparisons: Sequence[Comparison], criteria: Criteria) -> list[Gate]:
-    """One fails only if the whole interval is worse than the margin, so not on noise."""
-    if not criteria.fail_on_regression:
-        return []
-    if not comparisons:
-        return [Gate("fail_on_regression", False, "No comparison could be made.")]
-    gates = []
-    for result in comparisons:
-        best_case = max(criteria.sense * end for end in result.ci) if result.ci else None
-        regressed = best_case is not None and best_case < -criteria.margin
-        by = f" by more than {criteria.margin:g}" if criteria.margin else ""
-        finding = "is" if regressed else "is not shown to be"
-        message = f"{result.arm} {finding} worse than {result.baseline}{by}."
-        if not result.pairs:
-            message = f"{result.arm} and {result.baseline} have no pair to be compared on."
-        gates.append(Gate("fail_on_regression", bool(result.pairs) and not regressed, message))
-    return gates

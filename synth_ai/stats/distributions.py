@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from statistics import NormalDist
 
 Z_975 = 1.959963984540054
 Z_80 = 0.8416212335729143
@@ -40,11 +41,21 @@ def t_two_sided(t: float, df: float) -> float:
     return beta_cdf(df / (df + t * t), df / 2, 0.5)
 
 
-@lru_cache(maxsize=256)
 def t_975(df: float) -> float:
     """The multiplier of a 95% t interval."""
-    share = beta_quantile(0.95, 0.5, df / 2)
+    return t_critical(df, 0.05)
+
+
+@lru_cache(maxsize=256)
+def t_critical(df: float, alpha: float) -> float:
+    """The t whose two-sided p-value is `alpha`."""
+    share = beta_quantile(1 - alpha, 0.5, df / 2)
     return math.sqrt(df * share / (1 - share))
+
+
+def z_critical(alpha: float) -> float:
+    """The same for the normal distribution."""
+    return -NormalDist().inv_cdf(alpha / 2)
 
 
 def _log_kernel(x: float, a: float, b: float) -> float:

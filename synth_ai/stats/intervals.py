@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 
-from synth_ai.stats.distributions import Z_975, t_975
+from synth_ai.stats.distributions import Z_975, t_975, t_critical
 from synth_ai.stats.moments import Estimate, estimate
 
 Interval = tuple[float, float]
@@ -17,9 +17,9 @@ def wilson(successes: float, n: float) -> Interval | None:
     return score_interval(successes / n, n) if n > 0 else None
 
 
-def score_interval(rate: float, n: float) -> Interval:
+def score_interval(rate: float, n: float, z: float = Z_975) -> Interval:
     """Wilson's interval around `rate`, for a sample size that need not be whole."""
-    weight = Z_975**2 / n
+    weight = z**2 / n
     centre = (rate + weight / 2) / (1 + weight)
     half = math.sqrt(weight * rate * (1 - rate) + weight**2 / 4) / (1 + weight)
     return (
@@ -28,9 +28,9 @@ def score_interval(rate: float, n: float) -> Interval:
     )
 
 
-def t_interval(sample: Estimate) -> Interval | None:
+def t_interval(sample: Estimate, alpha: float = 0.05) -> Interval | None:
     """Student's interval. None where the sample shows no spread, or an end overflows."""
-    half = t_975(sample.df) * sample.standard_error
+    half = t_critical(sample.df, alpha) * sample.standard_error
     low, high = sample.mean - half, sample.mean + half
     return (low, high) if low < high and math.isfinite(low) and math.isfinite(high) else None
 

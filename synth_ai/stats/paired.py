@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from synth_ai.stats.distributions import Z_80, Z_975, beta_cdf, beta_quantile, t_two_sided
+from synth_ai.stats.distributions import Z_80, beta_cdf, beta_quantile, t_two_sided, z_critical
 from synth_ai.stats.intervals import Interval, score_interval, t_interval
 from synth_ai.stats.moments import estimate, mean, scale_of
 
@@ -40,6 +40,7 @@ def paired_test(
     binary: bool,
     clusters: Sequence[Hashable] | None = None,
     span: float | None = None,
+    alpha: float = ALPHA,
 ) -> PairedTest:
     """Exact McNemar for single pass/fail results (`binary`) without clusters, else Student's t.
 
@@ -51,7 +52,7 @@ def paired_test(
         return PairedTest(0, None, None, None, "mcnemar" if binary else "t")
     if binary and clusters is None:
         wins, losses = differences.count(1), differences.count(-1)
-        interval = _discordant_interval(wins, losses, n)
+        interval = _discordant_interval(wins, losses, n, alpha)
         return PairedTest(n, (wins - losses) / n, interval, mcnemar(wins, losses), "mcnemar")
 
     sample = estimate(differences, clusters)
@@ -64,10 +65,10 @@ def paired_test(
     if sample.standard_error <= rounding:
         delta = sample.mean if abs(sample.mean) > rounding else 0.0
         units = n if clusters is None else len(set(clusters))
-        ci = _within(_sign_interval(delta, units, span), delta, span)
+        ci = _within(_sign_interval(delta, units, span, alpha), delta, span)
         return PairedTest(n, delta, ci, mcnemar(units if delta else 0, 0), "sign")
     p_value = max(t_two_sided(sample.mean / sample.standard_error, sample.df), SMALLEST_P)
-    ci = _within(t_interval(sample), sample.mean, span)
+    ci = _within(t_interval(sample, alpha), sample.mean, span)
     return PairedTest(n, sample.mean, ci, p_value, method)
 
 
@@ -82,8 +83,8 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
-def pairs_needed(differences: Sequence[float]) -> int | None:
-    """About how many pairs in all would show the observed difference, with 80% power at 0.05.
+def pairs_needed(differences: Sequence[float], alpha: float = ALPHA) -> int | None:
+    """About how many pairs in all would show the observed difference, with 80% power.
 
     Connor (1987) with a continuity correction for wins, ties and losses; else Guenther (1981).
     It is always more than there are, and None when no difference was observed.
@@ -91,24 +92,24 @@ def pairs_needed(differences: Sequence[float]) -> int | None:
     sample = estimate(differences)
     if sample is None or abs(sample.mean) <= 1e-9 * sample.standard_error:
         return None
-    n, effect = len(differences), abs(sample.mean)
+    n, effect, z = len(differences), abs(sample.mean), z_critical(alpha)
     if not sample.standard_error:
-        needed = 6.0  # The fewest that the sign test can decide on.
+        needed = math.log2(2 / alpha)  # The fewest that the sign test can decide on.
     elif all(d in (-1, 0, 1) for d in differences):
         discordant = sum(d != 0 for d in differences) / n
-        reach = Z_975 * math.sqrt(discordant) + Z_80 * math.sqrt(discordant - effect**2)
+        reach = z * math.sqrt(discordant) + Z_80 * math.sqrt(discordant - effect**2)
         needed = ((reach + math.sqrt(reach**2 + 4 * effect)) / (2 * effect)) ** 2
     else:
-        needed = n * ((Z_975 + Z_80) * (sample.standard_error / effect)) ** 2 + Z_975**2 / 2
+        needed = n * ((z + Z_80) * (sample.standard_error / effect)) ** 2 + z**2 / 2
     return max(math.ceil(needed), n + 1)
 
 
-def _sign_interval(delta: float, units: int, span: float | None) -> Interval | None:
+def _sign_interval(delta: float, units: int, span: float | None, alpha: float) -> Interval | None:
     """Allows for the share of pairs that could differ from those seen without showing yet."""
     if delta:
-        half = abs(delta) * (1 - _lowest_difference(units, 0, units))
+        half = abs(delta) * (1 - _lowest_difference(units, 0, units, alpha))
     else:
-        half = (span or math.inf) * score_interval(0, units)[1]
+        half = (span or math.inf) * score_interval(0, units, z_critical(alpha))[1]
     return (delta - half, delta + half) if math.isfinite(abs(delta) + half) else None
 
 
@@ -118,12 +119,13 @@ def _within(interval: Interval | None, delta: float, span: float | None) -> Inte
     return max(interval[0], -span), min(interval[1], span)
 
 
-def _discordant_interval(wins: int, losses: int, n: int) -> Interval:
-    return _lowest_difference(wins, losses, n), 0.0 - _lowest_difference(losses, wins, n)
+def _discordant_interval(wins: int, losses: int, n: int, alpha: float) -> Interval:
+    low = _lowest_difference(wins, losses, n, alpha)
+    return low, 0.0 - _lowest_difference(losses, wins, n, alpha)
 
 
-def _lowest_difference(wins: int, losses: int, n: int) -> float:
-    """The lower 95% limit of a difference in paired pass rates.
+def _lowest_difference(wins: int, losses: int, n: int, alpha: float) -> float:
+    """The lower limit of a difference in paired pass rates.
 
     The difference is the share of pairs that disagree times their lead, as in Fay and Lumbard
     (2021). The share's Wilson limit and the lead's Clopper-Pearson limit are combined by
@@ -132,6 +134,6 @@ def _lowest_difference(wins: int, losses: int, n: int) -> float:
     """
     share = (wins + losses) / n
     delta = (wins - losses) / n
-    lead = 2 * beta_quantile(0.025, wins, losses + 1) - 1 if wins else -1.0
-    share_limit = score_interval(share, n)[lead < 0]
+    lead = 2 * beta_quantile(alpha / 2, wins, losses + 1) - 1 if wins else -1.0
+    share_limit = score_interval(share, n, z_critical(alpha))[lead < 0]
     return max(delta - math.hypot(delta - share * lead, lead * (share - share_limit)), -1.0)

@@ -1,17 +1,56 @@
-"""A test and an interval that stay valid however often they are looked at."""
+"""Tests and intervals that stay valid however often they are looked at."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from synth_ai.stats.distributions import z_critical
 from synth_ai.stats.intervals import Interval
-from synth_ai.stats.paired import SMALLEST_P
+from synth_ai.stats.paired import ALPHA, SMALLEST_P, PairedTest, paired_test, pairs_needed
 
 # The share of its wealth that each bettor stakes. Small stakes find small effects in long runs.
 _STAKES = (0.9, 0.7, 0.5, 0.35, 0.2, 0.1, 0.04, 0.015)
 # Bins per unit of difference. Means over up to 8 pass/fail repeats fall exactly on one.
 _BINS = 840
 _PRECISION = 1e-7
+# The mixture's prior weighs as much as this many pairs.
+_PRIOR_PAIRS = 4
+
+
+def extended_test(
+    differences: Sequence[float],
+    *,
+    binary: bool,
+    clusters: Sequence[Hashable] | None = None,
+    span: float | None = None,
+) -> PairedTest:
+    """`paired_test` for a run that was extended after a look, however often that was.
+
+    Its statistic must cross the normal mixture boundary of Robbins (1970). Betting would not do
+    here, since it needs bounded scores and cannot take further repeats or clusters.
+    """
+    alpha = _level_after_looks(len(differences))
+    test = paired_test(differences, binary=binary, clusters=clusters, span=span, alpha=alpha)
+    if test.p_value is None:
+        return test
+    weight, z = test.pairs / _PRIOR_PAIRS, z_critical(min(test.p_value, 1.0))
+    log_evidence = (z * z * weight / (1 + weight) - math.log1p(weight)) / 2
+    return replace(test, p_value=min(max(math.exp(-log_evidence), SMALLEST_P), 1.0))
+
+
+def pairs_needed_by_extending(differences: Sequence[float]) -> int | None:
+    """`pairs_needed`, for `extended_test`."""
+    fixed = pairs_needed(differences)
+    # The boundary hardly moves with the number of pairs, and asks for about twice as many.
+    return fixed and pairs_needed(differences, _level_after_looks(2 * fixed))
+
+
+def _level_after_looks(pairs: int) -> float:
+    """The level at which an ordinary test meets the boundary."""
+    weight = max(pairs, 1) / _PRIOR_PAIRS
+    z_squared = (1 + 1 / weight) * (math.log1p(weight) - 2 * math.log(ALPHA))
+    return math.erfc(math.sqrt(z_squared / 2))
 
 
 class BettingSequence:

@@ -20,7 +20,8 @@ from synth_ai.defaults import OFFICIAL
 from synth_ai.store import run_tables as tables
 from synth_ai.store.lookups import ScoreName, has_error, value_of
 
-FAILED_SEEDS_LISTED = 8
+# A remark on a rollout that had a model server and reported no call, which may be the truth.
+MAYBE_NO_CALLS = "maybe_no_calls"
 _PAGE = 2000
 
 _slots, _scores = tables.slots.c, tables.scores.c
@@ -39,10 +40,16 @@ class ArmCounts(NamedTuple):
     mean_outcome: float | None = None
     with_score: int = 0
     total_score: float | None = None
+    maybe_no_calls: int = 0  # Of those without tokens.
 
     @property
     def pending(self) -> int:
         return self.planned - self.scored - self.failed
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether no rollout reported a call. It is then a baseline, or has a client of its own."""
+        return 0 < self.maybe_no_calls == self.scored
 
 
 class Spent(NamedTuple):
@@ -59,13 +66,6 @@ class ScoreCounts(NamedTuple):
     mean_duration_s: float | None
     spent: Spent
     without_cost: int = 0  # How many have token counts, but no cost.
-
-
-class FailureGroup(NamedTuple):
-    kind: str
-    slots: int
-    message: str
-    seeds: list[int]  # The first few.
 
 
 class SlotResult(NamedTuple):
@@ -91,6 +91,7 @@ def arm_counts(connection: Connection, run_id: str) -> dict[str, ArmCounts]:
         _mean(_slots.outcome),
         func.count(_slots.score),
         func.sum(_slots.score),
+        _count(scored & _slots.remarks.cast(Text).contains(f'"{MAYBE_NO_CALLS}"')),
     )
     rows = connection.execute(query.where(_slots.run_id == run_id).group_by(_slots.arm))
     return {arm: ArmCounts(*counts) for arm, *counts in rows}
@@ -137,25 +138,12 @@ def score_counts(connection: Connection, run_id: str, arm: str | None = None) ->
     ]
 
 
-def failure_groups(connection: Connection, run_id: str, arm: str) -> list[FailureGroup]:
-    """The commonest cause first."""
-    failed = (_slots.run_id == run_id, _slots.arm == arm, _slots.status == "failed")
-    kinds = select(_slots.error_kind, func.count()).where(*failed).group_by(_slots.error_kind)
-    groups = []
-    for kind, count in connection.execute(kinds.order_by(func.count().desc()).limit(20)).all():
-        first = select(_slots.seed, _slots.error).where(*failed, _slots.error_kind == kind)
-        rows = connection.execute(first.order_by(_slots.seed).limit(FAILED_SEEDS_LISTED)).all()
-        seeds = list(dict.fromkeys(row.seed for row in rows))
-        groups.append(FailureGroup(kind, count, rows[0].error, seeds))
-    return groups
-
-
 def task_ids(connection: Connection, run_id: str, arm: str) -> Iterator[Any]:
     """Each seed whose replies name their task, with that name."""
     query = select(_slots.seed, func.min(_slots.task_id)).where(
         _slots.run_id == run_id, _slots.arm == arm, _slots.status == "scored", _slots.task_id != ""
     )
-    return _stream(connection, query.group_by(_slots.seed).order_by(_slots.seed))
+    return stream(connection, query.group_by(_slots.seed).order_by(_slots.seed))
 
 
 def results_in_order(
@@ -173,7 +161,7 @@ def results_in_order(
 
 def task_columns(connection: Connection, run_id: str) -> Iterator[tuple[int, dict[str, Any]]]:
     query = select(_tasks.seed, _tasks.metadata, _tasks.taskset_row).where(_tasks.run_id == run_id)
-    for seed, metadata, row in _stream(connection, query):
+    for seed, metadata, row in stream(connection, query):
         yield seed, {**(metadata or {}), **(row or {}), "seed": seed}
 
 
@@ -205,11 +193,11 @@ def task_values(
 def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
     """Each task's seed, key and hash."""
     query = select(_tasks.seed, _tasks.key, _tasks.hash).where(_tasks.run_id == run_id)
-    return _stream(connection, query.order_by(_tasks.seed))
+    return stream(connection, query.order_by(_tasks.seed))
 
 
-def pages(connection: Connection, query: Select[Any]) -> Iterator[Sequence[Any]]:
-    with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
+def pages(connection: Connection, query: Select[Any], size: int = _PAGE) -> Iterator[Sequence[Any]]:
+    with connection.execute(query, execution_options={"yield_per": size}) as result:
         yield from result.partitions()
 
 
@@ -222,7 +210,7 @@ def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
     return func.count(case((condition, 1)))
 
 
-def _stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:
+def stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:
     return chain.from_iterable(pages(connection, query))
 
 

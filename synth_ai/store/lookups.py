@@ -33,14 +33,14 @@ def of_task(column: Column[Any]) -> ColumnElement[Any]:
     return _look_up(column, seed=_slots.seed)
 
 
-def of_last_attempt(column: Column[Any]) -> ColumnElement[Any]:
+def of_last_attempt(column: Column[Any], *tests: ColumnElement[bool]) -> ColumnElement[Any]:
     """Of the attempts, or of their replies."""
-    return _look_up(column, position=_slots.position, number=_slots.attempts)
+    return _look_up(column, *tests, position=_slots.position, number=_slots.attempts)
 
 
 def _of_score(column: Column[Any], score: ScoreName) -> ColumnElement[Any]:
     return _look_up(column, position=_slots.position, **score._asdict())
 
 
-def _look_up(column: Column[Any], **key: Any) -> ColumnElement[Any]:
-    return select(column).filter_by(run_id=_slots.run_id, **key).scalar_subquery()
+def _look_up(column: Column[Any], *tests: ColumnElement[bool], **key: Any) -> ColumnElement[Any]:
+    return select(column).filter_by(run_id=_slots.run_id, **key).where(*tests).scalar_subquery()

@@ -11,7 +11,8 @@ from synth_ai.store import (  # noqa: F401 (they register)
     trace_tables,
     writer_tables,
 )
-from synth_ai.store.columns import metadata
+from synth_ai.store.columns import Int64, metadata
+from synth_ai.store.remarks import remark_on_stored_replies
 
 schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
 
@@ -39,8 +40,19 @@ def _add_kept_figures(connection: Connection) -> None:
     )
 
 
+def _add_remarks(connection: Connection) -> None:
+    big = Int64.compile(connection.dialect)
+    for table, column in (
+        ("run_slots", f"cached_tokens {big}"),
+        ("run_slots", "remarks TEXT"),
+        ("run_attempts", f"cached_tokens {big}"),
+    ):
+        connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column}")
+    remark_on_stored_replies(connection)
+
+
 # Step N takes a database from version N to N + 1. Version 0 is empty or was written by 0.2.17.
-STEPS: list[Callable[[Connection], None]] = [_add_missing_tables, _add_kept_figures]
+STEPS: list[Callable[[Connection], None]] = [_add_missing_tables, _add_kept_figures, _add_remarks]
 
 
 def current_version() -> int:

@@ -1,10 +1,11 @@
 """Writing a run's results as they arrive."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, update
+from sqlalchemy import Connection, bindparam, delete, func, update
 
 from synth_ai.store import run_tables as tables
 from synth_ai.store.bulk import chunks, insert_rows
@@ -34,6 +35,8 @@ class Attempt(NamedTuple):
     outcome: float | None
     task_id: str | None
     reply: str | None
+    cached_tokens: int | None = None
+    remarks: dict[str, int] | None = None
 
 
 class Score(NamedTuple):
@@ -61,10 +64,10 @@ class Batch:
     elapsed_s: float | None = None
 
 
-_ATTEMPT_COLUMNS = Attempt._fields[: Attempt._fields.index("status")]
+_ATTEMPT_COLUMNS = (*Attempt._fields[: Attempt._fields.index("status")], "cached_tokens")
 _SLOT_RESULT = (
     *("status", "score", "outcome", "latency_s", "input_tokens", "output_tokens", "cost_usd"),
-    *("task_id", "error_kind", "error"),
+    *("task_id", "error_kind", "error", "cached_tokens", "remarks"),
 )
 _UPDATE_SLOT = update(tables.slots).where(
     _slots.run_id == bindparam("run"), _slots.position == bindparam("place")
@@ -115,11 +118,12 @@ def close_unreached(connection: Connection, run_id: str) -> None:
 
 
 def apply_price(
-    connection: Connection, run_id: str, arm: str, per_input: float, per_output: float
+    connection: Connection, run_id: str, arm: str, cost_of: Callable[[Any, Any, Any], Any]
 ) -> None:
     """Work out the cost of whatever has token counts, in place of any cost that it had."""
     for table in (tables.slots, tables.attempts):
-        cost = table.c.input_tokens * per_input + table.c.output_tokens * per_output
+        cached = func.coalesce(table.c.cached_tokens, 0)
+        cost = cost_of(table.c.input_tokens, cached, table.c.output_tokens)
         counted = (table.c.run_id == run_id, table.c.arm == arm, cost.is_not(None))
         connection.execute(update(table).where(*counted).values(cost_usd=cost))
 
@@ -142,8 +146,7 @@ def replace_tasks(connection: Connection, run_id: str, changed: Sequence[Task]) 
 def _save_attempts(connection: Connection, run_id: str, attempts: Sequence[Attempt]) -> None:
     if not attempts:
         return
-    width = len(_ATTEMPT_COLUMNS)
-    rows = [(run_id, *attempt[:width]) for attempt in attempts]
+    rows = [(run_id, *values) for values in map(attrgetter(*_ATTEMPT_COLUMNS), attempts)]
     insert_rows(connection, tables.attempts, ("run_id", *_ATTEMPT_COLUMNS), rows)
     replies = [(run_id, a.position, a.number, a.reply) for a in attempts if a.reply is not None]
     insert_rows(connection, tables.replies, ("run_id", "position", "number", "body"), replies)

@@ -73,6 +73,8 @@ slots = Table(
     Column("error_kind", AnyText),
     Column("error", AnyText),
     Column("session_id", AnyText),
+    Column("cached_tokens", Int64),
+    Column("remarks", JsonText),
     Index("run_slots_by_seed", "run_id", "arm", "seed", "repeat", unique=True),
 )
 # As text, since an Index with `postgresql_where` would load that dialect in every command.
@@ -92,6 +94,7 @@ attempts = Table(
     Column("error_kind", AnyText),
     Column("error", AnyText),
     Column("detail", AnyText),
+    Column("cached_tokens", Int64),
 )
 
 replies = Table(

@@ -27,7 +27,9 @@ class OpenSlot(NamedTuple):
     repeat: int
     wave: int
     attempts: int
+    error_kind: str | None  # Of the last attempt.
     task: dict[str, Any] | None
+    task_hash: str | None
 
 
 class StoredSlot(NamedTuple):
@@ -48,6 +50,7 @@ class StoredSlot(NamedTuple):
     error_kind: str | None
     error: str | None
     session_id: str | None
+    remarks: dict[str, int] | None
     task_key: str | None
     task: dict[str, Any] | None
     reply: str | None  # Of the last attempt.
@@ -55,8 +58,9 @@ class StoredSlot(NamedTuple):
 
 
 def open_slots(connection: Connection, run_id: str, after: int) -> list[OpenSlot]:
+    columns = (_slots[name] for name in OpenSlot._fields[:-2])
     query = (
-        select(*(_slots[name] for name in OpenSlot._fields[:-1]), of_task(_tasks.metadata))
+        select(*columns, of_task(_tasks.metadata), of_task(_tasks.hash))
         .where(_slots.run_id == run_id, _slots.position > after, _slots.status == "pending")
         .order_by(_slots.position)
         .limit(PAGE)

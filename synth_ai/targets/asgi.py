@@ -78,7 +78,9 @@ class AsgiTarget:
         except Exception as error:
             outcome = Outcome(queued_at, None, _raised(error))
         if spent and isinstance(outcome.result, Failure):
-            return outcome._replace(result=replace(outcome.result, usage=Usage.read(spent[0]())))
+            report = spent[0]() | outcome.result.report
+            failure = replace(outcome.result, usage=Usage.read(report["usage"]), report=report)
+            return outcome._replace(result=failure)
         return outcome
 
     async def _send(self, method: str, url: httpx.URL, body: bytes, spent: list[Meter]) -> Outcome:

@@ -29,6 +29,8 @@ class Catalog:
         self.metadata_problem: str | None = None
         # Whether the app hashes each whole task, so that equal hashes prove equal tasks.
         self.hashes_tasks = False
+        # Whether it holds a rollout to the hash that its request names.
+        self.checks_tasks = False
         self._undescribed: list[int] = []
         self._has_described_seeds = False
 
@@ -96,6 +98,7 @@ class Catalog:
             key, digest = info.get("task_key"), info.get("task_hash")
             if isinstance(digest, str) and digest.isalnum():
                 self.hashes_tasks = True
+                self.checks_tasks = info.get("task_check") == digest
             else:
                 digest = jsontext.fingerprint([metadata, row]) if metadata or row else None
             key = None if key is None else str(key)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from synth_ai.jsontext import finite, mapping
+from synth_ai.inference.completion import read_usage
 from synth_ai.textfiles import MIB
 
 MAX_REPLY_BYTES = 64 * MIB
@@ -14,17 +14,14 @@ class Usage(NamedTuple):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    cached_tokens: int | None = None  # A part of the input.
 
     @classmethod
     def read(cls, reported: Any) -> "Usage":
-        """From an object with these fields, or with OpenAI's."""
-        fields = mapping(reported)
-        cost = finite(fields.get("cost_usd"))
-        return cls(
-            _token_count(fields.get("input_tokens", fields.get("prompt_tokens"))),
-            _token_count(fields.get("output_tokens", fields.get("completion_tokens"))),
-            cost if cost is not None and cost >= 0 else None,
-        )
+        """From an object with these fields, or with a vendor's."""
+        read = read_usage(reported)
+        tokens = map(_plausible, (read.input_tokens, read.output_tokens))
+        return cls(next(tokens), next(tokens), read.cost_usd, _plausible(read.cached_tokens))
 
     def plus(self, other: "Usage") -> "Usage":
         """The sums of whatever is known."""
@@ -43,6 +40,7 @@ class Failure:
     misconfigured: bool = False  # A wrong URL or key, with which nothing can succeed.
     usage: Usage = field(default_factory=Usage)
     reply: str | None = None  # What the target answered all the same, to be stored.
+    report: dict[str, Any] = field(default_factory=dict)  # The `calls` made, and any `warnings`.
 
 
 class Outcome(NamedTuple):
@@ -73,6 +71,5 @@ def too_large() -> Failure:
     )
 
 
-def _token_count(value: Any) -> int | None:
-    count = finite(value)
-    return int(count) if count is not None and 0 <= count <= _MAX_TOKENS else None
+def _plausible(tokens: int | None) -> int | None:
+    return tokens if tokens is not None and tokens <= _MAX_TOKENS else None

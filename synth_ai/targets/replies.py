@@ -113,6 +113,11 @@ class Reply:
         return [call for call in sequence(self._pipeline.get("calls")) if isinstance(call, dict)]
 
     @property
+    def report(self) -> dict[str, Any]:
+        """What a `@task_app` says of its calls, as it does in a failure too."""
+        return self._pipeline
+
+    @property
     def prompt_index(self) -> Any:
         return self._first_observation.get("prompt_index")
 

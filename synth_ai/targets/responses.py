@@ -29,6 +29,9 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
         return Failure(code, message, misconfigured=True)
     if code == str(status):
         code = ""
+    if code == "app_error" and (raised := mapping(error.get("exception"))):
+        kind, detail = str(raised.get("type"))[:200], str(raised.get("traceback"))
+        return Failure(kind, message, detail, usage=Usage.read(error.get("usage")), report=error)
     is_model_error = code.startswith("model_")
     return Failure(
         kind=code if is_model_error else f"HTTP {status} {code}".strip(),
@@ -40,6 +43,7 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
         misconfigured=code in _MODEL_MISCONFIGURED
         or (is_model_error and error.get("status") == 404),
         usage=Usage.read(error.get("usage")),
+        report=error,
     )
 
 

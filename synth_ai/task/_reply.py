@@ -25,18 +25,20 @@ class Played(NamedTuple):
     conversation: Conversation
     result: Result
     started_at: float
+    report: dict[str, Any]  # The policy's, of its calls.
 
 
 def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
     conversation, score = played.conversation, played.result.score
+    if played.result.messages:
+        conversation.adopt(played.result.messages)
     # An app that records no turns has one: the whole episode.
     steps = played.episode._steps or [Step(None, None, score, time.time())]
     url = request.policy.config.get("inference_url")
     metadata = {
         "task": played.task,
         "messages": to_jsonable(conversation.messages),
-        "usage": conversation.usage(),
-        "calls": [_call_figures(call) for call in conversation.calls],
+        **played.report,
     }
     if conversation.tools:
         metadata["tools"] = to_jsonable(conversation.tools)
@@ -47,7 +49,7 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
                 "env_id": played.app_id,
                 "policy_id": request.policy.policy_name or played.model or "policy",
                 "steps": _wire_steps(played, steps),
-                "final": {"observation": {"completion": _completion(conversation, steps)}},
+                "final": {"observation": {"completion": _completion(played, steps)}},
                 "length": len(steps),
                 "decision_samples": None,
                 "inference_url": hide_url_secrets(url) if isinstance(url, str) else "",
@@ -72,20 +74,6 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
     return _Plain(reply)
 
 
-def _call_figures(call: Call) -> dict[str, Any]:
-    usage, timing = call.completion.usage, call.completion.timing
-    return {
-        "model": call.model,
-        "input_tokens": usage.input_tokens,
-        "output_tokens": usage.output_tokens,
-        "cached_tokens": usage.cached_tokens,
-        "finish_reason": call.completion.finish_reason,
-        "ttft_s": None if timing.ttft_s is None else round(timing.ttft_s, 6),
-        "e2el_s": round(timing.e2el_s, 6),
-        "itl_s": [round(gap, 6) for gap in timing.itl_s],
-    }
-
-
 def _wire_steps(played: Played, steps: list[Step]) -> list[dict[str, Any]]:
     wire: list[dict[str, Any]] = [
         {
@@ -103,7 +91,7 @@ def _wire_steps(played: Played, steps: list[Step]) -> list[dict[str, Any]]:
             {"tool": tool.name, "args": tool.arguments} for tool in call.completion.tool_calls
         ]
     wire[0]["obs"].update(
-        prompt=_prompt(played.conversation, steps),
+        prompt=_prompt(played, steps),
         prompt_index=played.episode.seed,
         task_id=played.app_id,
         task_split=played.episode.split,
@@ -117,19 +105,25 @@ def _turn(steps: list[Step], at: float) -> int:
     return bisect_left(steps, at, hi=len(steps) - 1, key=lambda step: step.at)
 
 
-def _prompt(conversation: Conversation, steps: list[Step]) -> str | None:
+def _prompt(played: Played, steps: list[Step]) -> str | None:
     """The first call's own question, which comes after any worked examples."""
-    if not conversation.calls:
+    conversation, content = played.conversation, played.result.prompt
+    if content is None and conversation.calls:
+        content = (conversation.calls[0].prompt or {}).get("content")
+    elif content is None and not conversation.messages:
         return _text(steps[0].observation)
-    content = (conversation.calls[0].prompt or {}).get("content")
     if isinstance(content, list):
         texts = (jsontext.mapping(part).get("text") for part in content)
         return "\n".join(text for text in texts if isinstance(text, str))
     return _text(content)
 
 
-def _completion(conversation: Conversation, steps: list[Step]) -> str | None:
-    return conversation.calls[-1].completion.text if conversation.calls else _text(steps[-1].action)
+def _completion(played: Played, steps: list[Step]) -> str | None:
+    """None leaves it to be read from the app's own messages."""
+    if played.result.completion is not None or played.result.messages:
+        return _text(played.result.completion)
+    calls = played.conversation.calls
+    return calls[-1].completion.text if calls else _text(steps[-1].action)
 
 
 def _text(value: Any) -> str | None:

@@ -1,11 +1,18 @@
 """Reading what a `@task_app` function returned."""
 
+import difflib
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
+
+from synth_ai.inference.completion import Usage, read_usage
+from synth_ai.task.json import to_jsonable
+
+_KEYS = ("score", "metrics", "info", "usage", "messages", "prompt", "completion")
+_MOST_WARNINGS = 5
 
 
 class BadResult(Exception):
@@ -15,6 +22,12 @@ class BadResult(Exception):
 class Result(NamedTuple):
     score: float
     details: dict[str, Any]
+    # What an app with a client of its own says of its calls.
+    usage: Usage | None = None
+    messages: list[dict[str, Any]] | None = None
+    prompt: Any = None
+    completion: Any = None
+    warnings: Sequence[str] = ()
 
 
 def number(value: Any) -> float | None:
@@ -41,7 +54,33 @@ def read_result(returned: Any) -> Result:
     if (score := number(given := details.pop("score"))) is None:
         raise BadResult(f"returned the score {reprlib.repr(given)}, which is not a number.")
     details["metrics"] = _metrics(returned.get("metrics"))
-    return Result(score, details)
+    return _with_own_calls(score, details)
+
+
+def _with_own_calls(score: float, details: dict[str, Any]) -> Result:
+    warnings = [_unknown(str(key)) for key in details if key not in _KEYS]
+    usage, messages = None, to_jsonable(details.get("messages"))
+    if details.get("usage") is not None:
+        usage = read_usage(to_jsonable(details["usage"]))
+        if usage == Usage():
+            usage = None
+            warnings.append(
+                "The result's `usage` is not counted: it has no `input_tokens` and "
+                "`output_tokens`, or OpenAI's names for them."
+            )
+    if messages is not None and not (
+        isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
+    ):
+        messages = None
+        warnings.append("The result's `messages` is not shown: it is no list in OpenAI's form.")
+    prompt, completion = (to_jsonable(details.get(key)) for key in ("prompt", "completion"))
+    return Result(score, details, usage, messages, prompt, completion, warnings[:_MOST_WARNINGS])
+
+
+def _unknown(key: str) -> str:
+    close = difflib.get_close_matches(key, _KEYS, 1, 0.75)
+    advice = f"Did you mean `{close[0]}`?" if close else 'Put it under "metrics" or "info".'
+    return f"The result's key `{key[:60]}` is in no figure. {advice}"
 
 
 def _metrics(given: Any) -> dict[str, float]:

@@ -1,27 +1,36 @@
 """The protocol's routes."""
 
+import logging
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 from starlette.types import Message, Receive
 
 from synth_ai import jsontext
-from synth_ai.task._callbacks import Callback
+from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback, WrongThread
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._secrets import BODY
+from synth_ai.task._spending import has_model_answered, meters
 from synth_ai.task.auth import normalize_environment_api_key, require_api_key_dependency
 from synth_ai.task.contracts import RolloutRequest, RolloutResponse, TaskInfo
 from synth_ai.task.errors import http_exception
 from synth_ai.task.json import _Plain, to_jsonable
 from synth_ai.textfiles import MIB
+from synth_ai.tracebacks import describe, user_traceback
+
+log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 64 * MIB
+_CATCH_IT = (
+    "The app raised an exception after the model had answered, so that rollout is not tried "
+    "again. If the answer is the cause, catch the exception and return a score."
+)
 
 
 def key_check(config: TaskAppConfig) -> list[Any]:
@@ -82,7 +91,7 @@ def add_status_routes(app: FastAPI, config: TaskAppConfig) -> None:
 
 
 def add_task_info_route(app: FastAPI, config: TaskAppConfig) -> None:
-    describe = Callback(config.describe_taskset)
+    taskset = Callback(config.describe_taskset)
     provide = Callback(config.provide_task_instances)
 
     @app.get("/task_info", dependencies=key_check(config))
@@ -93,7 +102,7 @@ def add_task_info_route(app: FastAPI, config: TaskAppConfig) -> None:
     ) -> Response:
         wanted = [*(seed or ()), *(seeds or ())]
         if not wanted:
-            return _json({"taskset": await describe(**describe.keyword("split", split))})
+            return _json({"taskset": await taskset(**taskset.keyword("split", split))})
         instances = [
             _normalised(TaskInfo, instance)
             for instance in await provide(wanted, **provide.keyword("split", split))
@@ -104,8 +113,28 @@ def add_task_info_route(app: FastAPI, config: TaskAppConfig) -> None:
 def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
     handler = Callback(config.rollout)
 
+    has_warned = False
+
     async def rollout_endpoint(rollout_request: RolloutRequest, request: Request) -> Response:
-        reply = await handler(rollout_request, request)
+        nonlocal has_warned
+        if is_served := meters.get() is None:
+            meters.set([])
+        if rollout_request.main_thread:
+            handler.keep_on_loop()
+        try:
+            reply = await handler(rollout_request, request)
+        except Exception as error:
+            if _says_whether_to_retry(error) or not has_model_answered():
+                raise
+            if is_served:
+                log.exception("Seed %s failed", rollout_request.env.seed)
+            raise _final(error) from None
+        finally:
+            if is_served:
+                meters.set(None)
+        if handler.is_serialised and not has_warned:
+            has_warned = True
+            log.warning(ONE_AT_A_TIME)
         if not isinstance(reply, RolloutResponse | Mapping):
             raise TypeError(
                 f"rollout returned {type(reply).__name__}; it must return a RolloutResponse "
@@ -142,6 +171,21 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
         responses={200: {"model": RolloutResponse}},
         route_class_override=QuickRoute,
     )
+
+
+def _says_whether_to_retry(error: Exception) -> bool:
+    detail: Any = error.detail if isinstance(error, HTTPException) else None
+    return "retryable" in jsontext.mapping(jsontext.mapping(detail).get("error"))
+
+
+def _final(error: Exception) -> HTTPException:
+    """Another try would be another chance for the model, whose answer may be the cause."""
+    report = next(each for meter in meters.get() or () if (each := meter())["calls"])
+    raised = {"type": type(error).__name__, "traceback": user_traceback(error)}
+    extra = {"retryable": False, "exception": raised, **report}
+    if not isinstance(error, WrongThread):
+        extra["warnings"] = [*report.get("warnings", ()), _CATCH_IT]
+    return http_exception(500, "app_error", describe(error), extra=extra)
 
 
 def _with_size_limit(receive: Receive) -> Receive:

@@ -1,10 +1,15 @@
-"""How the engine learns what an in-process rollout had spent when it raised or ran out of time."""
+"""How the engine and the routes learn what a rollout that gave no reply had done by then."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+# Gives `usage`, `calls` and `warnings`, as a reply's `pipeline_metadata` has them.
 Meter = Callable[[], dict[str, Any]]
 
-# The engine sets an empty list, and a `@task_app` adds the function that gives its usage so far.
+# Whoever starts a rollout sets an empty list, and each Policy made for it adds its meter.
 meters: ContextVar[list[Meter] | None] = ContextVar("meters", default=None)
+
+
+def has_model_answered() -> bool:
+    return any(meter()["calls"] for meter in meters.get() or ())

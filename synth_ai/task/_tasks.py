@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 import re
+import threading
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
@@ -17,6 +18,7 @@ DEFAULT_SPLIT = "train"
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _MAX_DEPTH = 64
+_DRAWS = 5
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -28,6 +30,8 @@ class Tasks:
         self.default_split = DEFAULT_SPLIT
         self._app_id = app_id
         self._tasks = tasks
+        # A function that calls `random.seed` shares that generator with every other thread.
+        self._drawing = threading.RLock()
         if not isinstance(tasks, Mapping):
             self._check(tasks, "tasks")
             return
@@ -45,6 +49,29 @@ class Tasks:
         return len(source) if _is_sequence(source) else None
 
     def get(self, seed: int, split: str | None) -> Any:
+        with self._drawing:
+            return self._draw(seed, split)
+
+    def planned(self, seed: int, split: str | None, planned_hash: str | None) -> Any:
+        """The task, if it is the one that the run planned."""
+        is_listed = isinstance(self._source(split), list | tuple)
+        # The app's own use of `random`, on another thread, can spoil a draw.
+        for _ in range(1 if is_listed else _DRAWS):
+            task = self.get(seed, split)
+            if planned_hash is None or task_hash(task) == planned_hash:
+                return task
+        if is_listed and not _is_plain(task):
+            return task  # Listed objects, such as environments, may carry state of their own.
+        cause = (
+            "Its list of tasks has changed, or differs from process to process"
+            if is_listed
+            else "It must give the same task for a seed each time, so draw from "
+            "`random.Random(seed)` and leave out times and ids"
+        )
+        message = f"{self._app_id} gave another task for seed {seed} than the run planned. {cause}."
+        raise http_exception(409, "task_changed", message)
+
+    def _draw(self, seed: int, split: str | None) -> Any:
         source = self._source(split)
         if not _is_sequence(source):
             return source(seed)
@@ -95,6 +122,13 @@ def _is_sequence(source: Any) -> bool:
         and hasattr(source, "__getitem__")
         and not isinstance(source, str | bytes | Mapping)
     )
+
+
+def _is_plain(task: Any, depth: int = 0) -> bool:
+    if type(task) in (dict, list, tuple) and depth < _MAX_DEPTH:
+        items = task.values() if type(task) is dict else task
+        return all(_is_plain(item, depth + 1) for item in items)
+    return type(task) in _SCALARS
 
 
 def own_copy(task: Any, depth: int = 0) -> Any:

@@ -3,17 +3,17 @@
 import inspect
 import time
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, TypeVar
 
 from fastapi import HTTPException
 
 from synth_ai.errors import AppError
 from synth_ai.task import _tasks
-from synth_ai.task._callbacks import Callback
+from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._reply import Played, build_reply
 from synth_ai.task._result import BadResult, number, read_result
-from synth_ai.task._spending import meters
 from synth_ai.task.contracts import RolloutRequest, TaskInfo
 from synth_ai.task.episode import Episode
 from synth_ai.task.errors import http_exception
@@ -79,8 +79,7 @@ class _App:
         self._score_range = score_range
         self._model = model
         self._argument_count = _argument_count(app_id, function)
-        is_async = inspect.iscoroutinefunction(function)
-        self._play = self._play_async if is_async else Callback(self._play_sync)
+        self._function_is_async = inspect.iscoroutinefunction(function)
         self.info = TaskInfo.model_validate(
             {
                 "task": {"id": app_id, "name": app_id, "description": description},
@@ -112,19 +111,27 @@ class _App:
     ) -> list[dict[str, Any]]:
         shared = to_jsonable(self.info)
         return [
-            _Plain(shared, task_metadata=_tasks.metadata(task), task_hash=_tasks.task_hash(task))
+            # `task_check` says which hash a rollout can be held to, should a wrapper set another.
+            _Plain(shared, task_metadata=_tasks.metadata(task), task_hash=digest, task_check=digest)
             for task in (self._tasks.get(seed, split) for seed in seeds)
+            for digest in [_tasks.task_hash(task)]
         ]
+
+    @cached_property
+    def _play(self) -> Callback:
+        """Made late, when the functions that the app's own one uses are all defined."""
+        play = self._play_async if self._function_is_async else self._play_sync
+        return Callback(play, self._function)
 
     async def rollout(self, request: RolloutRequest, http_request: Any = None) -> dict[str, Any]:
         started_at, config = time.time(), request.env.config
         split = str(config.get("split") or self._tasks.default_split)
         episode = Episode(request.env.seed or 0, split, request.repeat, config)
         policy = Policy(request.policy.config, model=self._model, retries=request.retries)
-        if (watching := meters.get()) is not None:
-            watching.append(policy._conversation.usage)
+        if request.main_thread:
+            self._play.keep_on_loop()
         try:
-            task, returned = await self._play(policy, episode)
+            task, returned = await self._play(policy, episode, request.task_hash)
             result = read_result(await returned if inspect.isawaitable(returned) else returned)
         except BadResult as error:
             raise _failure(500, "bad_result", f"{self._id} {error}", policy) from None
@@ -134,17 +141,17 @@ class _App:
             raise _failure(502, cause.code, str(cause), policy, status=cause.status) from None
         finally:
             policy._end()
-        conversation = policy._conversation
-        played = Played(self._id, policy.model, task, episode, conversation, result, started_at)
-        return build_reply(request, played)
+        policy._warnings += [*result.warnings, *[ONE_AT_A_TIME] * self._play.is_serialised]
+        rest = (policy._conversation, result, started_at, policy._report(result.usage))
+        return build_reply(request, Played(self._id, policy.model, task, episode, *rest))
 
-    async def _play_async(self, policy: Policy, episode: Episode) -> tuple[Any, Any]:
-        return self._play_sync(policy, episode)
+    async def _play_async(self, *arguments: Any) -> tuple[Any, Any]:
+        return self._play_sync(*arguments)
 
-    def _play_sync(self, policy: Policy, episode: Episode) -> tuple[Any, Any]:
+    def _play_sync(self, policy: Policy, episode: Episode, digest: str | None) -> tuple[Any, Any]:
         """The task as it was before the function could change it, and what the call gave."""
         episode._steps.clear()  # A function that turns out to need the loop's thread runs again.
-        task = self._tasks.get(episode.seed, episode.split)
+        task = self._tasks.planned(episode.seed, episode.split, digest)
         arguments = (_tasks.own_copy(task), policy, episode)[: self._argument_count]
         return _tasks.as_json(task), self._function(*arguments)
 
@@ -161,7 +168,7 @@ def _failure(
     http_status: int, code: str, message: str, policy: Policy, **extra: Any
 ) -> HTTPException:
     """Not retryable: the client has used its retries, and a new episode would pay again."""
-    extra |= {"retryable": False, "usage": policy._conversation.usage()}
+    extra |= {"retryable": False, **policy._report()}
     return http_exception(http_status, code, message, extra=extra)
 
 

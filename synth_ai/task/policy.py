@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -9,11 +10,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from synth_ai.inference import client
-from synth_ai.inference.completion import Completion, ToolCall
+from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.keys import key_for
 from synth_ai.task._conversation import Conversation
 from synth_ai.task._sampling import SAMPLING
+from synth_ai.task._spending import meters
 from synth_ai.task.proxy import inject_system_hint
 
 __all__ = ["CallLimitError", "Completion", "ModelError", "Policy", "ToolCall"]
@@ -29,13 +31,29 @@ class CallLimitError(ModelError):
     """The app made more calls than `max_llm_calls` allows."""
 
 
+class _Config(dict[str, Any]):
+    """An app that looks up the server's address has a client of its own."""
+
+    was_url_read = False
+
+    def __getitem__(self, key: str) -> Any:
+        self.was_url_read |= key == "inference_url"
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.was_url_read |= key == "inference_url"
+        return super().get(key, default)
+
+
 class Policy:
     """The model under test. It keeps no history: each call sends the messages that it is given."""
 
     def __init__(
         self, config: Mapping[str, Any], *, model: str | None = None, retries: int | None = None
     ) -> None:
-        self.config: dict[str, Any] = dict(config)
+        self.config: dict[str, Any] = _Config(config)
+        self._names_server = bool(config.get("inference_url") or os.environ.get("INFERENCE_URL"))
+        self._warnings: list[str] = []
         self.model: str | None = self.config.get("model") or model
         self._retries = client.DEFAULT_RETRIES if retries is None else retries
         self._conversation = Conversation()
@@ -45,6 +63,8 @@ class Policy:
         self._calls_started = 0
         self._in_flight: set[Future[Completion]] = set()
         self._ended = False
+        if (watching := meters.get()) is not None:
+            watching.append(self._report)
 
     async def chat(self, messages: Messages, *, tools: Tools = None, **sampling: Any) -> Completion:
         """Ask the model, and record the exchange in the trace. Raises ModelError.
@@ -88,6 +108,10 @@ class Policy:
                 body.pop(name, None)
         body |= _extra_body(self.config.get("extra_body"))
         extra = _extra_body(sampling.pop("extra_body", None))
+        if sampling.pop("inference_url", None):
+            self._warnings.append(
+                "`inference_url=` in a model call is ignored: every call goes to the run's server."
+            )
         return {"model": self.model, **body, **sampling, **extra, **content}
 
     @contextmanager
@@ -117,6 +141,21 @@ class Policy:
         sent = body.get("messages") or [{"role": "user", "content": body.get("prompt")}]
         self._conversation.add(body["model"], sent, body.get("tools") or [], completion)
         return completion
+
+    def _report(self, stated: Usage | None = None) -> dict[str, Any]:
+        """What the rollout has spent so far. `stated` is the app's word on calls of its own."""
+        conversation = self._conversation
+        report: dict[str, Any] = {
+            "usage": conversation.usage(stated),
+            "calls": [call_figures(call.model, call.completion) for call in conversation.calls],
+        }
+        if self._names_server and not self._calls_started and stated is None:
+            report["usage"] = dict.fromkeys(report["usage"])
+            # It may be a baseline, or a task that needed no model. The other rollouts will tell.
+            report["maybe_no_calls"] = not getattr(self.config, "was_url_read", False)
+        if self._warnings:
+            report["warnings"] = list(dict.fromkeys(self._warnings))
+        return report
 
     def _whole_number(self, name: str) -> int | None:
         value = self.config.get(name)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
 
-from synth_ai.engine.pairing import Side, find_sides, match_seeds, score_named
+from synth_ai.engine.pairing import Matchup, Side, find_sides, match_seeds, score_named
 from synth_ai.errors import StoreError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.html.links import Links
 from synth_ai.report.html.rollout import RolloutView
 from synth_ai.report.model import Summary
-from synth_ai.report.summary import sides_to_compare, summarise_comparison
+from synth_ai.report.summary import matchups_named, sides_of, summarise_comparison
 from synth_ai.stats.moments import mean
 from synth_ai.store.browsing import Repeat, repeats_of
 from synth_ai.store.slots import slots_at
@@ -28,8 +28,7 @@ _FLIPS_PREVIEWED = 15
 
 @dataclass
 class _Compared:
-    baseline: Side
-    arms: list[Side]
+    matchups: list[Matchup]
     summary: Summary
     matches: Mapping[int, int] | None  # The baseline's seed for each of the arms', across runs.
 
@@ -49,18 +48,18 @@ async def comparison(visit: Visit) -> Response:
     if "run" not in visit.request.query_params:
         return await _order_picked(visit)
     compared = await _compared(visit)
-    baseline, run = compared.baseline, compared.arms[0].run
+    sides, run = sides_of(compared.matchups), compared.matchups[0].arm.run
     previews = []
     for place, result in enumerate(compared.summary.comparisons):
         seeds = (result.flips.worse_seeds, result.flips.better_seeds)
         first = [seed for some in seeds for seed in some[:_FLIPS_PREVIEWED]]
         previews.append(await _halves(visit, compared, place, first))
-    bench = await _bench_of_sides(visit, [baseline, *compared.arms])
+    bench = await _bench_of_sides(visit, sides)
     return visit.page(
         "compare.html",
         run=run,
         summary=compared.summary,
-        sides=[baseline, *compared.arms],
+        sides=sides,
         previews=previews,
         keys=await keys_to_group_by(visit, run),
         models=bench.models,
@@ -74,7 +73,7 @@ async def pair(visit: Visit) -> Response:
     compared, text = await _compared(visit), visit.request.path_params["seed"]
     seed, place = whole_number(text), visit.number("arm") or 0
     halves = None
-    if seed is not None and place < len(compared.arms):
+    if seed is not None and place < len(compared.matchups):
         halves = (await _halves(visit, compared, place, [seed], visit.number("repeat"))).get(seed)
     if seed is None or halves is None:
         raise Problem(404, "No such seed", f"Seed {text} is not on both sides of this comparison.")
@@ -125,19 +124,19 @@ async def _compared(visit: Visit) -> _Compared:
         raise Problem(400, "Pick two runs", "A comparison is of two runs, or of one run's arms.")
     try:
         second = references[1] if references[1:] else None
-        baseline, arms = await sides_to_compare(database, references[0], second)
+        matchups = await matchups_named(database, references[0], second)
     except StoreError as error:
         raise Problem(404, "No such run", str(error)) from None
-    run = arms[0].run
+    earlier, run = matchups[0].baseline.run, matchups[0].arm.run
 
     async def compare() -> _Compared:
-        summary, matches = await summarise_comparison(database, baseline, arms, given), None
-        if baseline.run.id != run.id:
-            matches = await database.read(match_seeds, baseline.run, run)
-        return _Compared(baseline, arms, summary, matches)
+        summary, matches = await summarise_comparison(database, matchups, given), None
+        if earlier.id != run.id:
+            matches = await database.read(match_seeds, earlier, run)
+        return _Compared(matchups, summary, matches)
 
-    what = (*(side.reference for side in (baseline, *arms)), *given.items())
-    return await visit.figures.get([baseline.run, run], what, compare)
+    what = (*(side.reference for each in matchups for side in each[:2]), *given.items())
+    return await visit.figures.get([earlier, run], what, compare)
 
 
 async def _halves(
@@ -146,7 +145,7 @@ async def _halves(
     """The baseline's half and the arm's, for each of the arm's seeds that has both."""
     read, matches = visit.database.read, compared.matches
     theirs = {s: s if matches is None else matches[s] for s in seeds if not matches or s in matches}
-    sides, score = (compared.baseline, compared.arms[place]), compared.summary.score
+    sides, score = compared.matchups[place][:2], compared.summary.score
     before, after = [
         await read(repeats_of, side.run.id, side.arm, list(own), score_named(side.run, score))
         for side, own in zip(sides, (theirs.values(), theirs), strict=True)

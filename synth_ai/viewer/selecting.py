@@ -21,6 +21,7 @@ from synth_ai.store.browsing import (
     metric_names,
 )
 from synth_ai.store.bulk import chunks
+from synth_ai.store.failures import causes
 from synth_ai.store.figures import task_identities
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import REPLY_PAGE, slots_at
@@ -54,6 +55,9 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
     if search and _NUMBER.fullmatch(search):
         holding = partial(visit.database.read_aside, partial(_holding, run, search))
         positions, search = await visit.figures.get([run], ("number", search), holding), None
+    if (cause := asked.get("like")) and asked.get("cause"):
+        alike = await visit.database.read(_failed_alike, run, cause)
+        positions = alike if positions is None else alike & positions
     return Selection(
         arm=asked.get("arm") or None,
         status=status,
@@ -107,6 +111,11 @@ def _holding(run: Run, number: str, connection: Connection) -> set[int]:
         for slot in slots_at(connection, run.id, page)
         if any(number in text for text in RolloutView(run, slot, []).texts())
     }
+
+
+def _failed_alike(connection: Connection, run: Run, cause_id: str) -> set[int]:
+    found = (cause for arm in run.arms for cause in causes(connection, run.id, arm["name"]))
+    return {position for cause in found if cause.id == cause_id for position in cause.positions}
 
 
 def _seeds_of_group(connection: Connection, run_id: str, key: str, label: str) -> set[int]:

@@ -10,15 +10,17 @@ import sys
 import threading
 import webbrowser
 from collections.abc import Sequence
+from pathlib import Path
 
 import uvicorn
 
 from synth_ai.errors import ConfigError
+from synth_ai.store.database import open_database
 from synth_ai.store.location import parse_location
 from synth_ai.task._serving import listen, url_of
 from synth_ai.viewer.access import Access
 from synth_ai.viewer.app import create_app
-from synth_ai.viewer.visit import compile_templates, unchanged_store
+from synth_ai.viewer.visit import compile_templates
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +56,12 @@ def serve_viewer(location: str, host: str, ports: Sequence[int], *, opens_browse
 
 
 async def _checked_name(location: str) -> str:
-    async with unchanged_store(location) as database:
-        if database.path and not database.path.exists():
-            log.warning("There is no database at %s yet. Check --trace-db.", database.name)
+    """As every command does, this brings an earlier release's store up to date."""
+    place = parse_location(location)
+    if isinstance(place, Path) and not place.exists():
+        log.warning("There is no database at %s yet. Check --trace-db.", place)
+        return str(place)
+    async with open_database(location, create=False) as database:
         return database.name
 
 

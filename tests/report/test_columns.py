@@ -14,7 +14,7 @@ from synth_ai import evaluate
 from synth_ai.report.estimates import estimate, estimate_groups
 from synth_ai.report.labels import Labels
 from synth_ai.report.pairs import Pairs
-from synth_ai.report.summary import sides_to_compare, summarise_comparison
+from synth_ai.report.summary import matchups_named, summarise_comparison
 from synth_ai.stats.intervals import mean_interval
 from synth_ai.stats.results import Results, masked
 from synth_ai.store.database import open_database
@@ -139,8 +139,8 @@ def test_a_stored_comparison_counts_the_seeds_that_both_sides_scored(trace_db, r
 
     async def comparison():
         async with open_database(trace_db) as database:
-            sides = await sides_to_compare(database, "first:a" if second else "first", second)
-            summary = await summarise_comparison(database, *sides, {"group_by": "third"})
+            matchups = await matchups_named(database, "first:a" if second else "first", second)
+            summary = await summarise_comparison(database, matchups, {"group_by": "third"})
             return summary.comparisons[0]
 
     with AppServer(answer, metadata=lambda seed: {"third": seed % 3}) as app:

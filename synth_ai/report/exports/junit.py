@@ -73,7 +73,8 @@ def _checks(summary: Summary, title: str) -> list[Case]:
     for gate in summary.gates:
         seen[gate.name] += 1
         name = gate.name if seen[gate.name] == 1 else f"{gate.name} {seen[gate.name]}"
-        checks.append(Case(group, name, None, None if gate.passed else "failure", gate.message))
+        problem = None if gate.passed else "failure" if gate.decided else "error"
+        checks.append(Case(group, name, None, problem, gate.message))
     return checks
 
 

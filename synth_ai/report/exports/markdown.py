@@ -58,7 +58,7 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
     if summary.stop_reason:
         yield _prose(summary.stop_reason)
     for gate in summary.gates:
-        yield f"**Gate {'passed' if gate.passed else 'FAILED'}:** {_prose(gate.message)}"
+        yield f"**Gate {gate.outcome.replace('failed', 'FAILED')}:** {_prose(gate.message)}"
     yield _arms(summary)
     if bench:
         yield from _bench(summary, bench)

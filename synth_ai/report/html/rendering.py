@@ -11,7 +11,7 @@ from synth_ai.engine.pairing import score_range
 from synth_ai.report import plain
 from synth_ai.report.html import charts, words
 from synth_ai.report.html.rollout import observed, pretty, readable
-from synth_ai.report.summary import estimate_of
+from synth_ai.report.model import ArmSummary
 from synth_ai.report.terminal import METHODS
 from synth_ai.report.verdicts import p_text
 from synth_ai.store.lookups import ScoreName
@@ -21,7 +21,8 @@ _FILTERS: tuple[Any, ...] = (
     *(words.figure, words.signed, words.short, words.span, words.whole, words.percent),
     *(words.seconds, words.bin_name, words.ago, words.moment, words.title_of),
     *(words.chosen_settings, plain.count, plain.one_line, p_text),
-    *(words.compact, plain.brief, words.leading_score, estimate_of, pretty, readable, observed),
+    *(words.compact, plain.brief, words.leading_score, ArmSummary.estimate_of),
+    *(pretty, readable, observed),
 )
 _FUNCTIONS: tuple[Any, ...] = (
     *(charts.Scale, charts.score_scale, charts.difference_scale, charts.bars, charts.shade),

@@ -10,8 +10,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
+from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.jsontext import mapping
 from synth_ai.report.conversation import Step, ToolCall, conversation_of, steps_of, tool_calls_of
+from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause
 from synth_ai.report.rollouts import reply_of
 from synth_ai.store.runs import Run
@@ -58,6 +60,7 @@ class RolloutView:
         self.model = next(arm["model"] for arm in run.arms if arm["name"] == slot.arm)
         self.judges = [score for score in slot.scores if not score.is_metric]
         self.metrics = [score for score in slot.scores if score.is_metric]
+        self.notes = list(remark_notes(slot.remarks or {}))
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -76,7 +79,7 @@ class RolloutView:
                 turn.reward = step.reward
         # Worked examples come first, so the model's own turns are counted from the end.
         for turn, call in zip(reversed(answers), reversed(self.reply.calls), strict=False):
-            turn.is_cut_off = call.get("finish_reason") == "length"
+            turn.is_cut_off = str(call.get("finish_reason")).lower() in CUT_SHORT
         return turns
 
     @cached_property

@@ -10,7 +10,6 @@ from synth_ai.defaults import OFFICIAL
 from synth_ai.report.model import Summary
 from synth_ai.report.plain import count
 from synth_ai.report.shapes import Bin
-from synth_ai.report.summary import estimate_of
 from synth_ai.stats.intervals import Interval
 from synth_ai.store.runs import Run
 
@@ -88,7 +87,7 @@ def title_of(run: Run) -> str:
 def leading_score(summary: Summary) -> str:
     """The official one, unless the app gives none and the run chose another."""
     has_official = any(arm.official.mean is not None for arm in summary.arms)
-    is_chosen = all(estimate_of(arm, summary.score) for arm in summary.arms)
+    is_chosen = all(arm.estimate_of(summary.score) for arm in summary.arms)
     return summary.score if is_chosen and not has_official else OFFICIAL
 
 

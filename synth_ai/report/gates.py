@@ -1,0 +1,89 @@
+"""The gates that a CI job is judged by."""
+
+from collections.abc import Iterator, Sequence
+
+from synth_ai.report.criteria import Criteria
+from synth_ai.report.model import ArmSummary, Comparison, Gate, JudgeSummary
+
+
+def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
+    """Why too little of the score is there to gate on. `status` is that of the arm's run."""
+    errors, unjudged = _missing_scores(arm, criteria.score)
+    # A run that stops when decided leaves rollouts out on purpose, and skips failed pairs.
+    pending, failed = (0, 0) if status == "decided" else (arm.pending, arm.failed)
+    out_of = arm.scored + failed + pending
+    if pending or unjudged:
+        return f"{pending + unjudged:,} of {out_of:,} rollouts are still to be run or judged"
+    if errors + failed > 0 and (errors + failed) / out_of > criteria.max_error_rate:
+        return (
+            f"{errors + failed:,} of {out_of:,} rollouts have no {criteria.score} score, and "
+            f"--max-error-rate is {criteria.max_error_rate:g}"
+        )
+    return None
+
+
+def gap_in_baseline(arm: ArmSummary, criteria: Criteria, own_rate: float) -> str | None:
+    """An earlier run may have stopped short, but its judge must have done its work."""
+    missing = sum(_missing_scores(arm, criteria.score))
+    if missing and missing / arm.scored > max(criteria.max_error_rate, own_rate):
+        return (
+            f"{missing:,} of the baseline's {arm.scored:,} replies have no {criteria.score} "
+            "score, which `synth-ai rescore` can give them"
+        )
+    return None
+
+
+def threshold_gates(
+    arms: Sequence[ArmSummary], gaps: Sequence[str | None], criteria: Criteria
+) -> Iterator[Gate]:
+    if criteria.fail_under is None:
+        return
+    for arm, gap in zip(arms, gaps, strict=True):
+        what = f"The {criteria.score} mean" + (f" of {arm.name}" if len(arms) > 1 else "")
+        estimate = arm.estimate_of(criteria.score)
+        mean = estimate.mean if estimate else None
+        if gap:
+            so_far = "" if mean is None else f" is {mean:.6g} so far, but"
+            yield Gate("fail_under", False, f"{what}{so_far or ' is unknown:'} {gap}.", False)
+        elif mean is None:
+            yield Gate("fail_under", False, f"{what} is unknown.")
+        else:
+            # The allowance keeps 0.7 from failing against a sum that came to 0.6999999999999999.
+            passed = mean >= criteria.fail_under - 1e-12
+            relation = "is at least" if passed else "is under"
+            yield Gate(
+                "fail_under", passed, f"{what}, {mean:.6g}, {relation} {criteria.fail_under:g}."
+            )
+
+
+def regression_gates(
+    comparisons: Sequence[Comparison], gaps: Sequence[str | None], criteria: Criteria
+) -> Iterator[Gate]:
+    """One fails only on the verdict `worse`, with the whole interval beyond any margin."""
+    if not criteria.fail_on_regression:
+        return
+    if not comparisons:
+        yield Gate("fail_on_regression", False, "No comparison could be made.")
+    for result, gap in zip(comparisons, gaps, strict=False):
+        arm, baseline, margin = result.arm, result.baseline, criteria.margin
+        best_case = max(criteria.sense * end for end in result.ci) if result.ci else 0
+        passed, message = False, f"{arm} is worse than {baseline}"
+        if gap:
+            message = f"{arm} cannot be held against {baseline}: {gap}"
+        elif not result.pairs:
+            message = f"{arm} and {baseline} have no pair to be compared on"
+        elif result.verdict != "worse":
+            passed, message = True, f"{arm} is not shown to be worse than {baseline}"
+        elif margin and best_case >= -margin:
+            passed, message = True, f"{message}, but not shown to be by more than {margin:g}"
+        elif margin:
+            message += f" by more than {margin:g}"
+        yield Gate("fail_on_regression", passed, f"{message}.", decided=not gap)
+
+
+def _missing_scores(arm: ArmSummary, score: str) -> tuple[int, int]:
+    """The errors, and the replies still to be judged. An app may leave a metric out."""
+    judge = arm.estimate_of(score)
+    if not isinstance(judge, JudgeSummary):
+        return 0, 0
+    return judge.errors, judge.unjudged if score in arm.judges else 0

@@ -1,0 +1,69 @@
+"""What a reader must know before trusting a run's figures, in sentences that every view shows."""
+
+from collections.abc import Iterator, Mapping
+
+from synth_ai.report.model import ArmSummary
+from synth_ai.report.plain import count, number, one_line
+from synth_ai.store import remarks
+from synth_ai.store.runs import Run
+
+_ENDINGS = {
+    remarks.CUT: "cut short by a token limit (finish_reason `length`)",
+    remarks.FILTERED: "blocked by the provider (finish_reason `content_filter`)",
+    remarks.UNFINISHED: "sent without a finish reason, and so perhaps incomplete",
+}
+_MOST_WARNINGS = 5
+
+
+def run_notes(run: Run) -> list[str]:
+    notes = [
+        f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
+        for change in run.changes
+    ]
+    if run.extra.get("synthetic"):
+        notes.append(f"Run {run.id} is declared synthetic, so its results are no evidence.")
+    if run.status == "decided":
+        notes.append(
+            f"Run {run.id} stopped once it was decided. Only a figure marked anytime-valid "
+            "allows for that; read the others as descriptive."
+        )
+    return notes
+
+
+def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
+    if arm.scored_after_error:
+        first_try = arm.official.mean_first_try
+        yield (
+            f"{count(arm.scored_after_error, 'rollout')} scored only after an error of the app, "
+            "which gave the model another chance."
+            + (first_try is not None)
+            * f" With every such error as zero, the official mean is {number(first_try)}."
+        )
+    yield from remark_notes({**vars(arm.replies), remarks.MASKED: arm.maskings})
+    for text, rollouts in list(arm.warnings.items())[:_MOST_WARNINGS]:
+        yield f"{one_line(text, 400)} ({count(rollouts, 'rollout')})"
+    current = {name for name, version in run.judges.items() if version is not None}
+    for name, judge in (*arm.judges.items(), *arm.metrics.items()):
+        is_judge = judge is arm.judges.get(name)
+        if judge.unjudged and is_judge and name in current:
+            yield f"{judge.unjudged:,} of {arm.scored:,} replies are not judged by `{name}` yet."
+        elif judge.unjudged and name == score:
+            yield f"{judge.unjudged:,} of {arm.scored:,} rollouts have no `{name}`."
+    has_budget = run.settings.get("budget_tokens") or run.settings.get("budget_usd")
+    if has_budget and arm.scored and arm.usage_reported.input_tokens is None:
+        yield "No tokens were reported, so the budget has counted none."
+
+
+def remark_notes(said: Mapping[str, int]) -> Iterator[str]:
+    """Of one rollout's remarks, or of their totals."""
+    for name, how in _ENDINGS.items():
+        if replies := said.get(name):
+            yield f"{replies:,} {'reply' if replies == 1 else 'replies'} of the model: {how}."
+    if maskings := said.get(remarks.MASKED):
+        yield (
+            f"A key, or part of one, was masked in {count(maskings, 'place')} of the stored "
+            "replies. Judges see the mask."
+        )
+    for name in said:
+        if name.startswith(remarks.WARNING):
+            yield name.removeprefix(remarks.WARNING)

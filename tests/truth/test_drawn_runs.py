@@ -1,0 +1,89 @@
+"""Runs that mix every feature, held against what a scripted model knows to be true.
+
+SYNTH_TEST_DRAWS=500 draws more. A new feature of the engine belongs in `World.draw`.
+"""
+
+import os
+import sqlite3
+from collections import Counter
+from functools import reduce
+from operator import getitem
+
+import pytest
+
+from tests.forks import forked
+from tests.model_server import ModelServer
+from tests.support import query, strict_json, wait_until
+from tests.truth.expected import Expected
+from tests.truth.world import World
+
+
+def sit(*args):
+    with forked(*args, "--json") as process:
+        result = process.finish()
+    assert result.stdout, result.stderr
+    return result.returncode, strict_json(result.stdout)
+
+
+def killed(world, *args):
+    """At a moment when all that was billed is stored, or else the ledger could not be matched."""
+
+    def is_stuck():
+        finished = "SELECT count(*) FROM run_slots s JOIN runs ON id = run_id WHERE name = 'drawn'"
+        try:
+            [(planned,)] = query(finished)
+            [(done,)] = query(f"{finished} AND s.status != 'pending'")
+        except sqlite3.OperationalError:
+            return False
+        return planned and done == len(world.entries()) >= world.kill_after
+
+    world.hangs_after = world.kill_after
+    with forked(*args) as process:
+        wait_until(lambda: process.poll() is not None or is_stuck(), "the moment to kill")
+    world.hangs_after = None
+
+
+def check(world, code, summary):
+    expected = Expected(world)
+    for arm, reported in zip(expected.arms, summary["arms"], strict=True):
+        figures = arm.figures(world.has_judge)
+        found = {path: reduce(getitem, path.split("."), reported) for path in figures}
+        assert found == pytest.approx(figures), arm.model
+        assert sum(cause["count"] for cause in reported["failures"]) == len(arm.failed)
+    for truth, reported in zip(expected.comparisons, summary["comparisons"], strict=True):
+        found = {key: reported[key] for key in ("pairs", "delta", "verdict")}
+        assert found | {"p": reported["p_value_raw"]} == pytest.approx(truth, abs=1e-9)
+    assert code == expected.exit_code, summary["stop_reason"]
+    assert code != 0 or all(gate["passed"] for gate in summary["gates"])
+
+    entries = world.entries()
+    assert set(Counter(entry[:2] for entry in entries).values()) <= {1}, "asked twice in a sitting"
+    scored = Counter(entry.slot for entry in entries if entry.answer in ("right", "wrong"))
+    assert set(scored.values()) <= {1}, "a scored rollout was run again"
+    spent = sorted(entry.input_tokens + entry.output_tokens for entry in entries)
+    if world.budget_tokens:
+        assert sum(spent[: -world.concurrency]) < world.budget_tokens
+    if any(arm.pending for arm in expected.arms):
+        assert sum(spent) >= world.budget_tokens
+
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("SYNTH_TEST_DRAWS", 36))))
+def test_every_figure_and_exit_code_is_the_true_one(number):
+    world = World.draw(number)
+    with ModelServer(world.answer) as server:
+        if world.baseline:
+            world.write_files()
+            earlier = world.flags(server.url, world.baseline)
+            assert sit("eval", "quiz.py", "--name", "earlier", *earlier)[0] == 0
+        world.sitting = 1
+        world.write_files()
+        flags = [*world.flags(server.url, world.models), *world.gate_flags()]
+        if world.kill_after is None:
+            check(world, *sit("eval", "quiz.py", "--name", "drawn", *flags))
+        else:
+            killed(world, "eval", "quiz.py", "--name", "drawn", *flags)
+        for _ in range(world.resumes or world.kill_after is not None):
+            world.sitting += 1
+            world.budget_tokens = world.budget_tokens and world.budget_tokens * 2
+            more = ["--budget-tokens", world.budget_tokens or "none"]
+            check(world, *sit("resume", "drawn", *more))
