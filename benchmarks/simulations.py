@@ -3,11 +3,11 @@
 import itertools
 import random
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from synth_ai.stats.intervals import Interval, mean_interval
-from synth_ai.stats.paired import paired_test
-from synth_ai.stats.sequential import BettingSequence
+from synth_ai.stats.paired import ALPHA, paired_test, pairs_needed
+from synth_ai.stats.sequential import BettingSequence, extended_test
 
 SEEDS = (10, 20, 50, 100, 500)
 RATES = (0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 0.95)
@@ -80,6 +80,30 @@ def stopped_runs(wins: float, losses: float, planned: int, trials: int) -> list[
     return runs
 
 
+def extended_until_settled(
+    draw: Callable[[random.Random, int], list[float]], first: int, trials: int, *, allows: bool
+) -> tuple[float, float]:
+    """The shares of runs with a verdict at the first look, and at any of up to ten.
+
+    Each look adds the seeds that "would settle it", up to five times the present and 3,000 in all.
+    """
+    looks = []
+    for trial in range(trials):
+        rng = random.Random(f"{first} {trial}")
+        seen = draw(rng, first)
+        binary = set(seen) <= {-1, 0, 1}
+        for look in range(10):
+            test = extended_test if look and allows else paired_test
+            if test(seen, binary=binary, span=2).p_value < ALPHA:
+                looks.append(look)
+                break
+            more = min(pairs_needed(seen) or 0, 5 * len(seen), 3000) - len(seen)
+            if more <= 0:
+                break
+            seen += draw(rng, more)
+    return looks.count(0) / trials, len(looks) / trials
+
+
 def _print_coverage(title: str, cells: dict[tuple[object, ...], float]) -> None:
     worst = min(cells, key=lambda cell: cells[cell])
     print(
@@ -122,6 +146,18 @@ def main() -> None:
         f" B named in {statistics.fmean(run.decided == 1 for run in runs):.1%},"
         f" interval covers {covered((run.interval() for run in runs), 0.1):.1%}"
     )
+
+    print("Extending until it is settled, 4,000 runs: a verdict at the first look, at any look")
+    kinds: dict[str, Callable[[random.Random, int], list[float]]] = {
+        "equal, each winning 10%": lambda rng, n: differences(rng, 0.1, 0.1, n),
+        "equal, each winning 25%": lambda rng, n: differences(rng, 0.25, 0.25, n),
+        "equal, continuous": lambda rng, n: [rng.random() - rng.random() for _ in range(n)],
+        "B wins 15% and loses 5%": lambda rng, n: differences(rng, 0.15, 0.05, n),
+    }
+    for (name, draw), first in itertools.product(kinds.items(), (30, 100)):
+        _, plain = extended_until_settled(draw, first, 4000, allows=False)
+        at_once, ever = extended_until_settled(draw, first, 4000, allows=True)
+        print(f"  {name}, from {first}: {at_once:.1%}, {ever:.1%} (the ordinary test: {plain:.1%})")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
     """Why too little of the score is there to gate on. `status` is that of the arm's run."""
     errors, unjudged = _missing_scores(arm, criteria.score)
     # A run that stops when decided leaves rollouts out on purpose, and skips failed pairs.
-    pending, failed = (0, 0) if status == "decided" else (arm.pending, arm.failed)
-    out_of = arm.scored + failed + pending
+    pending = 0 if status in ("complete", "decided") else arm.pending
+    failed, out_of = (0, arm.scored) if status == "decided" else (arm.failed, arm.planned)
     if pending or unjudged:
         return f"{pending + unjudged:,} of {out_of:,} rollouts are still to be run or judged"
     if errors + failed > 0 and (errors + failed) / out_of > criteria.max_error_rate:

@@ -5,11 +5,12 @@ import json
 import shutil
 from pathlib import Path
 
+import httpx
 import pytest
 
 from synth_ai.store.database import open_database
 from tests.promises.record import RELEASES, STORE, readings
-from tests.support import cli_json, query, run_cli
+from tests.support import cli_json, query, run_cli, started
 
 # Wording may improve from release to release, and a run grows older.
 MAY_CHANGE = {"sentence", "message", "method", "notes", "warnings", "limitations", "age_s"}
@@ -71,3 +72,9 @@ def test_its_schema_becomes_that_of_a_new_store(release):
     asyncio.run(open_both())
     columns = "SELECT m.name, c.* FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"
     assert set(query(columns, STORE)) == set(query(columns, "new.db"))
+
+
+def test_the_viewer_opens_it(release):
+    with started("view", "--port", 0, "--no-browser") as viewer:
+        url = viewer.stdout.readline().strip()
+        assert "against" in httpx.get(f"{url}runs/arms", trust_env=False).text

@@ -5,10 +5,12 @@ import random
 from statistics import fmean, median
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks import simulations
 from synth_ai.stats.paired import paired_test, pairs_needed
-from synth_ai.stats.sequential import BettingSequence
+from synth_ai.stats.sequential import BettingSequence, extended_test
 
 
 def test_intervals_hold_their_coverage():
@@ -54,3 +56,25 @@ def test_the_pairs_needed_give_about_80_percent_power():
     pairs = pairs_needed([1] * 3 + [-1] + [0] * 16)
     samples = (simulations.differences(rng, 0.15, 0.05, pairs) for _ in range(500))
     assert 0.75 <= fmean(paired_test(d, binary=True).p_value < 0.05 for d in samples) <= 0.86
+
+
+def test_extending_until_it_is_settled_names_few_false_winners():
+    def equal_arms(rng, pairs):
+        return simulations.differences(rng, 0.25, 0.25, pairs)
+
+    plain, allowing = (
+        simulations.extended_until_settled(equal_arms, 50, 400, allows=allows)[1]
+        for allows in (False, True)
+    )
+    assert allowing <= 0.05 < plain
+
+
+@given(st.lists(st.sampled_from([-1.0, -0.5, 0.0, 1.0, 1.0]), min_size=1, max_size=60))
+def test_an_extended_interval_leaves_out_zero_just_when_its_test_says_so(differences):
+    how = {"binary": -0.5 not in differences, "span": 1}
+    fixed, test = paired_test(differences, **how), extended_test(differences, **how)
+    if test.ci:
+        assert (
+            test.p_value >= fixed.p_value and test.ci[0] <= fixed.ci[0] <= fixed.ci[1] <= test.ci[1]
+        )
+        assert (test.p_value < 0.05) == (test.ci[0] > 0 or test.ci[1] < 0)
