@@ -12,7 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from synth_ai import jsontext
-from synth_ai.redaction import Redactor, secret_variables, secrets_in
+from synth_ai.redaction import MASK, Redactor, secrets_in
 
 # Where a route leaves the request's body in its scope, since a body can carry keys too.
 BODY = "synth_ai.body"
@@ -71,7 +71,12 @@ def _redact_bytes(content: bytes, redactor: Redactor) -> bytes:
 
 def _redact_strings(value: Any, redactor: Redactor) -> Any:
     if isinstance(value, dict):
-        return {redactor.text(key): _redact_strings(item, redactor) for key, item in value.items()}
+        return {
+            redactor.text(key): (
+                MASK if redactor.is_password(key, item) else _redact_strings(item, redactor)
+            )
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [_redact_strings(item, redactor) for item in value]
     return redactor.message(value) if isinstance(value, str) else value
@@ -79,17 +84,18 @@ def _redact_strings(value: Any, redactor: Redactor) -> Any:
 
 def _redactor(scope: Scope | None) -> Redactor:
     """For the keys in the environment and in the request."""
-    secrets = list(_environment_secrets(tuple(os.environb.items())))
+    secrets: list[str] = []
     if scope is not None:
         secrets += secrets_in(dict(Headers(scope=scope)))
         with contextlib.suppress(KeyError, ValueError, RecursionError):
             secrets += secrets_in(jsontext.loads(scope[BODY].decode()))
-    return Redactor(part.strip() for secret in secrets for part in secret.split(","))
+    parts = (part.strip() for secret in secrets for part in secret.split(","))
+    return _redactor_of(tuple(parts), tuple(os.environb.items()))
 
 
 @functools.lru_cache(maxsize=1)
-def _environment_secrets(_environment: object) -> tuple[str, ...]:
-    return tuple(secret_variables().values())
+def _redactor_of(secrets: tuple[str, ...], _environment: object) -> Redactor:
+    return Redactor.from_environment(*secrets)
 
 
 class _RedactedStream:
