@@ -34,6 +34,7 @@ _FIRST_CONNECT_SECONDS = 1
 _HEARTBEAT_SECONDS = 0.5
 # How long a lock that was not given up is kept for its holder to come back.
 _GRACE_SECONDS = 3
+_RESET_SECONDS = 1
 _DEADLOCK = "40P01"
 _NUMBER_WRITE = text(f"""
     INSERT INTO {writers.name} AS w VALUES (:writer, :number)
@@ -54,7 +55,7 @@ class PostgresServer:
         self._writes = 0
         self._writing = asyncio.Lock()
         self._writer: AsyncConnection | None = None
-        self._session: locks.Session | None = None
+        self._marks: list[str] = []
         self._held: set[str] = set()
         self._has_connected = False
         self._down_since: float | None = None
@@ -168,24 +169,56 @@ class PostgresServer:
     async def _connect_writer(self) -> None:
         self._writer = await self._connect(self._writers)
         try:
-            # The server may not know yet that the last connection is dead, and it has our locks.
-            if self._session:
-                end = partial(locks.end_session, session=self._session)
-                while await self._transact(self._writer, end):
-                    await asyncio.sleep(0.02)
-            self._session = await self._transact(self._writer, locks.own_session)
+            await self._end_lost_sessions(self._writer)
+            self._marks.append(mark := uuid.uuid4().hex)
+            await self._transact(self._writer, partial(locks.mark_session, mark=mark))
             await self._transact(self._writer, self._lock_again)
         except BaseException:
             await self._hang_up()
             raise
 
+    async def _end_lost_sessions(self, writer: AsyncConnection) -> None:
+        """The server may not know yet that a connection is dead, and it has our locks.
+
+        A pooler hands a backend on to other clients, so a process id does not prove it ours.
+        """
+        self._marks = [mark for mark in self._marks if await self._is_marked(writer, mark)]
+        if self._marks and await self._marks_end_with_their_client(writer):
+            for mark in self._marks:
+                while await self._transact(writer, partial(locks.end_session, mark=mark)):
+                    await asyncio.sleep(0.02)
+
+    async def _marks_end_with_their_client(self, writer: AsyncConnection) -> bool:
+        """Tries it out, since a pooler can be set to hand on a session as it was left."""
+        trial, mark = await self._connect(self._writers), uuid.uuid4().hex
+        try:
+            await self._transact(trial, partial(locks.mark_session, mark=mark))
+        finally:
+            await trial.invalidate()
+            await trial.close()
+        deadline = time.monotonic() + _RESET_SECONDS
+        while await self._is_marked(writer, mark):
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.02)
+        return True
+
+    async def _is_marked(self, connection: AsyncConnection, mark: str) -> bool:
+        return await self._transact(connection, partial(locks.is_held, name=mark))
+
     def _lock_again(self, connection: Connection) -> None:
         for name in list(self._held):
-            if not locks.take_back(connection, name, self._id):
-                raise StoreError(
-                    f"Another process took over {name} in {self.name} while this one had no "
-                    "connection, so this one writes no more."
+            if locks.take_back(connection, name, self._id):
+                continue
+            if locks.last_holder(connection, name) == self._id:
+                raise Dropped(
+                    f"The lock on {name} in {self.name} is still held by a connection that was "
+                    "lost. A pooler must be in session mode, and reset a session with DISCARD ALL."
                 )
+            raise StoreError(
+                f"Another process took over {name} in {self.name} while this one had no "
+                "connection, so this one writes no more."
+            )
 
     async def _hang_up(self) -> None:
         writer, self._writer = self._writer, None

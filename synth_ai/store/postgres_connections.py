@@ -1,7 +1,8 @@
 """Connecting to PostgreSQL, and saying what to do when that fails."""
 
+import contextlib
 import importlib
-import socket
+import re
 from typing import Any
 
 from sqlalchemy import URL
@@ -9,23 +10,21 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from synth_ai.errors import StoreError
 from synth_ai.store.location import without_password
+from synth_ai.store.postgres_parameters import Link, read_parameters
 
-_CONNECT_SECONDS = "10"
-# Both ends notice within a minute that the other has gone without a word. That frees its locks.
-_IDLE_SECONDS, _PROBE_SECONDS, _PROBES = 30, 10, 3
-_SILENT_MILLISECONDS = 1000 * (_IDLE_SECONDS + _PROBE_SECONDS * _PROBES)
+# The server notices within a minute that a client has gone without a word, and frees its locks.
+_LINK = Link()
 # A plan that scans a table is kept from when it was small, and tables grow fast during a run.
 _SESSION = f"""
-    SET tcp_keepalives_idle = {_IDLE_SECONDS}; SET tcp_keepalives_interval = {_PROBE_SECONDS};
-    SET tcp_keepalives_count = {_PROBES}; SET tcp_user_timeout = {_SILENT_MILLISECONDS};
+    SET tcp_keepalives_idle = {_LINK.keepalives_idle};
+    SET tcp_keepalives_interval = {_LINK.keepalives_interval};
+    SET tcp_keepalives_count = {_LINK.keepalives_count};
+    SET tcp_user_timeout = {_LINK.silent_milliseconds};
     SET TIME ZONE 'UTC'; SET jit = off; SET enable_seqscan = off"""
-_TCP_OPTIONS = {
-    "TCP_KEEPIDLE": _IDLE_SECONDS,
-    "TCP_KEEPALIVE": _IDLE_SECONDS,  # macOS's name for it.
-    "TCP_KEEPINTVL": _PROBE_SECONDS,
-    "TCP_KEEPCNT": _PROBES,
-    "TCP_USER_TIMEOUT": _SILENT_MILLISECONDS,
-}
+# In PostgreSQL's words, and in PgBouncer's.
+_UNKNOWN_PARAMETER = re.compile(
+    r'(?:unrecognized configuration parameter "|unsupported startup parameter: )([\w.]+)'
+)
 # SQLSTATE classes: a broken connection, too many of them, and a server that stops or starts.
 _PASSING_STATES = ("08", "53300", "57P")
 
@@ -46,17 +45,35 @@ def create_engine(url: URL) -> AsyncEngine:
         raise StoreError(
             f'{name} needs the `postgres` extra. In your clone, run: pip install ".[postgres]"'
         ) from None
-    # The driver reads the URL itself, as psql would: with `sslmode`, PGPASSWORD and ~/.pgpass.
-    dsn = url.difference_update_query(["connect_timeout"]).render_as_string(hide_password=False)
+    # The driver reads the rest itself, as psql would: with `sslmode`, PGPASSWORD and ~/.pgpass.
+    link, hosts = read_parameters(url)
 
-    async def connect() -> Any:
+    async def connect_to(dsn: str) -> Any:
         try:
-            timeout = float(str(url.query.get("connect_timeout", _CONNECT_SECONDS)))
-            connection = await asyncpg.connect(dsn, timeout=timeout or None)
-            await connection.execute(_SESSION)
-            _keep_alive(connection._transport.get_extra_info("socket"))
+            connection = await asyncpg.connect(dsn, timeout=link.connect_timeout or None)
+            try:
+                link.keep_alive(connection._transport.get_extra_info("socket"))
+                await connection.execute(_SESSION)
+            except BaseException:
+                connection.terminate()
+                raise
+        except StoreError:
+            raise
+        except asyncpg.TargetServerAttributeNotMatched:  # As in the midst of a failover.
+            raise Dropped(f"No host of {name} is what `target_session_attrs` asks for.") from None
         except Exception as error:
             raise _refusal(error, name) from None
+        return connection
+
+    async def first_to_answer() -> Any:
+        # One by one, since the driver would spend the whole timeout on a host that is silent.
+        for dsn in hosts[:-1]:
+            with contextlib.suppress(Dropped):
+                return await connect_to(dsn)
+        return await connect_to(hosts[-1])
+
+    async def connect() -> Any:
+        connection = await first_to_answer()
         encoding = connection.get_settings().server_encoding
         if encoding not in ("UTF8", "SQL_ASCII"):
             await connection.close()
@@ -71,16 +88,19 @@ def create_engine(url: URL) -> AsyncEngine:
     )
 
 
-def _keep_alive(link: socket.socket) -> None:
-    if link.family != socket.AF_UNIX:
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option in _TCP_OPTIONS.keys() & vars(socket).keys():
-            link.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), _TCP_OPTIONS[option])
-
-
 def _refusal(error: Exception, name: str) -> StoreError:
     state = str(getattr(error, "sqlstate", ""))
     cause = str(error).partition("\n")[0].rstrip(".") or "no answer"
+    if unknown := _UNKNOWN_PARAMETER.search(cause):
+        return StoreError(
+            f"Cannot use the database {name}: {cause}. "
+            f"Check --trace-db, and remove `{unknown[1]}` from it."
+        )
+    if isinstance(error, FileNotFoundError) and "sslrootcert=system" in name:
+        return StoreError(
+            f"Cannot use the database {name}: the driver does not know `sslrootcert=system`. "
+            "Name the file, such as /etc/ssl/certs/ca-certificates.crt, with `sslmode=verify-full`."
+        )
     if isinstance(error, OSError) or is_passing(error):
         return Dropped(
             f"Cannot reach {name}: {cause}. Check the host and the port, and that the server "

@@ -5,39 +5,28 @@ has had the lock meanwhile, and tells a newcomer that a holder may be about to c
 """
 
 import hashlib
-from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, insert, literal, select, text
 
 from synth_ai.store.columns import Int64
 from synth_ai.store.writer_tables import holders
 
-_IS_HELD = text("""
-    SELECT count(*) > 0 FROM pg_locks
-    WHERE locktype = 'advisory' AND granted AND objsubid = 1
+_HOLDERS = """
+    pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-      AND (classid::bigint << 32 | objid::bigint) = :key""")
-_OWN_SESSION = text("SELECT pid, backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid()")
-_END_SESSION = text(
-    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-    "WHERE pid = :pid AND backend_start = :started"
-)
+      AND (classid::bigint << 32 | objid::bigint) = :key"""
+_IS_HELD = text(f"SELECT count(*) > 0 FROM {_HOLDERS}")
+_END_HOLDER = text(f"SELECT pg_terminate_backend(pid) FROM {_HOLDERS} AND pid <> pg_backend_pid()")
 
 
-class Session(NamedTuple):
-    """One connection, as the server knows it."""
-
-    pid: int
-    started: object
+def mark_session(connection: Connection, mark: str) -> None:
+    """Take a lock that nobody else asks for, by which this session can be found."""
+    _try_lock(connection, mark)
 
 
-def own_session(connection: Connection) -> Session:
-    return Session(*connection.execute(_OWN_SESSION).one())
-
-
-def end_session(connection: Connection, session: Session) -> bool:
-    """Ask the server to end it. Gives whether it was still there."""
-    return connection.execute(_END_SESSION, session._asdict()).first() is not None
+def end_session(connection: Connection, mark: str) -> bool:
+    """Ask the server to end the backend that bears the mark. Gives whether there was one."""
+    return connection.execute(_END_HOLDER, {"key": _key(mark)}).first() is not None
 
 
 def is_held(connection: Connection, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import socket
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -89,3 +90,68 @@ def test_each_refusal_says_what_to_do(postgres_db):
             assert parts.password not in str(raised.value)
     assert sql(postgres_db, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == [(1,)]
     assert list(Path().iterdir()) == []
+
+
+def socket_options(location):
+    def read(connection):
+        link = connection.connection.driver_connection._transport.get_extra_info("socket")
+        names = ("TCP_KEEPIDLE", "TCP_KEEPINTVL", "TCP_KEEPCNT", "TCP_USER_TIMEOUT")
+        figures = [link.getsockopt(socket.IPPROTO_TCP, getattr(socket, name)) for name in names]
+        return [link.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE), *figures]
+
+    async def main():
+        async with open_database(location) as database:
+            return await database.read(read)
+
+    return asyncio.run(main())
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux's TCP options")
+@pytest.mark.parametrize(
+    ("query", "options"),
+    [
+        ("channel_binding=prefer&gssencmode=disable", [1, 30, 10, 3, 60_000]),
+        ("keepalives=1&keepalives_idle=5&keepalives_interval=2", [1, 5, 2, 3, 11_000]),
+        ("keepalives=0&keepalives_count=4&tcp_user_timeout=9000", [0, 30, 10, 4, 9000]),
+    ],
+)
+def test_psqls_parameters_take_effect(postgres_db, query, options):
+    assert socket_options(f"{postgres_db}?{query}") == options
+
+
+@pytest.mark.parametrize(
+    ("query", "advice"),
+    [
+        ("channel_binding=require", "remove `channel_binding`"),
+        ("gssencmode=require", "remove `gssencmode`"),
+        ("require_auth=scram-sha-256", "remove `require_auth`"),
+        ("load_balance_hosts=random", "remove `load_balance_hosts`"),
+        ("keepalives_idle=soon", "`keepalives_idle` .* whole number"),
+        ("keepalives_count=99999999999", "`keepalives_count=99999999999`"),
+        ("sslmode=verify-full&sslrootcert=system", "Name the file"),
+        ("target_session_attrs=standby", "`target_session_attrs`"),
+    ],
+)
+def test_a_parameter_that_cannot_be_honoured_is_named(postgres_db, query, advice):
+    with pytest.raises(StoreError, match=advice):
+        opened(f"{postgres_db}?{query}")
+
+
+def test_a_requirement_in_psqls_variables_is_not_weakened_either(postgres_db, monkeypatch):
+    monkeypatch.setenv("PGCHANNELBINDING", "require")
+    with pytest.raises(StoreError, match="unset PGCHANNELBINDING"):
+        opened(postgres_db)
+    assert opened(f"{postgres_db}?channel_binding=disable")
+
+
+def test_hosts_that_are_down_or_silent_are_passed_over(postgres_db):
+    parts = urlsplit(postgres_db)
+    login = f"postgresql://{parts.username}:{parts.password}@"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        ports = [str(port) for port in (free_port(), silent.getsockname()[1], parts.port)]
+        hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+        shown = opened(f"{login}{hosts}{parts.path}?connect_timeout=1")
+    assert shown == f"postgresql://{parts.username}@{hosts}{parts.path}?connect_timeout=1"
+    listed = f"{login}{parts.path}?host=127.0.0.1,127.0.0.1&port={ports[0]},{ports[2]}"
+    for wanted in ("read-write", "prefer-standby"):
+        assert opened(f"{listed}&target_session_attrs={wanted}")
