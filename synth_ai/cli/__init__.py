@@ -3,6 +3,7 @@
 import difflib
 import gc
 import logging
+from collections import Counter
 from importlib import import_module
 from typing import Any
 
@@ -50,7 +51,10 @@ class _Commands(click.Group):
         if args[0] not in (*COMMANDS, *_HIDDEN) and not ctx.resilient_parsing:
             for close in difflib.get_close_matches(args[0], COMMANDS, n=1):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {close!r}?")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _warn_of_repeated_flags(command, rest, ctx)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -59,6 +63,18 @@ class _Commands(click.Group):
             raise click.ClickException(_safe(str(error))) from None
         except KeyboardInterrupt:
             ctx.exit(130)
+
+
+def _warn_of_repeated_flags(command: click.Command, args: list[str], parent: click.Context) -> None:
+    """Click keeps the last value of a flag that takes one, and says nothing."""
+    ctx = click.Context(command, parent, resilient_parsing=True, **command.context_settings)
+    _, rest, flags = command.make_parser(ctx).parse_args(list(args))
+    for flag, count in Counter(flags).items():
+        if count > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag):
+            problem = f"{' / '.join(flag.opts)} takes one value, and was given {count} times"
+            click.echo(f"Warning: {problem}. Only the last counts.", err=True)
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(ctx, rest[0])):
+        _warn_of_repeated_flags(inner, rest[1:], ctx)
 
 
 class _Notices(logging.Handler):

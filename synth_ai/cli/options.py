@@ -30,7 +30,8 @@ def together(*decorators: Decorator) -> Decorator:
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that were really passed, by TOML key, with `--set` on top."""
-    from synth_ai.config.resolve import merge, parse_assignments
+    from synth_ai.config.assignments import parse_assignments
+    from synth_ai.config.resolve import merge
 
     passed = {
         key: list(value) if isinstance(value, tuple) else value

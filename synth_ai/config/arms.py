@@ -6,9 +6,11 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
+from synth_ai.config.discovery import is_for_dataset
 from synth_ai.config.resolve import POLICY_KEYS, merge
 from synth_ai.config.settings import ArmSettings, Settings, Table
 from synth_ai.errors import ConfigError
+from synth_ai.jsontext import mapping
 
 DEFAULT_ARM = "default"
 _DEFAULT_LLM_CALLS = 10
@@ -46,12 +48,17 @@ class Arm:
         return str(self.env_config["split"])
 
     @property
+    def sampling_seed(self) -> Any:
+        extra = mapping(self.policy_config.get("extra_body"))
+        return extra.get("seed", self.policy_config.get("seed"))
+
+    @property
     def is_in_process(self) -> bool:
         return not (self.url or self.command)
 
     def request(self, seed: int, repeat: int) -> dict[str, Any]:
         """A body that every version of the protocol accepts."""
-        request_id = _request_id()
+        request_id, config = _request_id(), _for_repeat(self.policy_config, repeat)
         env: dict[str, Any] = {"seed": seed, "config": {"index": seed, **self.env_config}}
         if self.env_name:
             env["env_name"] = self.env_name
@@ -62,7 +69,7 @@ class Arm:
             "repeat": repeat,
             "retries": self.retries,
             "env": env,
-            "policy": {"policy_name": self.policy_name or self.model, "config": self.policy_config},
+            "policy": {"policy_name": self.policy_name or self.model, "config": config},
             "ops": self.ops,
             "record": self.record,
         }
@@ -83,6 +90,9 @@ def _resolve(name: str, own: ArmSettings, run: Settings) -> Arm:
     # The run's key belongs to the run's URL, and must not follow an arm to another.
     same_url = policy_config.get("inference_url") == shared_policy.get("inference_url")
     target = own if own.url or own.command else run
+    seed = mapping(mapping(run.dataset).get("extra_body")).get("seed")
+    if seed is not None and is_for_dataset(run.app_id, run.dataset):
+        policy_config.setdefault("seed", seed)  # So that it counts up with the repeats.
     return Arm(
         name=name,
         url=target.url,
@@ -96,6 +106,18 @@ def _resolve(name: str, own: ArmSettings, run: Settings) -> Arm:
         record={"return_trace": run.return_trace, "trace_format": run.trace_format},
         retries=run.retries,
     )
+
+
+def _for_repeat(config: Table, repeat: int) -> Table:
+    """Repeat r samples with the seed + r, or all would be copies. A negative seed means random."""
+    if not repeat:
+        return config
+    config = dict(config)
+    if type(seed := config.get("seed")) is int and seed >= 0:
+        config["seed"] = seed + repeat
+    if isinstance(config.get("extra_body"), dict):
+        config["extra_body"] = _for_repeat(config["extra_body"], repeat)
+    return config
 
 
 def run_inference_url(settings: Settings) -> str | None:

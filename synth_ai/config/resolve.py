@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import tomli
 from pydantic import ValidationError
 
 from synth_ai.config.files import eval_table, find_path, nearest, read_toml, warn_unknown
 from synth_ai.config.judge_tables import read_judges
+from synth_ai.config.models import expand_models, yield_to_given_models
 from synth_ai.config.settings import ArmSettings, Settings, Table
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping, sequence
@@ -42,11 +42,12 @@ def resolve_table(config_file: Path | None, given: Mapping[str, Any]) -> Table:
     """The merged settings in the form that `Settings` takes, not yet checked."""
     refuse_unknown(given)
     table = _read_file(config_file) if config_file else {}
+    yield_to_given_models(table, dict(given))
     table = lay_over(table, dict(given))
     table["judges"] = read_judges(table.pop("judge", None), table.get("judges"), config_file)
     table.setdefault("env_name", mapping(table.pop("env", None)).get("env_name"))
     _choose_target(table)
-    _expand_models(table)
+    expand_models(table)
     return table
 
 
@@ -72,20 +73,6 @@ def check(table: Table, config_file: Path | None, given: Mapping[str, Any]) -> S
     raise ConfigError(f"{where}{what}{message}.")
 
 
-def parse_assignments(assignments: Iterable[str]) -> Table:
-    """`--set a.b=1` options as a table. A value is TOML where it can be, and otherwise text."""
-    table: Table = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals or not key.strip():
-            raise ConfigError("--set takes KEY=VALUE, as in --set policy_config.temperature=0.")
-        value = _toml_value(text)
-        for part in reversed(_key_parts(key.strip().removeprefix("eval."))):
-            value = {part: value}
-        table = merge(table, value)
-    return table
-
-
 def merge(base: Table, over: Table) -> Table:
     """Tables are merged at every depth; any other value is replaced."""
     merged = dict(base)
@@ -93,26 +80,6 @@ def merge(base: Table, over: Table) -> Table:
         both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = merge(base[key], value) if both_tables else value
     return merged
-
-
-def _toml_value(text: str) -> Any:
-    try:
-        value = tomli.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        return text
-    return value if isinstance(value, str | int | float | list | dict) else text
-
-
-def _key_parts(key: str) -> list[str]:
-    try:
-        nested: Any = tomli.loads(f"{key} = 0")
-    except (ValueError, RecursionError):
-        return key.split(".")
-    parts = []
-    while isinstance(nested, dict) and nested:
-        part, nested = next(iter(nested.items()))
-        parts.append(part)
-    return parts
 
 
 def _read_file(path: Path) -> Table:
@@ -185,15 +152,3 @@ def _choose_target(table: Table) -> None:
         log.info("Running the app locally. To use `task_app_url`, pass --url or rename it `url`.")
     else:
         table["url"] = remote
-
-
-def _expand_models(table: Table) -> None:
-    models = table.get("model")
-    if not isinstance(models, list | tuple):
-        return
-    table["model"] = models[0] if models else None
-    if len(models) > 1:
-        table["arms"] = {}
-        for position, model in enumerate(models, start=1):
-            name = f"{model}#{position}" if str(model) in table["arms"] else str(model)
-            table["arms"][name] = {"model": model}
