@@ -12,6 +12,7 @@ from synth_ai.cli import options
 @click.option(
     "--config", metavar="PATH", help="Take the judges from here. [default: the run's own]"
 )
+@click.option("--force", is_flag=True, help="Judge every reply anew, though no judge changed.")
 @options.setting("--concurrency", "N", "Replies judged at once. [default: the run's]")
 @options.ray
 @options.env_file
@@ -20,11 +21,17 @@ from synth_ai.cli import options
 @options.as_json
 @options.verbose
 def command(
-    run: str, config: str | None, trace_db: str | None, as_json: bool, verbose: bool, **flags: Any
+    run: str,
+    config: str | None,
+    force: bool,
+    trace_db: str | None,
+    as_json: bool,
+    verbose: bool,
+    **flags: Any,
 ) -> None:
     """Apply new or changed judges to a stored run, with no rollout.
 
-    A judge's errors are tried again. A changed judge's earlier scores stay, as NAME@1.
+    A judge's errors are tried again. Scores that are replaced stay, as NAME@1.
     """
     from pathlib import Path
 
@@ -42,4 +49,4 @@ def command(
         if not job.settings.judges:
             raise ConfigError(f"Run {stored.id} has no judges. Name a file of them with --config.")
         console.hide_keys_of(job.settings)
-        work(job, console, rescore_run(stored.id), location, only_judges=True)
+        work(job, console, rescore_run(stored.id, force=force), location, only_judges=True)

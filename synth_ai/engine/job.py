@@ -1,5 +1,7 @@
 """Settings together with the user's code that they name, loaded and ready to run."""
 
+import logging
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +14,11 @@ from synth_ai.config.settings import Settings
 from synth_ai.judges.loading import Judge, load_judge
 from synth_ai.targets.discovery import Choose, locate_app
 from synth_ai.targets.envfiles import load_env_files, load_nearest_dotenv
+from synth_ai.targets.imports import with_imports
 from synth_ai.targets.loading import LoadedApp, load_app
 from synth_ai.targets.outcomes import Target
+
+log = logging.getLogger(__name__)
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -27,6 +32,8 @@ class Job:
     # Targets by arm, for a kind of run that brings its own.
     targets: dict[str, Target] = field(default_factory=dict)
     choose: Choose | None = None  # Asks the user, where there is one to ask.
+    # A hash of each of the app's files, by its path from the app's folder.
+    modules: dict[str, str] = field(default_factory=dict)
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -67,9 +74,23 @@ def load_job(
 
             app, table = load_dataset_app(settings.dataset or {}, config_file)
             settings = settings.model_copy(update={"dataset": table})
+            own_seeds = {str(arm.sampling_seed) for arm in resolve_arms(settings)}
+            if table["seed"] is not None and own_seeds - {"None", str(table["seed"])}:
+                log.warning("The dataset's `seed` is sent, and the policy config's is not.")
         else:
             app = load_app(locate_app(settings.app_id, choose=choose), env_files=env_files)
-    return Job(settings, config_file, app, load_judges(settings, judges), choose=choose)
+    modules = _modules_of(app) if app else {}
+    judged = load_judges(settings, judges)
+    return Job(settings, config_file, app, judged, choose=choose, modules=modules)
+
+
+def _modules_of(app: LoadedApp) -> dict[str, str]:
+    """Also those that it imports inside a function, or that something else imported first."""
+    hashes = {}
+    for file in sorted(with_imports(file for file in app.sources if file.is_file())):
+        name = "." if file == app.path else os.path.relpath(file, app.path.parent)
+        hashes[name] = jsontext.fingerprint(file.read_bytes().splitlines())
+    return hashes
 
 
 def load_judges(settings: Settings, functions: Functions | None = None) -> dict[str, Judge]:

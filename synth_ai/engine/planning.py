@@ -51,6 +51,7 @@ def describe_app(job: Job, setup: Setup) -> dict[str, Any]:
     catalog = setup.catalogs[0]
     return {
         "code": job.code_fingerprint,
+        "modules": job.modules,
         "files": setup.redactor.tree(_program_files(setup)),
         "service": jsontext.fingerprint([each.info.get("service") for each in setup.catalogs]),
         "data": jsontext.fingerprint(catalog.taskset),

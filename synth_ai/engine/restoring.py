@@ -10,6 +10,7 @@ from typing import Any
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.discovery import is_for_dataset
 from synth_ai.config.judge_tables import read_judges
+from synth_ai.config.models import expand_models
 from synth_ai.config.resolve import check, lay_over, refuse_unknown, resolve_table
 from synth_ai.config.settings import Settings
 from synth_ai.config.stored import with_secrets
@@ -85,7 +86,9 @@ def restore_settings(run: Run, given: Mapping[str, Any]) -> Settings:
     load_nearest_dotenv()
     load_env_files(_env_files(run))
     table = copy.deepcopy(run.settings) | {"env_file": list(map(str, _env_files(run)))}
-    table = lay_over(table, dict(given))
+    given = dict(given)
+    expand_models(given)
+    table = lay_over(table, given)
     originals = []
     if MASK in repr(table) and run.origin["config_file"]:
         with contextlib.suppress(SynthError):

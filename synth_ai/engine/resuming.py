@@ -1,7 +1,9 @@
 """Going on with a stored run: checking that nothing changed, extending it, judging it again."""
 
 import contextlib
+import itertools
 import logging
+import os
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import partial
@@ -22,6 +24,7 @@ from synth_ai.engine.sitting import sit
 from synth_ai.engine.starting import Ending, Work
 from synth_ai.errors import ConfigError
 from synth_ai.judges.loading import Judge
+from synth_ai.judges.versions import are_alike
 from synth_ai.store import figures, locks, recording
 from synth_ai.store.database import Database
 from synth_ai.store.runs import PlannedSlot, Run, Task, extend_run, find_run, save_run
@@ -47,9 +50,9 @@ def resume_run(run_id: str, *, allow_changed: bool = False) -> Work:
     return partial(_resume, run_id, allow_changed)
 
 
-def rescore_run(run_id: str) -> Work:
+def rescore_run(run_id: str, *, force: bool = False) -> Work:
     """The work of applying a job's judges to the stored replies, with no app and no rollout."""
-    return partial(_rescore, run_id)
+    return partial(_rescore, run_id, force)
 
 
 async def _resume(
@@ -88,7 +91,7 @@ async def _resume(
 
 
 async def _rescore(
-    run_id: str, job: Job, database: Database, host: Host, observer: Observer
+    run_id: str, force: bool, job: Job, database: Database, host: Host, observer: Observer
 ) -> Ending:
     async with (
         _taken(database, run_id) as run,
@@ -97,7 +100,7 @@ async def _rescore(
         stored = without_secrets(setup.settings.model_dump(), setup.redactor)
         by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
         run.settings["judges"] = list(by_name.values())
-        await database.write(_update, run, _adopt(run, setup.judges), [], [], [])
+        await database.write(_update, run, _adopt(run, setup.judges, force), [], [], [])
         return Ending(run, await sit(database, run, setup, host, observer))
 
 
@@ -123,15 +126,30 @@ async def _changed_seeds(database: Database, run: Run, setup: Setup) -> list[Tas
 
 
 async def _has_results(database: Database, run: Run) -> bool:
+    return not run.retry_failed or await _has_scores(database, run)
+
+
+async def _has_scores(database: Database, run: Run) -> bool:
     counts = await database.read(figures.arm_counts, run.id)
-    return not run.retry_failed or any(arm.scored for arm in counts.values())
+    return any(arm.scored for arm in counts.values())
 
 
 def _changed_means(run: Run, job: Job, setup: Setup, settings: dict[str, object]) -> list[str]:
     """Changes in what gives the results, which leave the plan as it is."""
     before, now, changes = run.app_info, describe_app(job, setup), []
-    if before["code"] != now["code"]:
-        changes.append(f"the app's code ({job.app.path})" if job.app else "the app")
+    if job.app and job.modules and before.get("modules"):
+        files = [
+            os.path.normpath(job.app.path if name == "." else job.app.path.parent / name)
+            for name, digest in before["modules"].items()
+            if job.modules.get(name, digest) != digest
+        ]
+        code = f"the app's code ({', '.join(files)})" if files else None
+    elif before["code"] != now["code"]:  # All that a run of 1.1.0 has.
+        code = f"the app's code ({job.app.path})" if job.app else "the app"
+    else:
+        code = None
+    if code:
+        changes.append(code)
     elif before["service"] != now["service"]:
         changes.append("the app's id or version")
     changes += [
@@ -155,11 +173,7 @@ def _changes(
         changes.append("the dataset")
     elif before["data"] != now["data"] and not (before["hashes_tasks"] and now["hashes_tasks"]):
         changes.append("the data (the app's task set)")
-    changes += [
-        f"judge `{judge.name}`"
-        for judge in setup.judges
-        if run.judges.get(judge.name, judge.version) != judge.version
-    ]
+    changes += [f"judge `{judge.name}`" for judge in setup.judges if _has_changed(run, judge)]
     return changes + [
         f"the setting `{key}`"
         for key, value in settings.items()
@@ -189,7 +203,12 @@ async def _extension(
         repeats |= count_repeats(await choose_seeds(setup, settings, tasks), settings)
         tasks.keep_only(repeats.keys() - planned.keys())
     check_size(sum(repeats.values()), settings)
-    return lay_out(repeats, planned, [arm.name for arm in setup.arms])
+    slots = lay_out(repeats, planned, [arm.name for arm in setup.arms])
+    first = list(itertools.islice(slots, 1))
+    if first and await _has_scores(database, run):
+        # Whoever extends a run may have seen its scores, which a comparison must allow for.
+        run.extra.setdefault("extended_at", []).append(time.time())
+    return itertools.chain(first, slots)
 
 
 def _check_extension(run: Run, settings: Settings) -> None:
@@ -216,14 +235,19 @@ def _update(
     save_run(connection, run)
 
 
-def _adopt(run: Run, judges: Sequence[Judge]) -> dict[str, str]:
+def _adopt(run: Run, judges: Sequence[Judge], force: bool = False) -> dict[str, str]:
     """Make these the run's judges. Gives the new names for the scores of those that changed."""
     retired = {}
     for judge in judges:
-        if run.judges.get(judge.name, judge.version) != judge.version:
+        if judge.name in run.judges and (force or _has_changed(run, judge)):
             retired[judge.name] = _retire(run, judge.name)
         run.judges[judge.name] = judge.version
     return retired
+
+
+def _has_changed(run: Run, judge: Judge) -> bool:
+    stored = run.judges.get(judge.name, judge.version)
+    return stored is None or not are_alike(stored, judge.version)
 
 
 def _retire(run: Run, name: str) -> str:

@@ -8,16 +8,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from synth_ai import jsontext
 from synth_ai.config.files import nearest
 from synth_ai.config.settings import JudgeSettings
-from synth_ai.config.stored import without_secrets
 from synth_ai.errors import ConfigError
 from synth_ai.judges.context import JudgeContext
-from synth_ai.redaction import Redactor
-from synth_ai.targets.importing import explained, import_file
+from synth_ai.judges.versions import (
+    Function,
+    Reach,
+    file_of,
+    innermost,
+    own_code,
+    reach_of,
+    version_of,
+)
+from synth_ai.targets.importing import explained, forget_changed, import_file
+from synth_ai.targets.imports import imported_by, statements_of
+
+# The sources of the modules that each function given to evaluate() was made with.
+_made_with: WeakKeyDictionary[Function, dict[Path, bytes]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -26,13 +38,13 @@ class Judge:
     function: Callable[..., Any]
     options: dict[str, Any]
     timeout: float
-    version: str  # Changes with the judge's code or options.
+    version: str  # Changes with the judge's code, its modules or its options.
     is_paid: bool = False  # It calls a model, so a budget applies to it.
 
 
 def load_judge(settings: JudgeSettings, function: Callable[..., Any] | None = None) -> Judge:
     """A user's judge. Call this on the main thread, since importing it may set signal handlers."""
-    function = function or _import_function(settings)
+    function = _as_on_disk(settings, function) if function else _import_function(settings)
     try:
         inspect.signature(function).bind({}, **settings.options)
     except TypeError as error:
@@ -42,7 +54,7 @@ def load_judge(settings: JudgeSettings, function: Callable[..., Any] | None = No
         ) from None
     except ValueError:
         pass  # It has no signature to check.
-    version = _version(settings, _code_of(function))
+    version = version_of(settings, own_code(function), _reach(settings, function).contents())
     return Judge(settings.name, function, settings.options, settings.judge_timeout, version)
 
 
@@ -56,7 +68,12 @@ def load_builtin(settings: JudgeSettings, context: JudgeContext) -> Judge:
         raise ConfigError(f"Judge `{settings.name}`: {error}") from None
     is_paid = settings.builtin == "llm"
     model = is_paid and settings.options.get("model", context.model)
-    version = _version(settings, [settings.builtin, model])
+    schema = None
+    if settings.builtin == "json_schema":
+        from synth_ai.judges.builtin_schema import load_schema
+
+        schema = [load_schema(settings.options["schema"])]  # The option may only name its file.
+    version = version_of(settings, [settings.builtin, model], schema)
     return Judge(settings.name, function, {}, settings.judge_timeout, version, is_paid)
 
 
@@ -70,6 +87,7 @@ def _import_function(settings: JudgeSettings) -> Callable[..., Any]:
             sys.path.append(str(Path.cwd()))
         importlib.invalidate_caches()
         with explained(f"Judge `{settings.name}`: cannot import {settings.module}"):
+            forget_changed(imported_by([ast.Import([ast.alias(settings.module)])], None))
             module = importlib.import_module(settings.module)
     else:
         raise ConfigError(
@@ -86,35 +104,47 @@ def _import_function(settings: JudgeSettings) -> Callable[..., Any]:
     return function  # type: ignore[no-any-return]
 
 
-def _version(settings: JudgeSettings, code: Any) -> str:
-    # Without keys, so that a rotated key is not a changed judge.
-    options = without_secrets(settings.options, Redactor.from_environment())
-    return jsontext.fingerprint([code, options])
+def _as_on_disk(settings: JudgeSettings, function: Function) -> Function:
+    """A function given to evaluate(), with its modules loaded anew if they were edited since."""
+    files = _reach(settings, function).files
+    may_be_old = forget_changed(files)
+    sources = {file: file.read_bytes() for file in files}
+    inner = innermost(function)
+    inner = inner.__call__ if inspect.isclass(inner) else inner
+    if not isinstance(inner, FunctionType):
+        return function
+    if _made_with.setdefault(inner, {} if may_be_old else sources) == sources:
+        return function
+    if settings.path:
+        _made_with[inner] = {}  # It holds the old modules for good.
+        return _import_function(settings)
+    with explained(f"Judge `{settings.name}`: cannot import its changed modules"):
+        _renew_imports(inner, files)
+    _made_with[inner] = sources
+    return function
 
 
-def _code_of(function: Callable[..., Any]) -> list[str]:
-    """The judge's file, less its comments and the functions that the judge does not use."""
-    name = getattr(function, "__name__", type(function).__name__)
-    with suppress(OSError, TypeError, SyntaxError):
-        defined = function if inspect.isroutine(function) else type(function)
-        file = Path(inspect.getsourcefile(inspect.unwrap(defined)) or "")
-        if not file.is_file():
-            return [name, inspect.getsource(defined)]
-        return [name, *_used_statements(ast.parse(file.read_bytes()), name)]
-    return [name]
+def _renew_imports(function: FunctionType, files: set[Path]) -> None:
+    """For a function that cannot be loaded again, such as a closure or one in a notebook."""
+    names, file = function.__globals__, file_of(function)
+    names.update({name: _renewed(value, files) for name, value in list(names.items())})
+    for statement in statements_of(file) if file else ():  # A constant does not know its module.
+        if isinstance(statement, ast.ImportFrom) and imported_by([statement], file):
+            exec(compile(ast.Module([statement], []), str(file), "exec"), names)
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is still empty.
+            cell.cell_contents = _renewed(cell.cell_contents, files)
 
 
-def _used_statements(module: ast.Module, name: str) -> list[str]:
-    unused = {
-        node.name: node
-        for node in module.body
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        and not node.decorator_list
-        and node.name != name
-    }
-    used = [node for node in module.body if node not in unused.values()]
-    for statement in used:  # The list grows as more functions turn out to be used.
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Name) and node.id in unused:
-                used.append(unused.pop(node.id))
-    return [ast.unparse(statement) for statement in used]
+def _renewed(value: Any, files: set[Path]) -> Any:
+    """A module of these files, or a function or class of one, as an import gives it now."""
+    if type(value) not in (ModuleType, FunctionType, type) or file_of(value) not in files:
+        return value
+    if isinstance(value, ModuleType):
+        return importlib.import_module(value.__name__)
+    return getattr(importlib.import_module(value.__module__), value.__qualname__, value)
+
+
+def _reach(settings: JudgeSettings, function: Function) -> Reach:
+    named_in = file_of(sys.modules.get(settings.module)) if settings.module else settings.path
+    return reach_of(function, Path(named_in) if named_in else None, settings.callable)

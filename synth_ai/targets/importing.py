@@ -5,10 +5,9 @@ import importlib.util
 import logging
 import os
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -16,25 +15,71 @@ from types import ModuleType
 from synth_ai import jsontext
 from synth_ai.errors import AppError
 from synth_ai.targets.discovery import root_of
+from synth_ai.targets.imports import is_users, with_imports
 
 logger = logging.getLogger(__name__)
-
-_OWN_PACKAGE = Path(__file__).parent.parent
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 # The user's modules that were imported through here, by name.
 _imported: dict[str, ModuleType] = {}
 # The source that each named file had when it was run.
 _ran: dict[Path, tuple[bytes, ModuleType]] = {}
+# The source that each file had when it was last about to be used, and the files used with it.
+_watched: dict[Path, tuple[bytes, set[Path]]] = {}
+_forgotten: set[Path] = set()
 
 
 def import_file(path: Path) -> ModuleType:
-    """The file as a module. It runs once, and again only after it has changed."""
+    """The file as a module. It runs once, and again only after it or its imports changed."""
     path = Path(os.path.abspath(path))
     root = root_of(path)
     with explained(f"Cannot import {path}"), importing_from(path, root):
+        forget_changed(with_imports([path]))
         source, module = _ran.get(path, (None, None))
         return module if module and source == path.read_bytes() else run_file(path, root)
+
+
+def forget_changed(files: set[Path]) -> bool:
+    """If one of these files was edited, make it and those used with it run afresh on import.
+
+    Gives whether any of them has ever been forgotten, so that older objects may hold old code.
+    """
+    outdated: set[Path] = set()
+    for file in files:
+        source, had_old_bytecode = file.read_bytes(), _drop_old_bytecode(file)
+        before, others = _watched.get(file, (None, set()))
+        _watched[file] = source, others | files
+        if before is None:  # Something else may have imported it, before an edit.
+            was_edited = had_old_bytecode and file in map(_place, list(sys.modules.values()))
+        else:
+            was_edited = source != before
+        if was_edited:
+            outdated |= others | files
+    if outdated:
+        _forget_files(outdated)
+    return not _forgotten.isdisjoint(files)
+
+
+def _forget_files(outdated: set[Path]) -> None:
+    _forgotten.update(outdated)
+    for file in outdated:
+        _ran.pop(file, None)
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and _place(module) in outdated:
+            del sys.modules[name]
+            _imported.pop(name, None)
+            package, _, last = name.rpartition(".")
+            if getattr(sys.modules.get(package), "__dict__", {}).get(last) is module:
+                delattr(sys.modules[package], last)  # Or `from package import last` finds it.
+
+
+def _drop_old_bytecode(file: Path) -> bool:
+    """Python's own check misses an edit made within a second. Gives whether there was any."""
+    with suppress(OSError):
+        cached = Path(importlib.util.cache_from_source(str(file)))
+        if cached.stat().st_mtime_ns < file.stat().st_mtime_ns:
+            cached.unlink()
+            return True
+    return False
 
 
 def forget_imports() -> None:
@@ -66,7 +111,7 @@ def importing_from(path: Path, root: Path) -> Iterator[list[Path]]:
                 sys.path.append(folder)  # For imports inside functions. Last, to hide nothing.
         for name, module in list(sys.modules.items()):
             place = None if before.get(name) is module else _place(module)
-            if place and place.is_relative_to(root) and _is_users(place):
+            if place and place.is_relative_to(root) and is_users(place):
                 if place.suffix == ".py":
                     files.append(place)
                 if place.suffix == ".py" or place.is_dir():
@@ -115,7 +160,7 @@ def explained(action: str) -> Iterator[None]:
         raise AppError(f"{action}: {where}: {type(error).__name__}: {error.msg}") from error
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [f for f in frames if f.filename[:1] != "<" and _is_users(Path(f.filename))]
+        own = [f for f in frames if f.filename[:1] != "<" and is_users(Path(f.filename))]
         where = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
         raise AppError(f"{action}: {where}{type(error).__name__}: {error}{_hint(error)}") from error
 
@@ -180,10 +225,3 @@ def _place(module: ModuleType) -> Path | None:
     except KeyError:  # A namespace package whose parent has been forgotten.
         return None
     return Path(place) if isinstance(place, str) else None
-
-
-def _is_users(path: Path) -> bool:
-    installed = "site-packages" in path.parts or "dist-packages" in path.parts
-    return not (
-        installed or path.is_relative_to(_OWN_PACKAGE) or path.is_relative_to(_STANDARD_LIBRARY)
-    )

@@ -15,6 +15,7 @@ from synth_ai.targets import importing
 from synth_ai.targets.discovery import FoundApp
 from synth_ai.targets.envfiles import env_files_of, load_env_files
 from synth_ai.targets.importing import import_file
+from synth_ai.targets.imports import with_imports
 from synth_ai.targets.scanning import scan
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task.apps import registry
@@ -47,6 +48,7 @@ def load_app(found: FoundApp, *, env_files: Sequence[Path] = ()) -> LoadedApp:
     action = f"Cannot load {found.shown_path}"
     with importing.importing_from(found.path, found.root) as imported:
         with importing.explained(action), _servers_disabled(found.path):
+            importing.forget_changed(with_imports([found.path]))
             module = importing.run_file(found.path, found.root)
         offer = _choose(list(_offers(module, found.path)), found)
         if not env_files:
