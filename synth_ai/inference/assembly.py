@@ -8,10 +8,19 @@ from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status
 from synth_ai.inference.completion import Completion, Timing, ToolCall, read_usage
 from synth_ai.inference.errors import ModelError
+from synth_ai.inference.spellings import ReportedUsage
+from synth_ai.inference.tpot import Pace, Stream
 from synth_ai.jsontext import mapping, sequence
 
-# How OpenRouter and vLLM end a reply that they could not finish.
-_FAILED_FINISHES = ("error", "abort")
+# How servers end a reply that they, not the model, could not finish.
+_FAILED_FINISHES = frozenset(
+    {
+        *("error", "abort", "aborted", "cancelled", "canceled", "failed", "timeout"),
+        *("insufficient_system_resource", "network_error", "server_error", "internal_error"),
+        *("overloaded", "engine_overloaded"),
+    }
+)
+_PARTIAL_REASONING = ("reasoning.summary", "reasoning.encrypted")
 
 
 @dataclass
@@ -35,6 +44,7 @@ class Assembly:
         self._call_at_index: dict[int | None, _PartialCall] = {}
         self._usage: dict[str, Any] = {}
         self._arrivals: list[float] = []
+        self._stream = Stream()
 
     def add(self, chunk: Any, at: float) -> None:
         """Take a chunk that arrived `at` seconds after the request was sent."""
@@ -42,11 +52,13 @@ class Assembly:
             return
         if chunk.get("error") or chunk.get("object") == "error":
             raise reported_error(chunk)
-        if usage := chunk.get("usage") or mapping(chunk.get("x_groq")).get("usage"):
-            self._usage.update(item for item in mapping(usage).items() if item[1] is not None)
+        if (groq := mapping(chunk.get("x_groq"))).get("error"):
+            raise reported_error(groq)
+        self._add_usage(chunk.get("usage") or groq.get("usage"))
         for choice in sequence(chunk.get("choices")):
             if isinstance(choice, dict) and not choice.get("index"):
-                self._add_choice(choice)
+                self._add_usage(choice.get("usage"))  # Where Moonshot puts it.
+                self._add_choice(choice, at)
                 self.last_choice_at = at
                 if self._text or self._reasoning or self._calls:
                     self._arrivals.append(at)
@@ -62,44 +74,64 @@ class Assembly:
             message["content"] = text or None
             message["tool_calls"] = list(map(_in_openai_form, calls, self._calls))
         arrivals = self._arrivals if streamed else []
+        usage, pace = read_usage(self._usage), Pace()
+        if streamed and usage.output_tokens is not None:
+            reasoning_tokens = ReportedUsage(self._usage).reasoning_tokens
+            pace = self._stream.pace(
+                text, self.last_choice_at, usage.output_tokens, reasoning_tokens
+            )
         return Completion(
             text=text,
             reasoning=_joined(self._reasoning) or None,
             tool_calls=calls,
             finish_reason=self.finish_reason,
-            usage=read_usage(self._usage),
+            usage=usage,
             message=message,
             timing=Timing(
                 e2el_s=self.last_choice_at,
                 ttft_s=arrivals[0] if arrivals else None,
                 itl_s=tuple(later - earlier for earlier, later in pairwise(arrivals)),
+                tpot_s=pace.tpot_s,
+                hidden_tokens=pace.hidden_tokens,
             ),
         )
 
-    def _add_choice(self, choice: dict[str, Any]) -> None:
+    def _add_usage(self, usage: Any) -> None:
+        if usage:
+            self._usage.update(item for item in mapping(usage).items() if item[1] is not None)
+
+    def _add_choice(self, choice: dict[str, Any], at: float) -> None:
         if choice.get("error"):
             raise reported_error(choice)
         delta = mapping(choice.get("delta") if "delta" in choice else choice.get("message"))
         if content := delta.get("content") or delta.get("refusal") or choice.get("text"):
-            self._add_content(content, self._text)
+            self._add_content(content, self._text, at)
         # Some servers send the same text under both names.
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-            self._add_content(reasoning, self._reasoning)
+            self._add_content(reasoning, self._reasoning, at)
+        for detail in sequence(delta.get("reasoning_details")):
+            self._stream.is_summarised |= mapping(detail).get("type") in _PARTIAL_REASONING
         for piece in sequence(delta.get("tool_calls")):
             self._add_call(mapping(piece), whole="delta" not in choice)
+            self._stream.answer.add(jsontext.dumps(mapping(piece).get("function")), at)
         if reason := choice.get("finish_reason"):
-            if reason in _FAILED_FINISHES:
-                raise ModelError(f"gave up on the reply (finish_reason: {reason})", transient=True)
+            # OpenRouter says `stop` for a provider's reason that it does not know.
+            for said in (reason, choice.get("native_finish_reason")):
+                if str(said).partition(":")[0].lower() in _FAILED_FINISHES:
+                    message = f"gave up on the reply (finish_reason: {said})"
+                    raise ModelError(message, transient=True)
             self.finish_reason = str(reason)
 
-    def _add_content(self, content: Any, into: list[str]) -> None:
+    def _add_content(self, content: Any, into: list[str], at: float) -> None:
         if isinstance(content, str):
             if content:
                 into.append(content)
+                stream = self._stream
+                (stream.answer if into is self._text else stream.reasoning).add(content, at)
             return
         for part in map(mapping, sequence(content)):
-            self._add_content(part.get("text"), into)
-            self._add_content(part.get("thinking"), self._reasoning)
+            self._add_content(part.get("text"), into, at)
+            self._add_content(part.get("thinking"), self._reasoning, at)
 
     def _add_call(self, piece: dict[str, Any], *, whole: bool) -> None:
         function = mapping(piece.get("function"))

@@ -25,8 +25,9 @@ async def complete(
     """One model call: a chat if the body has `messages`, else a raw completion.
 
     The reply is streamed unless the body says otherwise, and a None in the body leaves that
-    parameter out. Connection faults, cut streams, 408, 429 and 5xx are tried again, `retries`
-    times; the timings are those of the try that succeeded. Raises ModelError.
+    parameter out. Connection faults, cut streams, replies that the server gave up on, 408, 429
+    and 5xx are tried again, `retries` times; the timings are those of the try that succeeded.
+    Raises ModelError.
     """
     return await asyncio.wrap_future(start(url, body, api_key=api_key, retries=retries))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from synth_ai.jsontext import finite, mapping
+from synth_ai.inference.spellings import ReportedUsage
 
 # Finish reasons in lower case, as vendors and the gateways before them spell them.
 CUT_SHORT = frozenset(
@@ -35,7 +35,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """Seconds from just before the request was sent, as `vllm bench serve` defines them."""
+    """Seconds from just before the request was sent."""
 
     e2el_s: float
     """To the last chunk with choices."""
@@ -43,6 +43,10 @@ class Timing:
     """To the first content, reasoning or tool call. None for an empty or unstreamed reply."""
     itl_s: tuple[float, ...] = ()
     """The gaps between the chunks with choices, from that first one on."""
+    tpot_s: float | None = None
+    """Per streamed token after the first. None where their number is unknown, or one."""
+    hidden_tokens: int = 0
+    """Output tokens that are known not to have been streamed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,53 +73,24 @@ class Completion:
 def call_figures(model: str | None, completion: Completion) -> dict[str, Any]:
     """What a rollout's reply says of one call."""
     usage, timing = completion.usage, completion.timing
+    # Gemini says `content_filter: RECITATION`.
+    reason, _, detail = (completion.finish_reason or "").partition(":")
     return {
         "model": model,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
         "cached_tokens": usage.cached_tokens,
-        "finish_reason": completion.finish_reason,
+        "finish_reason": reason or None,
+        **({"finish_detail": detail.strip()} if detail else {}),
         "ttft_s": None if timing.ttft_s is None else round(timing.ttft_s, 6),
         "e2el_s": round(timing.e2el_s, 6),
         "itl_s": [round(gap, 6) for gap in timing.itl_s],
+        "tpot_s": None if timing.tpot_s is None else round(timing.tpot_s, 9),
+        "hidden_tokens": timing.hidden_tokens,
     }
 
 
 def read_usage(reported: Any) -> Usage:
     """A usage object in any vendor's spelling, or in ours. What cannot be read is unknown."""
-    usage = mapping(reported)
-    cached = _count(
-        mapping(usage.get("prompt_tokens_details")).get("cached_tokens"),
-        mapping(usage.get("input_tokens_details")).get("cached_tokens"),
-        *map(usage.get, ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")),
-    )
-    input_tokens = _count(usage.get("prompt_tokens"))
-    if input_tokens is None and (input_tokens := _count(usage.get("input_tokens"))) is not None:
-        # Anthropic's form leaves out what was read from the cache or written to it.
-        for name in ("cache_read_input_tokens", "cache_creation_input_tokens"):
-            input_tokens += _count(usage.get(name)) or 0
-    output_tokens = _count(usage.get("completion_tokens"), usage.get("output_tokens"))
-    total = _count(usage.get("total_tokens"))
-    if total is not None and input_tokens is not None and total > input_tokens:
-        # xAI and Gemini bill reasoning that is in the total alone.
-        output_tokens = max(output_tokens or 0, total - input_tokens)
-    return Usage(input_tokens, output_tokens, cached, _cost(usage))
-
-
-def _cost(usage: dict[str, Any]) -> float | None:
-    cost = _amount(*map(usage.get, ("cost", "cost_usd", "estimated_cost")))
-    if usage.get("is_byok") is not True:
-        return cost
-    # With the user's own key, OpenRouter's `cost` is only its fee.
-    upstream = _amount(mapping(usage.get("cost_details")).get("upstream_inference_cost"))
-    return None if upstream is None else upstream + (cost or 0)
-
-
-def _amount(*candidates: Any) -> float | None:
-    amounts = map(finite, candidates)
-    return next((amount for amount in amounts if amount is not None and amount >= 0), None)
-
-
-def _count(*candidates: Any) -> int | None:
-    amount = _amount(*candidates)
-    return None if amount is None else int(amount)
+    usage = ReportedUsage(reported)
+    return Usage(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cost_usd)
