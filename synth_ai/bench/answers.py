@@ -13,10 +13,14 @@ class Answer:
         self._call = reply.calls[0]
         self._info: dict[str, Any] = reply.data["metrics"]["details"]["info"]
         self.metrics = reply.metrics
+        if "tpot_s" in self._call:  # Runs of 1.1.0 and before have only the metric.
+            tpot_s = self._call["tpot_s"]
+            self.metrics = {**self.metrics, "tpot_ms": None if tpot_s is None else tpot_s * 1000}
         self.is_correct = bool(reply.score)
         self.input_tokens: int | None = self._call["input_tokens"]
         self.output_tokens: int | None = self._call["output_tokens"]
         self.cached_tokens: int | None = self._call["cached_tokens"]
+        self.hidden_tokens: int | None = self._call.get("hidden_tokens")
         self.gaps_s: list[float] = self._call["itl_s"]
         self.ended_at: float = self._info["answered_at"]
         self.sent_at: float = self.ended_at - self._call["e2el_s"]

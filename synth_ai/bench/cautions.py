@@ -10,6 +10,7 @@ from synth_ai.store.runs import Run
 
 _NAMES_LISTED = 6
 _NOTICEABLE_MS = 10
+_MANY_TOKENS_TO_A_CHUNK = 6  # More than speculative decoding gives.
 _CACHE_ADVICE = (
     "TTFT and E2EL are lower than new prompts would see. Turn it off with "
     "--no-enable-prefix-caching (vLLM), or --set policy_config.extra_body.cache_prompt=false "
@@ -69,18 +70,39 @@ def _of_timings(model: ModelMeasures) -> Iterator[str]:
             f"TTFT fell from {drop[0]:.0f} ms in the first run to {drop[1]:.0f} ms. That is a cold "
             f"start (see --warmup) or a prompt cache, with which {_CACHE_ADVICE}"
         )
+    yield from _of_tpot(model)
+    if resumed := [c.cluster for c in model.clusters if c.resumed_runs]:
+        yield f"Throughput is unknown in {_clusters(resumed)}, where a run was resumed midway."
+
+
+def _of_tpot(model: ModelMeasures) -> Iterator[str]:
+    overall = model.overall
+    if overall.hidden_replies:
+        yield (
+            f"{overall.hidden_replies:,} of {overall.scored:,} replies had tokens that were not "
+            "streamed, such as hidden reasoning. TPOT leaves them out, so the time that they took "
+            "is in TTFT and E2EL, and TPOT times the output tokens is not a reply's time."
+        )
     if unknown := [c.cluster for c in model.clusters if c.scored and c.tpot_ms.mean is None]:
         yield (
             f"TPOT is unknown in {_clusters(unknown)}. It needs streamed replies of more than "
-            "one token, and the server's count of them (`usage`)."
+            "one token, and the server's count of the tokens that it streamed (`usage`)."
+        )
+    elif missing := overall.replies_without_tpot:
+        yield (
+            f"TPOT rests on {overall.scored - missing:,} of {overall.scored:,} replies. The "
+            "others streamed at most one token, or an unknown number."
         )
     if overall.tpot_ms.p50 == 0:
         yield (
             "Most replies arrived all at once, so TTFT is too high and TPOT too low. The server, "
             "or a proxy before it, may be buffering the stream."
         )
-    if resumed := [c.cluster for c in model.clusters if c.resumed_runs]:
-        yield f"Throughput is unknown in {_clusters(resumed)}, where a run was resumed midway."
+    elif (overall.tokens_per_chunk or 0) >= _MANY_TOKENS_TO_A_CHUNK:
+        yield (
+            f"The server counted {overall.tokens_per_chunk:.0f} tokens for each chunk that it "
+            "sent. If it sends them in batches, or hides some without saying so, TPOT is too low."
+        )
 
 
 def _ttft_drop(model: ModelMeasures) -> tuple[float, float] | None:

@@ -71,6 +71,9 @@ class Measures:
     failed_frac: float | None
     cached_tokens: int | None
     cached_frac: float | None  # Of the prompts' tokens.
+    hidden_replies: int  # Those with output tokens that were not streamed.
+    replies_without_tpot: int
+    tokens_per_chunk: float | None  # Of the replies that have a TPOT, without hidden tokens.
     grading_timeouts: int
     resumed_runs: int  # Those that took more than one sitting, and so have no throughput.
     runs: list[RunMeasures]
@@ -158,6 +161,9 @@ def _measures(
         failed_frac=failed / (scored + failed) if scored + failed else None,
         cached_tokens=int(sum(cached)) if cached else None,
         cached_frac=_ratio("cached_tokens", "input_tokens", waves) if cached else None,
+        hidden_replies=sum(map(bool, _values("hidden_tokens", waves))),
+        replies_without_tpot=scored - len(_values("tpot_ms", waves)),
+        tokens_per_chunk=_ratio("timed_tokens", "timed_chunks", waves),
         grading_timeouts=int(sum(_values("grading_timed_out", waves))),
         resumed_runs=sum(len(wave.sittings - {None}) > 1 for wave in waves),
         runs=[_run_measures(number, run) for number, run in runs.items()],

@@ -44,7 +44,7 @@ async def bench_overview(database: Database, run: Run, given: Mapping[str, Any])
 
 
 def _rest(summary: Summary) -> Summary:
-    """Without what the tables have said: the app's metrics, and latency with our grading in it."""
+    """Without what the tables have said: the app's metrics, and latency, which is E2EL."""
     unknown = Latency(None, None, None)
     arms = [dataclasses.replace(arm, metrics={}, latency_s=unknown) for arm in summary.arms]
     return dataclasses.replace(summary, arms=arms)

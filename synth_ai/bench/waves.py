@@ -50,9 +50,13 @@ class Wave:
             "input_tokens": answer.input_tokens,
             "output_tokens": answer.output_tokens,
             "cached_tokens": answer.cached_tokens,
+            "hidden_tokens": answer.hidden_tokens,
         }
         if answer.gaps_s:
             values |= {"gaps": len(answer.gaps_s), "gaps_ms": math.fsum(answer.gaps_s) * 1000}
+        if answer.metrics.get("tpot_ms") is not None:
+            values["timed_tokens"] = (answer.output_tokens or 0) - (answer.hidden_tokens or 0)
+            values["timed_chunks"] = len(answer.gaps_s) + 1
         for name, value in values.items():
             if value is not None:
                 self.values[name].append(value)

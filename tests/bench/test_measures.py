@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from synth_ai.datasets.symbolic import CPU_SECONDS
 from synth_ai.stats.quantiles import percentile, percentile_of_counts
 from tests.bench.driving import (
     ROWS,
@@ -158,8 +159,8 @@ def test_the_next_request_waits_for_no_grading_and_a_grading_timeout_shows():
     write_rows(ROWS[:1] + ROWS[2:3])
     with ModelServer(r"\boxed{9^{9^{9^9}}}", r"\boxed{2+2}") as server:
         document = bench(server, "--grader", "math", runs=1, concurrency=1)
-    (first, took), (second, _) = query("SELECT started_at, latency_s FROM run_attempts ORDER BY 1")
-    assert second < first + took
+    (first,), (second,) = query("SELECT started_at FROM run_attempts ORDER BY 1")
+    assert second < first + CPU_SECONDS
     assert by_cluster(document)["easy"]["accuracy"] == 0.5
     assert "Grading ran out of time on 1 answer" in warnings_of(document)
     assert [row.get("grading_timed_out") for row in results("outcomes")] == [True, None]
