@@ -1,7 +1,7 @@
 """Settings as they are stored, without their keys, and how the keys are found again."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from synth_ai.config.settings import Settings, Table
@@ -19,58 +19,40 @@ from synth_ai.redaction import (
 Place = tuple[str | int, ...]
 
 
-class _RunRedactor(Redactor):
-    """For a run's settings, in which ordinary words stay."""
-
-
-class _Unmasked(str):
-    """A setting in which 1.1.0 masked an ordinary word. It equals what that release stored, too."""
-
-    as_released: str
-
-    def __eq__(self, other: object) -> bool:
-        return other in (str(self), self.as_released)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-
 def redactor_for(settings: Settings) -> Redactor:
-    return _RunRedactor.from_environment(*secrets_in(settings.model_dump()))
+    return Redactor.from_environment(*secrets_in(settings.model_dump()))
 
 
 def without_secrets(value: Any, redactor: Redactor, name: str = "", flag: str = "") -> Any:
-    """A copy of settings, or of a request, that is safe to store and show.
+    """A copy of settings, or of a request, that is safe to store and show."""
 
-    With a redactor that is not from `redactor_for`, every candidate is masked, words too, as in
-    1.1.0. Judges' stored versions are fingerprints of that form.
-    """
+    def hide(text: str, name: str) -> str:
+        return MASK if redactor.is_password(name, text) else redactor.setting(text)
+
+    return _masked(value, hide, name, flag)
+
+
+def without_candidates(value: Any, redactor: Redactor, name: str = "") -> Any:
+    """The same with ordinary words masked too, as 1.1.0 stored them and as judges' versions do."""
+
+    def hide(text: str, _: str) -> str:
+        for candidate in sorted(redactor.candidates, key=len, reverse=True):
+            text = text.replace(candidate, MASK)
+        return text
+
+    return _masked(value, hide, name, "")
+
+
+def _masked(value: Any, hide: Callable[[str, str], str], name: str, flag: str) -> Any:
     if isinstance(value, dict):
-        return {key: without_secrets(item, redactor, str(key)) for key, item in value.items()}
+        return {key: _masked(item, hide, str(key), "") for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [
-            without_secrets(item, redactor, name, _flag_before(value, index))
-            for index, item in enumerate(value)
-        ]
+        return [_masked(item, hide, name, _flag_before(value, at)) for at, item in enumerate(value)]
     if not isinstance(value, str) or not value:
         return value
     if is_secret_name(name):
         return MASK
-    if "://" in value:
-        value = hide_url_secrets(value)
-    as_released = value
-    for candidate in sorted(redactor.candidates, key=len, reverse=True):
-        as_released = as_released.replace(candidate, MASK)
-    if not isinstance(redactor, _RunRedactor):
-        return as_released
-    hidden = MASK if redactor.is_password(flag or name, value) else redactor.setting(value)
-    if hidden == as_released:
-        return hidden
-    unmasked = _Unmasked(hidden)
-    unmasked.as_released = as_released
-    return unmasked
+    return hide(hide_url_secrets(value) if "://" in value else value, flag or name)
 
 
 def secret_sources(settings: Settings) -> dict[str, str]:
@@ -88,7 +70,7 @@ def secret_sources(settings: Settings) -> dict[str, str]:
 
 def with_secrets(stored: Table, sources: dict[str, str], originals: Sequence[Table]) -> Table:
     """Fill the masks in place, from the variables or from config tables as they are now."""
-    redactor = _RunRedactor.from_environment(*secrets_in(originals))
+    redactor = Redactor.from_environment(*secrets_in(originals))
     for place, text in list(_texts(stored)):
         if MASK not in text or place == ("trace_db",):
             continue
@@ -97,7 +79,12 @@ def with_secrets(stored: Table, sources: dict[str, str], originals: Sequence[Tab
             candidates.append(text.replace(MASK, value))
         name = next(part for part in reversed(place) if isinstance(part, str))
         flag = _flag_before(_at(stored, place[:-1]), place[-1])
-        fitting = [one for one in candidates if without_secrets(one, redactor, name, flag) == text]
+        fitting = [
+            one
+            for one in candidates
+            if text
+            in (without_secrets(one, redactor, name, flag), without_candidates(one, redactor, name))
+        ]
         if not fitting:
             raise ConfigError(
                 f"`{_dotted(place)}` held a key, and keys are not stored. Put it back in the "

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
-from synth_ai.config.stored import secret_sources, without_secrets
+from synth_ai.config.stored import secret_sources, without_candidates, without_secrets
 from synth_ai.engine.control import Observer
 from synth_ai.engine.host import Host
 from synth_ai.engine.job import Job
@@ -65,6 +65,11 @@ async def _resume(
             raise ConfigError(f"The `model` of run {run.id} cannot change. Start a new run.")
         with contextlib.closing(TaskSpool()) as tasks:
             settings = without_secrets(setup.settings.model_dump(), setup.redactor)
+            for key, value in without_candidates(
+                setup.settings.model_dump(), setup.redactor
+            ).items():
+                if run.settings.get(key) == value:  # It is the same, with a word masked by 1.1.0.
+                    run.settings[key] = settings[key]
             changed_seeds = await _changed_seeds(database, run, setup)
             mended = _changed_means(run, job, setup, settings)
             # With no result yet there is nothing to mix, so what stopped the run may be mended.

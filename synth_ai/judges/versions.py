@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.config.settings import JudgeSettings
-from synth_ai.config.stored import without_secrets
+from synth_ai.config.stored import without_candidates
 from synth_ai.redaction import Redactor
 from synth_ai.targets.imports import imported_by, is_users, statements_of, with_imports
 
@@ -40,7 +40,7 @@ def are_alike(one: str | None, other: str | None) -> bool:
 
 def version_of(settings: JudgeSettings, code: Any, beyond: Any = None) -> str:
     # Without keys, so that a rotated key is not a changed judge.
-    options = without_secrets(settings.options, Redactor.from_environment())
+    options = without_candidates(settings.options, Redactor.from_environment())
     own = jsontext.fingerprint([code, options])
     return f"{own}+{jsontext.fingerprint(beyond)}" if beyond else own
 
