@@ -99,9 +99,6 @@ def _task(row: Row) -> dict[str, Any]:
 
 
 def _milliseconds(reply: Completion) -> dict[str, float | None]:
-    """As `vllm bench serve` defines them."""
-    first, last, tokens = reply.timing.ttft_s, reply.timing.e2el_s, reply.usage.output_tokens
-    seconds = {"ttft_ms": first, "tpot_ms": None, "e2el_ms": last}
-    if first is not None and tokens is not None and tokens > 1:
-        seconds["tpot_ms"] = (last - first) / (tokens - 1)
+    timing = reply.timing
+    seconds = {"ttft_ms": timing.ttft_s, "tpot_ms": timing.tpot_s, "e2el_ms": timing.e2el_s}
     return {name: None if value is None else value * 1000 for name, value in seconds.items()}

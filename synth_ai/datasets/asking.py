@@ -7,6 +7,7 @@ from typing import Any
 
 from synth_ai.datasets.rows import Dataset, Row
 from synth_ai.errors import DataError
+from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.jsontext import finite, mapping
 from synth_ai.task.policy import Completion, ModelError, Policy
 
@@ -60,10 +61,12 @@ class Asker:
 
 
 def was_truncated(reply: Completion, parameters: Mapping[str, Any]) -> bool:
-    """Some servers say `stop` when they reach the cap."""
+    """Some servers say `stop` when they reach the cap. xAI's cap leaves out the reasoning."""
     tokens = reply.usage.output_tokens or 0
     caps = filter(None, (finite(parameters.get(name)) for name in _CAPS))
-    return reply.finish_reason == "length" or any(tokens >= cap for cap in caps)
+    shown = tokens - reply.timing.hidden_tokens
+    is_at_cap = any(tokens == cap or shown >= cap for cap in caps)
+    return is_at_cap or (reply.finish_reason or "").lower() in CUT_SHORT
 
 
 def check_pre_rendered(dataset: Dataset) -> None:

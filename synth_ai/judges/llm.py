@@ -8,6 +8,7 @@ from synth_ai import jsontext
 from synth_ai.datasets.thinking import after_thinking
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.inference.client import DEFAULT_RETRIES, Completion, complete, resolve_url
+from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.keys import grant, key_for, origin
 from synth_ai.inference.urls import endpoint
@@ -51,14 +52,19 @@ def make_llm_judge(
         usage = {
             "input_tokens": reply.usage.input_tokens,
             "output_tokens": reply.usage.output_tokens,
-            "cached_tokens": reply.usage.cached_tokens,
             "cost_usd": reply.usage.cost_usd,
             "model": model.name,
         }
+        if reply.usage.cached_tokens:
+            usage["cached_tokens"] = reply.usage.cached_tokens
         try:
             score, reason = form.read(reply.text, "\n".join(material.values()))
         except DataError as error:
-            cut = " (it was cut off; raise max_tokens)" if reply.finish_reason == "length" else ""
+            cut = (
+                " (it was cut off; raise max_tokens)"
+                if str(reply.finish_reason).lower() in CUT_SHORT
+                else ""
+            )
             kept = reply.text or reply.reasoning
             return {"score": None, "error": f"{error}{cut}", "reason": kept, "usage": usage}
         return {"score": score, "reason": reason, "usage": usage}

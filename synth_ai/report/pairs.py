@@ -44,6 +44,7 @@ class Pairing:
     def __init__(
         self, reading: Reading, baseline: Side, arm: Side, raced: Collection[int] | None = None
     ) -> None:
+        self._is_timed = baseline.run.is_timed and arm.run.is_timed
         self._columns, self._raced = (reading.columns(baseline), reading.columns(arm)), raced
         self._matches: Mapping[int, int] | None = None
         if baseline.run.id != arm.run.id:
@@ -68,7 +69,7 @@ class Pairing:
     def cost_differences(self) -> list[float | None]:
         """Of tokens, cost and latency per rollout. Unknown unless every scored pair has it."""
         scored = Pairs(*self._shared(*(side.scored for side in self._columns)))
-        each = zip(*(side.costs() for side in self._columns), strict=True)
+        each = zip(*(side.costs(self._is_timed) for side in self._columns), strict=True)
         return [
             mean(pairs.differences) if 0 < len(pairs.seeds) == len(scored.seeds) else None
             for pairs in (Pairs(*self._shared(*sides)) for sides in each)

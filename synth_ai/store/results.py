@@ -67,14 +67,16 @@ class ArmResults:
         """A 0 for each scored slot, whether or not it has an official score."""
         return Results(self._seeds, array("d", bytes(8 * len(self._seeds))))
 
-    def costs(self) -> list[Results]:
+    def costs(self, is_timed: bool) -> list[Results]:
         """Tokens, dollars and seconds."""
-        tokens, dollars = _Column(), _Column()
+        columns = _Column(), _Column(), _Column()
         used = _slots.input_tokens + _slots.output_tokens
-        for page in pages(self._connection, self._scored(used, _slots.cost_usd)):
-            for column, values in zip((tokens, dollars), zip(*page, strict=True), strict=True):
+        # Up to 1.1.0, a timed run's latency included its grading.
+        seconds = value_of(ScoreName("e2el_ms", True)) / 1000 if is_timed else _slots.latency_s
+        for page in pages(self._connection, self._scored(used, _slots.cost_usd, seconds)):
+            for column, values in zip(columns, zip(*page, strict=True), strict=True):
                 column.extend(values)
-        return [self._results(column, []) for column in (tokens, dollars, self._latencies)]
+        return [self._results(column, []) for column in columns]
 
     def of(self, score: ScoreName) -> Results:
         return self.official if score == ScoreName() else self.judged(score).results

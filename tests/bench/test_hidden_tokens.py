@@ -22,12 +22,14 @@ TEN_WORDS = "so it is the sum of the two then 0"
 )
 def test_tpot_is_over_the_streamed_tokens_in_every_file(counts):
     with ModelServer(says(TEN_WORDS, gap=0.01, **counts)) as server:
-        document = bench(server, "--limit", 1, runs=1, concurrency=1)
+        document = bench(server, "--limit", 1, "--max-tokens", 50, runs=1, concurrency=1)
     ((body,),) = query("SELECT body FROM run_replies")
     (call,) = json.loads(body)["pipeline_metadata"]["calls"]
     tpot = pytest.approx((call["e2el_s"] - call["ttft_s"]) * 1000 / 9, abs=0.001)
     (overall,), model = document["bench"]["overall"], stats()["models"]["m"]
     assert overall["tpot_ms"]["mean"] == tpot
+    assert document["arms"][0]["metrics"]["tpot_ms"]["mean"] == tpot
+    assert overall["truncated_frac"] == 0
     assert model["cluster_tpot_ms"] == {"easy": tpot}
     assert fmean(row["tpot_ms"] for row in results("raw")) == tpot
     assert model["cluster_output_tokens"] == {"easy": 100}

@@ -186,6 +186,7 @@ def test_a_model_error_is_a_final_502_with_what_was_spent(status, code, tries):
     with ModelServer("one two", refusal(status, "Go away")) as server:
         error = roll(playing(chat_for_ever), inference_url=server.url, retries=1, expect=502)
     assert "Go away" in error.pop("message")
+    assert [call["finish_reason"] for call in error.pop("calls")] == ["stop"]
     spent = {"input_tokens": 10, "output_tokens": 2, "cost_usd": None}
     assert error == {"code": code, "status": status, "retryable": False, "usage": spent}
     assert len(server.requests) == 1 + tries
@@ -229,8 +230,9 @@ def test_a_reply_in_place_of_its_message_is_explained():
     async def play(policy):
         await policy.chat([user("a"), await policy.chat("a")])
 
-    with ModelServer() as server, pytest.raises(TypeError, match=r"append reply\.message"):
-        roll(playing(play), inference_url=server.url)
+    with ModelServer() as server:
+        error = roll(playing(play), inference_url=server.url, expect=500)
+    assert error["exception"]["type"] == "TypeError" and "append reply.message" in error["message"]
 
 
 def test_a_url_that_only_the_request_names_gets_no_key(capitals, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai.config.stored import without_secrets
+from synth_ai.config.stored import without_candidates
 from synth_ai.redaction import MASK, Redactor
 from tests.app_server import AppServer, scored
 from tests.databases import change, sql
@@ -148,7 +148,7 @@ def test_a_run_in_which_the_release_masked_words_resumes():
 
 def test_a_judges_options_are_fingerprinted_as_the_release_did():
     options = {"label": "positive_class", "rubric": "Uses postgres"}
-    masked = without_secrets(options, Redactor(variables=WORDS))
+    masked = without_candidates(options, Redactor(variables=WORDS))
     assert json.dumps(masked) == json.dumps({"label": MASK, "rubric": f"Uses {MASK}"})
 
 

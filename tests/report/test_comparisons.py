@@ -276,7 +276,8 @@ def test_a_race_is_open_again_once_a_judge_has_scored_what_it_had_missed():
         return score if is_mended or payload["seed"] % 2 else None
 
     app = scripted(lambda model, seed, _: {"score": 0, "info": (model == "b") == seed % 2}, 200)
-    first = run(app, judges={"j": judge}, score="j", stop_when_decided=True, max_per_minute=6000)
+    settings = {"stop_when_decided": True, "max_per_minute": 6000, "max_error_rate": 0.9}
+    first = run(app, judges={"j": judge}, score="j", **settings)
     assert (first.status, first.comparisons[0].verdict) == ("decided", "better")
     is_mended = True
     again = evaluate(app, judges={"j": judge}, resume="latest")

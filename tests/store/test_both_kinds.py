@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +20,7 @@ from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, delete_run, 
 from synth_ai.store.slots import slots_at
 from tests.app_server import AppServer, scored
 from tests.databases import change, sql
+from tests.model_server import document
 
 awkward = st.text(st.sampled_from('\0\ud800\ufdd0\\"%_ aé😀\r\n'), min_size=1, max_size=6)
 
@@ -127,16 +129,34 @@ def test_a_migration_is_applied_once_or_not_at_all(trace_db, monkeypatch):
     assert all("newer synth-ai" in str(error) for error in asyncio.run(open_together()))
 
 
-def test_a_store_of_the_first_schema_gains_the_table_of_kept_figures(trace_db):
+def test_a_store_of_the_first_schema_gains_what_the_later_ones_added(trace_db):
     async def version():
         async with open_database(trace_db) as database:
             return database.version
 
-    asyncio.run(version())
-    for statement in ("DROP TABLE run_kept_figures", "UPDATE synth_ai_schema SET version = 1"):
+    def answer(seed, _):
+        calls = [{"finish_reason": ["stop", "length", None][seed], "cached_tokens": seed}] * 2
+        usage = {"input_tokens": 10, "output_tokens": 1}
+        reply = scored(1, pipeline_metadata={"calls": calls, "usage": usage})
+        return document(json.dumps(reply, separators=(",", ":")).encode())
+
+    with AppServer(answer) as server:
+        evaluate(url=server.origin, model="m", seeds="0-2", trace_db=trace_db)
+    for statement in (
+        "DROP TABLE run_kept_figures",
+        "ALTER TABLE run_slots DROP COLUMN remarks",
+        "ALTER TABLE run_slots DROP COLUMN cached_tokens",
+        "ALTER TABLE run_attempts DROP COLUMN cached_tokens",
+        "UPDATE synth_ai_schema SET version = 1",
+    ):
         change(trace_db, statement)
     assert asyncio.run(version()) == migrations.current_version()
     assert sql(trace_db, "SELECT run_id, stamp, body FROM run_kept_figures") == []
+    assert sql(trace_db, "SELECT remarks, cached_tokens FROM run_slots ORDER BY seed") == [
+        (None, None),
+        ('{"cut_short":2}', 2),
+        ('{"without_finish_reason":2}', 4),
+    ]
 
 
 def test_extreme_numbers_and_names_from_an_app(trace_db):
