@@ -12,10 +12,10 @@ from typing import Any
 
 from fastapi import FastAPI
 
+from synth_ai.apps.discovery import locate_app
+from synth_ai.apps.loader import load_app
 from synth_ai.store.database import open_database
-from synth_ai.store.traces import DerivedTrace, write_traces
-from synth_ai.targets.discovery import locate_app
-from synth_ai.targets.loading import load_app
+from synth_ai.store.traces.derived import DerivedTrace, write_traces
 from synth_ai.task import create_task_app
 
 TINY = Path(__file__).parent.parent / "tests" / "fixtures" / "task-app" / "tiny_app.py"

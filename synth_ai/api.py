@@ -8,24 +8,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from synth_ai.config.resolve import check, resolve_table
-from synth_ai.config.settings import Table
+from synth_ai.apps.loader import LoadedApp
+from synth_ai.config.layers import check, resolve_table
 from synth_ai.engine.control import Observer
-from synth_ai.engine.host import Host, arun_hosted, run_hosted
-from synth_ai.engine.job import Functions, Job, load_job
-from synth_ai.engine.restoring import restore_job
-from synth_ai.engine.resuming import resume_run
-from synth_ai.engine.starting import Work, start_run
+from synth_ai.engine.resume import resume_run
+from synth_ai.engine.run import Work, start_run
+from synth_ai.engine.stored_job import restore_job
 from synth_ai.errors import AppError, ConfigError
+from synth_ai.job import Functions, Job, load_job
 from synth_ai.report.model import Summary
 from synth_ai.report.summary import summarise
+from synth_ai.report.text.terminal import summary_lines
+from synth_ai.runtime.host import Host, arun_hosted, run_hosted
 from synth_ai.store.database import open_database
 from synth_ai.store.runs import find_run
-from synth_ai.targets.loading import LoadedApp
 from synth_ai.task.server import TaskAppConfig
+from synth_ai.validation import Table
 
 App = str | os.PathLike[str] | Callable[..., Any] | TaskAppConfig | None
 Config = str | os.PathLike[str] | None
+
+
+class Evaluation(Summary):
+    """A run's summary, which prints as `synth-ai eval` does."""
+
+    def __str__(self) -> str:
+        return "\n".join(summary_lines(self))
 
 
 def evaluate(
@@ -35,7 +43,7 @@ def evaluate(
     judges: Functions | list[Table] | None = None,
     resume: str | None = None,
     **settings: Any,
-) -> Summary:
+) -> Evaluation:
     """Run an eval, store it, and return its summary. It works in a notebook too.
 
     `app` is a `@task_app` function, a TaskAppConfig, an id or a file. `settings` are the TOML
@@ -52,7 +60,7 @@ async def aevaluate(
     judges: Functions | list[Table] | None = None,
     resume: str | None = None,
     **settings: Any,
-) -> Summary:
+) -> Evaluation:
     """`evaluate` for async code. The app runs on the caller's event loop."""
     return await arun_hosted(_prepare(app, config, judges, resume, settings))
 
@@ -63,7 +71,7 @@ def _prepare(
     judges: Functions | list[Table] | None,
     resume: str | None,
     settings: Table,
-) -> Callable[[Host], Awaitable[Summary]]:
+) -> Callable[[Host], Awaitable[Evaluation]]:
     given = {
         key: os.fspath(value) if isinstance(value, os.PathLike) else value
         for key, value in settings.items()
@@ -86,7 +94,7 @@ def _prepare(
     checked = check(table, file, given)
     if resume is None:
         job = load_job(checked, file, app=loaded, judges=functions)
-        return _Evaluation(job, start_run, checked.trace_db)
+        return _Call(job, start_run, checked.trace_db)
 
     async def find(_: Host) -> Any:
         async with open_database(checked.trace_db, create=False) as database:
@@ -99,23 +107,23 @@ def _prepare(
         given["judges"] = table["judges"]
     given.pop("app_id", None)
     job = restore_job(run, given, app=loaded, judges=functions)
-    return _Evaluation(job, resume_run(run.id), checked.trace_db)
+    return _Call(job, resume_run(run.id), checked.trace_db)
 
 
 @dataclass(frozen=True)
-class _Evaluation:
+class _Call:
     job: Job
     work: Work
     location: str
 
-    async def __call__(self, host: Host) -> Summary:
+    async def __call__(self, host: Host) -> Evaluation:
         async with open_database(self.location) as database:
             run, error = await self.work(self.job, database, host, Observer())
             if error:
                 raise error
             if run.status == "interrupted":
                 raise asyncio.CancelledError  # The caller sees its KeyboardInterrupt.
-            return await summarise(database, run)
+            return Evaluation(**vars(await summarise(database, run)))
 
 
 def _as_loaded(app: Callable[..., Any] | TaskAppConfig) -> LoadedApp:

@@ -19,3 +19,10 @@ class AppError(SynthError):
 
 class StoreError(SynthError):
     """The trace database cannot be opened, read or written, or lacks what was asked for."""
+
+
+class Busy(StoreError):
+    """Another process holds a lock in the database."""
+
+    def __init__(self, lock: str, database: str) -> None:
+        super().__init__(f"Another process is working on {lock} in {database}.")

@@ -8,7 +8,7 @@ from importlib import import_module
 from synth_ai.cli import main
 
 for name in (
-    *("aiosqlite", "sqlalchemy.dialects.sqlite.aiosqlite", "synth_ai.api", "synth_ai.cli.working"),
+    *("aiosqlite", "sqlalchemy.dialects.sqlite.aiosqlite", "synth_ai.api", "synth_ai.cli.work"),
     *("synth_ai.inference.exchange", "synth_ai.targets.asgi", "synth_ai.targets.url"),
 ):
     import_module(name)

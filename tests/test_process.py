@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai.process import STDERR_TAIL_BYTES, allow_open_files, run_process
+from synth_ai.runtime.children import STDERR_TAIL_BYTES, allow_open_files, run_process
 from tests.support import wait_until
 
 MIB = 2**20

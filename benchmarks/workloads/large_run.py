@@ -13,8 +13,8 @@ import sys
 from synth_ai import jsontext
 from synth_ai.config.settings import Settings
 from synth_ai.report.summary import summarise
+from synth_ai.store.batches import Attempt, Batch, Score, save_batch
 from synth_ai.store.database import open_database
-from synth_ai.store.recording import Attempt, Batch, Score, save_batch
 from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, list_runs
 
 WORDS = ["lever", "lantern", "pull", "dark", "light", "row", "flip", "plan", "next", "again"]

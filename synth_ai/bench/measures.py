@@ -14,14 +14,13 @@ from sqlalchemy import Connection
 
 from synth_ai.bench.design import model_names
 from synth_ai.bench.waves import Cluster, Wave, read_clusters
-from synth_ai.engine.pairing import DEFAULT_SCORE_RANGE
-from synth_ai.report.estimates import estimate, estimate_groups
-from synth_ai.report.keeping import Keeper, read_figures
+from synth_ai.engine.matchups import DEFAULT_SCORE_RANGE
+from synth_ai.report.arms import estimate, estimate_groups
 from synth_ai.report.labels import Labels, read_labels
 from synth_ai.report.model import Estimate, Latency
+from synth_ai.report.source import Keeper, read_figures
 from synth_ai.stats.intervals import Interval
-from synth_ai.stats.moments import mean
-from synth_ai.stats.quantiles import percentile, percentile_of_counts
+from synth_ai.stats.moments import mean, percentile, percentile_of_counts
 from synth_ai.store.database import Database
 from synth_ai.store.results import ArmResults
 from synth_ai.store.runs import Run

@@ -10,8 +10,8 @@ from synth_ai.cli import options
 def command(as_json: bool) -> None:
     """List the task apps below the working directory, without running them."""
     from synth_ai import jsontext
+    from synth_ai.apps.discovery import find_apps
     from synth_ai.report.plain import one_line, table
-    from synth_ai.targets.discovery import find_apps
 
     apps = find_apps()
     if as_json:

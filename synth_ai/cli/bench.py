@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
-from synth_ai.cli import dataset_options, options
+from synth_ai.cli import options
 from synth_ai.cli.options import setting
 
 _COUNT = click.IntRange(min=1)
 
 
 @click.command("bench")
-@dataset_options.dataset
+@options.dataset
 @setting("--model", "NAME", "The model's name on the server. Repeatable.", multiple=True)
 @options.inference_url
 @click.option("--host", metavar="HOST", help="The server, with no URL. [default: 127.0.0.1]")
@@ -82,18 +82,17 @@ def command(
     from pathlib import Path
 
     from synth_ai.bench.design import Outputs
-    from synth_ai.bench.planning import plan_bench
-    from synth_ai.bench.settings import bench_settings, server_url
+    from synth_ai.bench.plan import bench_settings, plan_bench, server_url
     from synth_ai.cli.console import Console
-    from synth_ai.cli.working import work
-    from synth_ai.engine.job import load_job
-    from synth_ai.engine.starting import start_run
+    from synth_ai.cli.work import work
+    from synth_ai.engine.run import start_run
+    from synth_ai.job import load_job
 
     with Console(as_json=as_json, verbose=verbose) as console:
         if host or port:
             flags["inference_url"] = server_url(host, port)
         file = Path(config).expanduser() if config else None
-        settings = bench_settings(file, dataset_options.given(flags))
+        settings = bench_settings(file, options.given_with_dataset(flags))
         console.hide_keys_of(settings)
         outputs = Outputs.from_flags(stats_out, results_dir, save_generations)
         planner = partial(plan_bench, outputs=outputs, warmup=warmup)

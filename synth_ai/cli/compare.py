@@ -26,11 +26,10 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
     With one RUN, its arms are compared with its first. With two, the first is the baseline,
     and arms meet their namesakes. RUN:ARM names one arm of a run.
     """
-    from synth_ai.cli.exits import gate_code
-    from synth_ai.cli.reading import print_result, with_store
+    from synth_ai.cli.results import gate_code, print_result, with_store
     from synth_ai.report.model import Summary
     from synth_ai.report.summary import matchups_named, summarise_comparison
-    from synth_ai.report.terminal import comparison_lines
+    from synth_ai.report.text.terminal import comparison_lines
     from synth_ai.store.database import Database
 
     async def compare(database: Database) -> Summary:

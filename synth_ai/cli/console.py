@@ -9,10 +9,10 @@ from typing import Any, Self, TextIO, cast
 import click
 
 from synth_ai import jsontext
+from synth_ai.apps.discovery import Choose
 from synth_ai.config.settings import Settings
 from synth_ai.redaction import Redactor, secrets_in
 from synth_ai.report.plain import printable
-from synth_ai.targets.discovery import Choose
 
 
 class _Masked:
@@ -44,7 +44,9 @@ class _Masked:
 class Console:
     """While entered, whatever the app or its child processes print goes to stderr."""
 
-    def __init__(self, *, as_json: bool, verbose: bool) -> None:
+    def __init__(self, *, as_json: bool, verbose: bool, part: str | None = None) -> None:
+        """`part` names the one key of a result's document that is to be printed."""
+        self._part = part
         self.as_json = as_json
         self.verbose = verbose
         self._masked = _Masked(sys.stderr)
@@ -72,6 +74,7 @@ class Console:
         self._masked.keys += secrets_in(settings.model_dump())
 
     def result(self, document: Any, lines: Iterable[str]) -> None:
+        document = document[self._part] if self._part else document
         text = jsontext.dumps(document, indent=2) if self.as_json else "\n".join(lines)
         with contextlib.suppress(BrokenPipeError):
             print(text, file=self._results, flush=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from synth_ai.cli import dataset_options, options
+from synth_ai.cli import options
 from synth_ai.cli.options import setting, switch
 
 
@@ -28,7 +28,7 @@ from synth_ai.cli.options import setting, switch
 @switch("--stop-when-decided", "End a comparison once the winner is clear.")
 @options.measuring
 @options.gates
-@dataset_options.dataset
+@options.dataset
 @options.assignments
 @options.name
 @options.trace_db
@@ -44,15 +44,15 @@ def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **f
     from pathlib import Path
 
     from synth_ai.cli.console import Console
-    from synth_ai.cli.working import show_dry_run, work
+    from synth_ai.cli.work import show_dry_run, work
     from synth_ai.config.discovery import discover_config
-    from synth_ai.config.resolve import resolve_settings
-    from synth_ai.engine.job import load_job
-    from synth_ai.engine.starting import start_run
+    from synth_ai.config.layers import resolve_settings
+    from synth_ai.engine.run import start_run
+    from synth_ai.job import load_job
 
     with Console(as_json=as_json, verbose=verbose) as console:
-        given = dataset_options.given(flags)
-        if app := dataset_options.app_named(given.get("app_id"), given):
+        given = options.given_with_dataset(flags)
+        if app := options.app_named(given.get("app_id"), given):
             given["app_id"] = app
         if "dataset" in given:
             given["url"] = None  # These flags beat a config's URL or command.

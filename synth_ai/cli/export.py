@@ -10,7 +10,7 @@ import click
 from synth_ai.cli import options
 
 _SUMMARY_FLAGS = ("lower_is_better", "group_by", "cluster_by")
-# Each format is a module of `report.exports`. With it are the flags that mean something to it.
+# Each format is a module of `synth_ai.export`. With it are the flags that mean something to it.
 _FORMATS = {
     "jsonl": ("min_score",),
     "chat": ("min_score",),
@@ -54,9 +54,8 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
     RUN is an id, the start of one, a name, or `latest` (the default). For jsonl, chat and csv,
     RUN:ARM keeps one arm.
     """
-    from synth_ai.cli.reading import run_and_arm, with_store
-    from synth_ai.report.exports.output import opened
-    from synth_ai.report.exports.request import Export
+    from synth_ai.cli.results import run_and_arm, with_store
+    from synth_ai.export.request import Export, opened
     from synth_ai.store.database import Database
 
     suffix = Path(output).suffix.lower()
@@ -78,12 +77,12 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
             raise click.UsageError(f"{form} covers every arm of a run. Leave out `:{arm}`.")
         bench = None
         if form in ("html", "markdown") and found.kind == "bench":
-            from synth_ai.viewer.bench import bench_figures
+            from synth_ai.bench.kind import bench_figures
 
             bench = await bench_figures(database, found)
         export = Export(database, found, given, min_score, limit, bench, arm)
         await export.check_score()
         with opened(output, database.path) as file:
-            await import_module(f"synth_ai.report.exports.{form}").write(export, file)
+            await import_module(f"synth_ai.export.{form}").write(export, file)
 
     with_store(trace_db, write)

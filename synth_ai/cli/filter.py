@@ -13,8 +13,8 @@ def command(config: str, trace_db: str | None) -> None:
     import asyncio
     from pathlib import Path
 
-    from synth_ai.report.filter_export import export_examples
-    from synth_ai.report.filter_settings import read_filter_settings
+    from synth_ai.export.filter import export_examples
+    from synth_ai.export.filter_settings import read_filter_settings
     from synth_ai.report.plain import printable
 
     settings = read_filter_settings(Path(config).expanduser(), trace_db)

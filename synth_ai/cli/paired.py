@@ -91,11 +91,12 @@ def run(
     **flags: Any,
 ) -> None:
     """Run every slot through an adapter once, and report. A failed attempt is never retried."""
-    from synth_ai.cli.paired_kind import ReportConsole
-    from synth_ai.cli.working import work
+    from synth_ai.cli.console import Console
+    from synth_ai.cli.work import work
+    from synth_ai.paired.kind import REPORT
     from synth_ai.paired.running import prepare
 
-    with ReportConsole(as_json=as_json, verbose=verbose) as console:
+    with Console(as_json=as_json, verbose=verbose, part=REPORT) as console:
         job, action, location = prepare(
             protocol,
             adapter,

@@ -36,10 +36,10 @@ def command(
     from pathlib import Path
 
     from synth_ai.cli.console import Console
-    from synth_ai.cli.reading import stored_run
-    from synth_ai.cli.working import work
-    from synth_ai.engine.restoring import as_stored, restore_judges
-    from synth_ai.engine.resuming import rescore_run
+    from synth_ai.cli.results import stored_run
+    from synth_ai.cli.work import work
+    from synth_ai.engine.resume import rescore_run
+    from synth_ai.engine.stored_job import as_stored, restore_judges
     from synth_ai.errors import ConfigError
 
     with Console(as_json=as_json, verbose=verbose) as console:

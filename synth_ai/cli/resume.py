@@ -31,11 +31,11 @@ def command(
     given stay as the run stored them.
     """
     from synth_ai.cli.console import Console
-    from synth_ai.cli.kinds import kind_of
-    from synth_ai.cli.reading import stored_run
-    from synth_ai.cli.working import work
-    from synth_ai.engine.restoring import as_stored, in_folder_of
-    from synth_ai.engine.resuming import resume_run
+    from synth_ai.cli.results import stored_run
+    from synth_ai.cli.work import work
+    from synth_ai.engine.resume import resume_run
+    from synth_ai.engine.stored_job import as_stored, in_folder_of
+    from synth_ai.kinds import kind_of
 
     with Console(as_json=as_json, verbose=verbose) as console:
         given = as_stored(options.given(flags))

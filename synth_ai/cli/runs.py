@@ -22,9 +22,9 @@ def command(context: click.Context, limit: int, trace_db: str | None, as_json: b
         return
     import dataclasses
 
-    from synth_ai.cli.reading import print_result, with_store
-    from synth_ai.report.listing import list_entry, listing_lines
+    from synth_ai.cli.results import print_result, with_store
     from synth_ai.report.model import SCHEMA
+    from synth_ai.report.run_list import list_entry, listing_lines
     from synth_ai.store.database import Database
     from synth_ai.store.runs import list_runs
 
@@ -46,14 +46,13 @@ def command(context: click.Context, limit: int, trace_db: str | None, as_json: b
 @click.pass_context
 def delete(context: click.Context, run: str, trace_db: str | None) -> None:
     """Delete a run, with its replies, scores and traces."""
-    from synth_ai.cli.reading import with_store
-    from synth_ai.store import locks
+    from synth_ai.cli.results import with_store
     from synth_ai.store.database import Database
     from synth_ai.store.runs import delete_run, find_run
 
     async def remove(database: Database) -> None:
         found = await find_run(database, run)
-        async with locks.exclusive(database, found.lock_name):
+        async with database.exclusive(found.lock_name):
             await database.write(delete_run, found.id)
         click.echo(f"Deleted run {found.id}.")
 

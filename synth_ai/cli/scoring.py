@@ -74,9 +74,11 @@ def serve(**flags: Any) -> None:
     import signal
 
     from synth_ai.scoring.server import serve_until_signal
-    from synth_ai.scoring.settings import Settings
+    from synth_ai.scoring.settings import ServiceSettings
 
-    settings = Settings(**{name: value for name, value in flags.items() if value is not None})
+    settings = ServiceSettings(
+        **{name: value for name, value in flags.items() if value is not None}
+    )
     if asyncio.run(serve_until_signal(settings)) == signal.SIGINT:
         raise KeyboardInterrupt
 

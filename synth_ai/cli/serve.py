@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from synth_ai.cli import dataset_options, options
+from synth_ai.cli import options
 
 if TYPE_CHECKING:
-    from synth_ai.targets.loading import LoadedApp
+    from synth_ai.apps.loader import LoadedApp
 
 
 @click.command("serve")
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--reload/--no-reload", help="Restart when a .py file in the app's folder changes.")
 @click.option("--trace", metavar="DIR", help="Ask the app to trace, and to write SFT data here.")
 @click.option("--trace-db", metavar="PATH|URL", help="Ask the app to trace into this database.")
-@dataset_options.dataset
+@options.dataset
 @click.option("--config", metavar="PATH", help="The file with [eval.dataset]. [default: found]")
 @click.option("--force/--no-force", hidden=True, expose_value=False)  # 0.2.17's scripts pass it.
 def command(
@@ -47,15 +47,15 @@ def command(
     """
     from pathlib import Path
 
+    from synth_ai.apps import server
+    from synth_ai.apps.discovery import locate_app
+    from synth_ai.apps.loader import load_app
     from synth_ai.report.plain import printable
-    from synth_ai.targets import serving
-    from synth_ai.targets.discovery import locate_app
-    from synth_ai.targets.loading import load_app
-    from synth_ai.task import _serving
+    from synth_ai.runtime import http_server
     from synth_ai.task._secrets import redacted_output
 
     env_files = [Path(name).expanduser() for name in env_file]
-    serving.prepare_environment(env_files, trace_folder=trace, trace_db=trace_db)
+    server.prepare_environment(env_files, trace_folder=trace, trace_db=trace_db)
     with redacted_output():
         if loaded := _dataset_app(app, config, flags):
             if reload:
@@ -64,29 +64,29 @@ def command(
         else:
             found = locate_app(app)
             loaded, name = load_app(found), found.selector
-        built = serving.build_app(loaded)
-        listener = _serving.listen(host, port)
-        url = _serving.url_of(listener)
+        built = server.build_app(loaded)
+        listener = http_server.listen(host, port)
+        url = http_server.url_of(listener)
         click.echo(printable(f"Serving {name} at {url}. Stop with Ctrl-C."), err=True)
         if reload:
-            serving.serve_with_reload(found, listener)
+            server.serve_with_reload(found, listener)
         else:
-            _serving.serve(built, listener)
+            http_server.serve(built, listener)
 
 
 def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> "LoadedApp | None":
     """The built-in app, if that is the one meant. Sampling flags are its defaults."""
     from pathlib import Path
 
-    from synth_ai.config.dataset import load_dataset_app
     from synth_ai.config.discovery import discover_config, is_for_dataset
-    from synth_ai.config.resolve import merge, resolve_settings
+    from synth_ai.config.layers import merge, resolve_settings
+    from synth_ai.datasets.settings import load_dataset_app
     from synth_ai.defaults import DATASET_APP
 
-    given = dataset_options.given(flags)
+    given = options.given_with_dataset(flags)
     if sampling := given.pop("policy_config", None):
         given = merge(given, {"dataset": sampling})
-    app = dataset_options.app_named(app, given)
+    app = options.app_named(app, given)
     if app != DATASET_APP and not config:
         return None
     file = Path(config).expanduser() if config else discover_config(app)

@@ -23,11 +23,11 @@ def command(run: str, seed: int | None, trace_db: str | None, as_json: bool, **f
     RUN is an id, the start of one, a name, or `latest` (the default). With --seed, RUN:ARM
     keeps one arm.
     """
-    from synth_ai.cli.kinds import kind_of
-    from synth_ai.cli.reading import print_result, run_and_arm, with_store
+    from synth_ai.cli.results import print_result, run_and_arm, with_store
     from synth_ai.errors import StoreError
+    from synth_ai.kinds import kind_of
     from synth_ai.report.model import SCHEMA
-    from synth_ai.report.transcript import detailed_record, transcript_lines
+    from synth_ai.report.text.transcript import detailed_record, transcript_lines
     from synth_ai.store.database import Database
     from synth_ai.store.slots import attempts_of, positions_by_seed, slots_at
 

@@ -24,8 +24,8 @@ DEFAULT_PORT = 8765
 @options.trace_db
 def command(host: str, port: int | None, no_browser: bool, trace_db: str | None) -> None:
     """Browse the stored runs and their transcripts in a web page."""
-    from synth_ai.config.files import trace_db_location
-    from synth_ai.viewer.server import serve_viewer
+    from synth_ai.tomlfiles import trace_db_location
+    from synth_ai.web.viewer.server import serve_viewer
 
     serve_viewer(
         trace_db_location(trace_db),

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from synth_ai.config.discovery import is_for_dataset
-from synth_ai.config.resolve import POLICY_KEYS, merge
-from synth_ai.config.settings import ArmSettings, Settings, Table
+from synth_ai.config.layers import POLICY_KEYS, merge
+from synth_ai.config.settings import ArmSettings, Settings
 from synth_ai.defaults import DEFAULT_ARM
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping
+from synth_ai.validation import Table
 
 _DEFAULT_LLM_CALLS = 10
 _MAX_LLM_CALLS = 100_000

@@ -11,9 +11,9 @@ from typing import Any
 import tomli
 
 from synth_ai import jsontext
-from synth_ai.config.resolve import merge
-from synth_ai.config.settings import Table
+from synth_ai.config.layers import merge
 from synth_ai.errors import ConfigError
+from synth_ai.validation import Table
 
 log = logging.getLogger(__name__)
 

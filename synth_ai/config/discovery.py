@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from synth_ai.config.files import DEFAULT_CONFIG, eval_table
+from synth_ai.apps.discovery import find_apps, locate_app, search_roots, walk
 from synth_ai.defaults import DATASET_APP
 from synth_ai.errors import SynthError
-from synth_ai.targets.discovery import find_apps, locate_app, search_roots, walk
+from synth_ai.tomlfiles import DEFAULT_CONFIG, eval_table
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import copy
 import logging
 from typing import Any
 
-from synth_ai.config.settings import Table
 from synth_ai.jsontext import mapping
+from synth_ai.validation import Table
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """Every setting of a run. A field's name is its TOML key and, with dashes, its flag."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,16 +11,51 @@ from pydantic import (
     model_validator,
 )
 
-from synth_ai.config.ray import RaySettings
 from synth_ai.config.seeds import MAX_ROLLOUTS, normalise_seeds
-from synth_ai.config.strict import Strict
 from synth_ai.defaults import OFFICIAL, TRACE_DB
+from synth_ai.validation import Strict, Table, Texts
+
+_ADDRESS = re.compile(r"local|auto|off|(?:ray://)?(?:[\w.-]+|\[[0-9a-f:]+\]):(\d{1,5})")
 
 MAX_CONCURRENCY = 10_000
+MOST_WITH_AUTO = 1024
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+class RaySettings(Strict):
+    address: str | None = None
+    # What each worker reserves.
+    cpus: Annotated[float, Field(ge=0.01, le=10_000)] = 1
+    gpus: Annotated[float, Field(ge=0, le=10_000)] = 0
+    # Patterns of files and folders that are not sent to a cluster.
+    exclude: list[str] = []
+
+    @property
+    def is_on(self) -> bool:
+        return self.address not in (None, "off")
+
+    @property
+    def is_local(self) -> bool:
+        return self.address == "local"
+
+    @field_validator("address")
+    @classmethod
+    def _known_form(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        match = _ADDRESS.fullmatch(value.strip().lower())
+        if not match or int(match[1] or 0) >= 2**16:
+            raise ValueError(
+                "must be `local`, `auto`, `off`, a cluster's HOST:PORT (usually port 6379, and "
+                "not the dashboard's), or ray://HOST:PORT"
+            )
+        return match[0]
+
+    @field_validator("cpus", "gpus")
+    @classmethod
+    def _whole_above_one(cls, value: float) -> float:
+        if value > 1 and value % 1:
+            raise ValueError("must be a whole number, or a fraction below 1")
+        return value
 
 
 def _http_url(url: str) -> str:
@@ -30,8 +66,6 @@ def _http_url(url: str) -> str:
 
 Count = Annotated[int, Field(ge=1, le=MAX_ROLLOUTS)]
 Positive = Annotated[float, Field(gt=0)]
-Table = dict[str, Any]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
 Url = Annotated[str, AfterValidator(_http_url)]
 
 
@@ -135,6 +169,10 @@ class Settings(ArmSettings):
     fail_under: float | None = None
     fail_on_regression: bool = False
     margin: Annotated[float, Field(ge=0)] = 0
+
+    @property
+    def most_in_flight(self) -> int:
+        return self.concurrency if isinstance(self.concurrency, int) else MOST_WITH_AUTO
 
     @field_validator("concurrency", mode="before")
     @classmethod

@@ -13,16 +13,24 @@ from dataclasses import astuple, dataclass
 from fractions import Fraction
 from typing import Any
 
-from synth_ai.datasets.choices import find_choice, whole_choice
-from synth_ai.datasets.exact import bare, same_text
-from synth_ai.datasets.markup import TAIL_CHARACTERS, after_label, boxes, first_line, tail
+from synth_ai.datasets.answers import (
+    TAIL_CHARACTERS,
+    after_label,
+    after_thinking,
+    bare,
+    boxes,
+    find_choice,
+    first_line,
+    same_text,
+    tail,
+    whole_choice,
+)
 from synth_ai.datasets.numeric import find_number, whole_number
 from synth_ai.datasets.rows import Dataset, excerpt
 from synth_ai.datasets.symbolic import equal_expressions, require_math_verify
-from synth_ai.datasets.thinking import after_thinking
-from synth_ai.datasets.worker import Worker
 from synth_ai.errors import ConfigError, DataError
-from synth_ai.threads import run_in_thread
+from synth_ai.runtime.cpu_worker import Worker
+from synth_ai.runtime.threads import run_in_thread
 
 # Raise it whenever what counts as right changes. CRE-Router's own rules are 1 and 2.
 SCORER_VERSION = 100
@@ -51,7 +59,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Grade:
     """`answer` is what was read from the output: None means unanswered, which is not correct.
 
     `timed_out` marks an answer that `math` could not show to be right within its time limit.
@@ -62,7 +70,7 @@ class Verdict:
     timed_out: bool = False
 
 
-_UNANSWERED = Verdict(False, None)
+_UNANSWERED = Grade(False, None)
 
 
 @dataclass(frozen=True)
@@ -84,7 +92,7 @@ class Grader:
         if self.name == "math":
             require_math_verify()
 
-    def grade(self, output: str, gold: str, *, thinking_opened: bool = False) -> Verdict:
+    def grade(self, output: str, gold: str, *, thinking_opened: bool = False) -> Grade:
         """Grade a reply's content, leaving out any reasoning field. Safe on any thread.
 
         `thinking_opened` is `thinking.opens_thinking(prompt)` for a pre-rendered prompt.
@@ -95,18 +103,18 @@ class Grader:
             return _UNANSWERED
         if self.name == "exact":
             correct = same_text(text, gold) or same_text(text, final_answer(gold))
-            return Verdict(correct, bare(text)[:TAIL_CHARACTERS])
+            return Grade(correct, bare(text)[:TAIL_CHARACTERS])
         text, gold = tail(text), _unboxed(final_answer(gold))
         if self.name == "math":
             return _grade_expression(text, gold)
         if self.name == "choice":
             letter = find_choice(text)
-            return Verdict(letter == whole_choice(gold), letter) if letter else _UNANSWERED
+            return Grade(letter == whole_choice(gold), letter) if letter else _UNANSWERED
         return self._grade_number(text, gold)
 
     async def agrade(
         self, output: str, gold: str, *, thinking_opened: bool = False, apart: bool = False
-    ) -> Verdict:
+    ) -> Grade:
         """`grade` that does not hold up the event loop.
 
         `apart` grades in another process. Any thread of this one would take the interpreter's
@@ -114,7 +122,7 @@ class Grader:
         """
         if apart:
             case = (self.name, self.rel_tol, output, gold, thinking_opened)
-            return Verdict(*await run_in_thread(_grading_process.call, *case))
+            return Grade(*await run_in_thread(_grading_process.call, *case))
         if self.name == "math":
             return await run_in_thread(self.grade, output, gold, thinking_opened=thinking_opened)
         return self.grade(output, gold, thinking_opened=thinking_opened)
@@ -142,14 +150,14 @@ class Grader:
         if dataset.delimiter == ";" and self.name in ("integer", "number", "math"):
             _warn_of_decimal_commas(dataset)
 
-    def _grade_number(self, text: str, gold: str) -> Verdict:
+    def _grade_number(self, text: str, gold: str) -> Grade:
         found, wanted = find_number(text), whole_number(gold)
         if found is None:
             return _UNANSWERED
         if wanted is None or (self.name == "integer" and wanted.value.denominator != 1):
-            return Verdict(False, found.text)
+            return Grade(False, found.text)
         allowed = Fraction(str(self.rel_tol)) * abs(wanted.value)
-        return Verdict(abs(found.value - wanted.value) <= allowed, found.text)
+        return Grade(abs(found.value - wanted.value) <= allowed, found.text)
 
 
 def _grading_function() -> Callable[..., tuple[Any, ...]]:
@@ -186,19 +194,19 @@ def _unboxed(text: str) -> str:
     return next(filter(None, reversed(boxes(text))), text)
 
 
-def _grade_expression(text: str, gold: str) -> Verdict:
+def _grade_expression(text: str, gold: str) -> Grade:
     answer, gold = _find_expression(text), _without_delimiters(gold)
     if not answer or len(answer) > MAX_EXPRESSION_CHARACTERS:
         return _UNANSWERED
     if answer == gold:
-        return Verdict(True, answer)
+        return Grade(True, answer)
     # Plain numbers are compared exactly. Letters may be variables, so they go to math-verify.
     if not re.search(r"[^-+\d.,eE/]|[eE](?![-+]?\d)", answer + gold):
         found, wanted = whole_number(answer), whole_number(gold)
         if found and wanted:
-            return Verdict(found.value == wanted.value, answer)
+            return Grade(found.value == wanted.value, answer)
     equal = equal_expressions(gold, answer)
-    return Verdict(bool(equal), answer, timed_out=equal is None)
+    return Grade(bool(equal), answer, timed_out=equal is None)
 
 
 def _find_expression(text: str) -> str | None:

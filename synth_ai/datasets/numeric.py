@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
-from synth_ai.datasets.markup import after_label, boxes, first_line, undecorated
+from synth_ai.datasets.answers import after_label, boxes, first_line, undecorated
 
 MAX_NUMBER_CHARACTERS = 400
 _CONTEXT_CHARACTERS = 24

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from synth_ai.datasets.worker import OutOfTime, Worker
 from synth_ai.errors import ConfigError
+from synth_ai.runtime.cpu_worker import OutOfTime, Worker
 
 CPU_SECONDS = 5
 

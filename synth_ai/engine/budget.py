@@ -7,13 +7,13 @@ from sqlalchemy import Connection
 from synth_ai.config.settings import Settings
 from synth_ai.errors import ConfigError
 from synth_ai.store import figures
-from synth_ai.targets.outcomes import Usage
+from synth_ai.targets.outcomes import Spend
 
 # So many rollouts of each arm may report no model call before none is expected to.
 _SILENT_PER_ARM = 3
 
 
-def priced(usage: Usage, model: str | None, settings: Settings) -> Usage:
+def priced(usage: Spend, model: str | None, settings: Settings) -> Spend:
     """A price in the settings beats the cost in a reply, which apps often leave at zero."""
     if usage.input_tokens is None or usage.output_tokens is None:
         return usage
@@ -44,7 +44,7 @@ class Budget:
         arms = figures.arm_counts(connection, run_id)
         for arm, counts in arms.items():
             tokens = None if counts.without_tokens > counts.maybe_no_calls else 0
-            known = Usage(
+            known = Spend(
                 tokens, tokens, None if counts.without_cost > counts.maybe_no_calls else 0
             )
             if problem := self.cannot_measure(
@@ -53,16 +53,16 @@ class Budget:
                 raise problem
         if problem := self.saw_nothing(arms.values()):
             raise problem
-        self.charge(Usage(*figures.spent(connection, run_id)))
+        self.charge(Spend(*figures.spent(connection, run_id)))
         self._has_seen_usage = bool(self._tokens or self._usd)
         for judge in figures.score_counts(connection, run_id):
-            self.charge(Usage(*judge.spent))
+            self.charge(Spend(*judge.spent))
 
-    def charge(self, usage: Usage) -> None:
+    def charge(self, usage: Spend) -> None:
         self._tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
         self._usd += usage.cost_usd or 0
 
-    def watch_silence(self, position: int, usage: Usage, is_silent: bool) -> ConfigError | None:
+    def watch_silence(self, position: int, usage: Spend, is_silent: bool) -> ConfigError | None:
         """A baseline may call no model, but a run in which nothing does has a client of its own.
 
         The plan's first slots decide, since rollouts that call nothing are the first to finish.
@@ -71,13 +71,13 @@ class Budget:
         if is_silent and position < self._first_slots:
             self._silent_slots.add(position)
             if len(self._silent_slots) == self._first_slots and not self._has_seen_usage:
-                return self.cannot_measure(Usage(), "any rollout", None)
+                return self.cannot_measure(Spend(), "any rollout", None)
         return None
 
     def saw_nothing(self, arms: Collection[figures.ArmCounts]) -> ConfigError | None:
         """The same from the store."""
         if all(arm.is_silent and arm.scored >= min(arm.planned, _SILENT_PER_ARM) for arm in arms):
-            return self.cannot_measure(Usage(), "any rollout", None)
+            return self.cannot_measure(Spend(), "any rollout", None)
         return None
 
     @property
@@ -89,7 +89,7 @@ class Budget:
             return f"The budget of ${self._most_usd:g} is spent (--budget-usd)."
         return None
 
-    def cannot_measure(self, usage: Usage, what: str, model: str | None) -> ConfigError | None:
+    def cannot_measure(self, usage: Spend, what: str, model: str | None) -> ConfigError | None:
         if self._most_tokens and None in (usage.input_tokens, usage.output_tokens):
             return ConfigError(
                 f"--budget-tokens cannot be kept, since no token counts came with {what}. "

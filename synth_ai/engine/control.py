@@ -1,14 +1,22 @@
-"""Why a sitting ends early, and who watches it meanwhile."""
+"""What the parts of one sitting share: why it ends early, and who watches it meanwhile."""
 
 import asyncio
 import contextlib
 from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from synth_ai.config.settings import Settings
+from synth_ai.engine.budget import Budget, priced
+from synth_ai.engine.setup import Executor
+from synth_ai.engine.writer import Writer
+from synth_ai.redaction import Redactor
+from synth_ai.store.batches import Attempt, Score
+from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
-from synth_ai.store.recording import Attempt, Score
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import OpenSlot
+from synth_ai.targets.outcomes import Spend
 
 
 class Observer:
@@ -79,3 +87,26 @@ class Crew:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._control.abort(None, error)
+
+
+@dataclass(frozen=True)
+class Sitting:
+    database: Database
+    run: Run
+    settings: Settings
+    executor: Executor
+    redactor: Redactor
+    observer: Observer
+    control: Control
+    budget: Budget
+    writer: Writer
+
+    def spend(self, usage: Spend, model: str | None, must_measure: str | None) -> Spend:
+        """Price and charge the usage. `must_measure` names it, if a budget needs it known."""
+        usage = priced(usage, model, self.settings)
+        self.budget.charge(usage)
+        if must_measure and (problem := self.budget.cannot_measure(usage, must_measure, model)):
+            self.control.stop(None, problem)
+        elif reason := self.budget.exhausted:
+            self.control.stop(reason)
+        return usage

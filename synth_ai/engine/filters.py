@@ -7,11 +7,11 @@ from contextlib import closing
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.config.files import nearest
 from synth_ai.errors import ConfigError
 from synth_ai.store.runs import Task
 from synth_ai.targets.catalog import FIXED_COLUMNS
 from synth_ai.textfiles import MIB
+from synth_ai.tomlfiles import nearest
 
 SQL_SECONDS = 10
 MAX_COLUMNS = 1000

@@ -6,16 +6,13 @@ import statistics
 import time
 from collections import deque
 
+from synth_ai.config.settings import MOST_WITH_AUTO
+
 _AUTO_START = 4
 _AUTO_STEP = 1.25
-_AUTO_MOST = 1024
 
 
-def most_in_flight(concurrency: int | str) -> int:
-    return concurrency if isinstance(concurrency, int) else _AUTO_MOST
-
-
-class Gate:
+class Limit:
     """A first-come, first-served semaphore whose limit may change."""
 
     def __init__(self, limit: int) -> None:
@@ -46,7 +43,7 @@ class Gate:
         """Word of a finished attempt. `started` is on the monotonic clock."""
 
 
-class AutoGate(Gate):
+class AutoLimit(Limit):
     """Steps up while that raises throughput, and down when it does not or the server refuses."""
 
     def __init__(self) -> None:
@@ -83,7 +80,7 @@ class AutoGate(Gate):
             self._set(int(self.limit / _AUTO_STEP))
 
     def _set(self, limit: int) -> None:
-        self.limit = min(max(limit, 1), _AUTO_MOST)
+        self.limit = min(max(limit, 1), MOST_WITH_AUTO)
         self._changed_at = time.monotonic()
         self._latencies: list[float] = []
 

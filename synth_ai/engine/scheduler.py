@@ -11,16 +11,15 @@ from functools import partial
 from typing import Any
 
 from synth_ai.config.arms import Arm
-from synth_ai.engine.context import Context
-from synth_ai.engine.control import Crew
-from synth_ai.engine.judging import Finished, Judging
-from synth_ai.engine.limits import AutoGate, Gate, Pace
-from synth_ai.engine.results import Reading, read_result
+from synth_ai.engine.control import Crew, Sitting
+from synth_ai.engine.intake import Intake, read_result
+from synth_ai.engine.judge_queue import Finished, JudgeQueue
+from synth_ai.engine.limits import AutoLimit, Limit, Pace
 from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.jsontext import finite
+from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
-from synth_ai.store.recording import Attempt, Score
 from synth_ai.store.remarks import WARNING, Remarks
 from synth_ai.store.slots import OpenSlot, open_slots
 from synth_ai.targets.outcomes import Failure, Outcome
@@ -43,7 +42,7 @@ _MOST_WARNINGS = 10
 class _Place:
     """A slot's place at the gate, which it may give up before its work is done."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Limit) -> None:
         self._gate = gate
         self._is_held = True
 
@@ -61,9 +60,9 @@ class _Place:
 class Scheduler:
     def __init__(
         self,
-        context: Context,
+        context: Sitting,
         arms: Sequence[Arm],
-        judging: Judging,
+        judging: JudgeQueue,
         is_wanted: Callable[[str], bool],
         checks_tasks: bool,
     ) -> None:
@@ -76,7 +75,7 @@ class Scheduler:
         self._is_wanted = is_wanted
         self._checks_tasks = checks_tasks
         self._warnings: set[str] = set()
-        self._gate = Gate(settings.concurrency) if settings.concurrency != "auto" else AutoGate()
+        self._gate = Limit(settings.concurrency) if settings.concurrency != "auto" else AutoLimit()
         self._pace = Pace(settings.max_per_minute) if settings.max_per_minute else None
         self._streaks: Counter[str] = Counter()
         self._arms_that_scored: set[str] = set()
@@ -137,7 +136,7 @@ class Scheduler:
         """Entered with a place at the gate, which is kept while waiting to retry."""
         context, gate = self._context, self._gate
         retries = context.settings.retries if context.run.retry_failed else 0
-        forgiven = _FORGIVEN_REFUSALS if isinstance(gate, AutoGate) and retries else 0
+        forgiven = _FORGIVEN_REFUSALS if isinstance(gate, AutoLimit) and retries else 0
         failures, place = 0, _Place(gate)
         if context.run.is_timed:
             soon = asyncio.get_running_loop().call_soon_threadsafe
@@ -192,7 +191,7 @@ class Scheduler:
                 log.warning("%s", name.removeprefix(WARNING))
 
     def _record(
-        self, slot: OpenSlot, number: int, outcome: Outcome, reading: Reading, again: bool
+        self, slot: OpenSlot, number: int, outcome: Outcome, reading: Intake, again: bool
     ) -> None:
         context, failure = self._context, reading.failure
         reply = None if failure else reading.reply

@@ -1,37 +1,52 @@
-"""Starting a job's targets and asking them what they offer."""
+"""Starting a job's targets and judges, here or on Ray, and asking them what they offer."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from synth_ai.config.arms import Arm, resolve_arms
+from synth_ai.config.secrets import redactor_for
 from synth_ai.config.settings import Settings
-from synth_ai.config.stored import redactor_for
-from synth_ai.engine.executor import Executor, Runner
-from synth_ai.engine.host import Host
-from synth_ai.engine.in_process import all_judges, app_name, open_app, startup_seconds
-from synth_ai.engine.job import Job
-from synth_ai.engine.limits import most_in_flight
 from synth_ai.errors import AppError, ConfigError
+from synth_ai.job import Job, all_judges, app_name, open_app, startup_seconds
 from synth_ai.jsontext import mapping
-from synth_ai.judges.loading import Judge
-from synth_ai.judges.running import JudgeRunner
-from synth_ai.process import allow_open_files
+from synth_ai.judges.loader import Judge
+from synth_ai.judges.runner import Case, Judgement, JudgeRunner
 from synth_ai.redaction import Redactor
+from synth_ai.runtime.children import allow_open_files
+from synth_ai.runtime.host import Host
+from synth_ai.runtime.threads import run_in_thread
 from synth_ai.targets.catalog import Catalog
-from synth_ai.targets.outcomes import Target
-from synth_ai.threads import run_in_thread
+from synth_ai.targets.outcomes import Outcome, Target
 
 if TYPE_CHECKING:
-    from synth_ai.engine.ray.hosting import Hosting
+    from synth_ai.workers.ray.targets import Hosting
 
 log = logging.getLogger(__name__)
 
 _SPARE_FILES = 128
 _SHUTDOWN_SECONDS_WHEN_INTERRUPTED = 3
+
+
+class Runner(Protocol):
+    """Where judges are called."""
+
+    async def judge(self, judge: Judge, case: Case) -> Judgement: ...
+
+
+class Executor:
+    def __init__(self, targets: Mapping[str, Target], judges: Runner) -> None:
+        self._targets = targets
+        self._judges = judges
+
+    async def rollout(self, arm: str, request: dict[str, Any], timeout: float) -> Outcome:
+        return await self._targets[arm].rollout(request, timeout)
+
+    async def judge(self, judge: Judge, case: Case) -> Judgement:
+        return await self._judges.judge(judge, case)
 
 
 @dataclass
@@ -95,7 +110,7 @@ async def _join_ray(
     if not (has_app or settings.judges):
         log.warning("Ray is not used: it hosts apps and judges, and not a `url` or a `command`.")
         return None
-    from synth_ai.engine.ray.hosting import on_ray
+    from synth_ai.workers.ray.targets import on_ray
 
     return await resources.enter_async_context(on_ray(job, startup_seconds(settings)))
 
@@ -153,7 +168,7 @@ async def _model(job: Job, catalog: Catalog) -> str | None:
 
 
 def _allow_open_files(settings: Settings, arms: list[Arm]) -> None:
-    in_flight = most_in_flight(settings.concurrency)
+    in_flight = settings.most_in_flight
     allowed = allow_open_files(4 * in_flight + _SPARE_FILES)
     if allowed < in_flight + _SPARE_FILES and settings.concurrency != "auto":
         problem = (

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from synth_ai.store.batches import Attempt, Batch, Score, save_batch
 from synth_ai.store.database import Database
-from synth_ai.store.recording import Attempt, Batch, Score, save_batch
 from synth_ai.store.runs import Run
-from synth_ai.store.traces import DerivedTrace
+from synth_ai.store.traces.derived import DerivedTrace
 from synth_ai.textfiles import MIB
 
 # Trace rows can be derived again from the replies, so they wait for larger, cheaper batches.

@@ -9,7 +9,7 @@ from synth_ai.inference.backoff import is_retryable_status
 from synth_ai.inference.completion import Completion, Timing, ToolCall, read_usage
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.spellings import ReportedUsage
-from synth_ai.inference.tpot import Pace, Stream
+from synth_ai.inference.tpot import Stream, TokenPace
 from synth_ai.jsontext import mapping, sequence
 
 # How servers end a reply that they, not the model, could not finish.
@@ -74,7 +74,7 @@ class Assembly:
             message["content"] = text or None
             message["tool_calls"] = list(map(_in_openai_form, calls, self._calls))
         arrivals = self._arrivals if streamed else []
-        usage, pace = read_usage(self._usage), Pace()
+        usage, pace = read_usage(self._usage), TokenPace()
         if streamed and usage.output_tokens is not None:
             reasoning_tokens = ReportedUsage(self._usage).reasoning_tokens
             pace = self._stream.pace(

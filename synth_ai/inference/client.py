@@ -10,7 +10,7 @@ from synth_ai.inference import background
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.completion import Completion, Timing, ToolCall, Usage
 from synth_ai.inference.errors import ModelError
-from synth_ai.inference.urls import endpoint, resolve_url
+from synth_ai.inference.servers import endpoint, resolve_url
 from synth_ai.redaction import Redactor, hide_url_secrets, secrets_in
 
 __all__ = ["Completion", "Timing", "ToolCall", "Usage", "complete", "resolve_url", "start"]

@@ -16,9 +16,9 @@ from synth_ai.inference.assembly import error_text
 from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import ModelError, ModelUnreachable
-from synth_ai.inference.keys import origin
-from synth_ai.inference.network import proxy_for, tls_context
 from synth_ai.inference.reader import ReplyReader, parsed_or_text
+from synth_ai.inference.servers import origin
+from synth_ai.runtime.http_client import proxy_for, tls_context
 
 CONNECT_SECONDS = 30
 # A rollout's own deadline comes first. This frees a call that nobody waits for any more.

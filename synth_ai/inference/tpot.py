@@ -27,7 +27,7 @@ class Streamed:
         return self.size >= 2 * tokens or 2 * self.chunks >= tokens
 
 
-class Pace(NamedTuple):
+class TokenPace(NamedTuple):
     tpot_s: float | None = None
     hidden_tokens: int = 0
 
@@ -38,7 +38,7 @@ class Stream:
     answer: Streamed = field(default_factory=Streamed)
     is_summarised: bool = False
 
-    def pace(self, text: str, ended_at: float, tokens: int, reasoning_tokens: int) -> Pace:
+    def pace(self, text: str, ended_at: float, tokens: int, reasoning_tokens: int) -> TokenPace:
         """`tokens` is the server's count of the whole output, and `text` the answer."""
         parts, hidden = [self.reasoning, self.answer], 0
         if reasoning_tokens:
@@ -48,9 +48,9 @@ class Stream:
                 parts, hidden = [] if is_inline else [self.answer], min(reasoning_tokens, tokens)
         shown, size = tokens - hidden, sum(part.size for part in parts)
         if not size:
-            return Pace(None, hidden)
+            return TokenPace(None, hidden)
         if shown > size + _MOST_SILENT_TOKENS:
             # The text cannot hold that many, and the server does not say how many it kept back.
-            return Pace(None, tokens - size)
+            return TokenPace(None, tokens - size)
         began_at = min(part.first_at for part in parts if part.first_at is not None)
-        return Pace((ended_at - began_at) / (shown - 1) if shown > 1 else None, hidden)
+        return TokenPace((ended_at - began_at) / (shown - 1) if shown > 1 else None, hidden)

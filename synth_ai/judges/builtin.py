@@ -4,18 +4,17 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from synth_ai.datasets.exact import same_text
-from synth_ai.datasets.thinking import after_thinking
-from synth_ai.datasets.worker import Worker, WorkerError
+from synth_ai.datasets.answers import after_thinking, same_text
 from synth_ai.errors import ConfigError, DataError
-from synth_ai.judges.builtin_inputs import (
+from synth_ai.judges.inputs import (
+    JudgeContext,
     as_text,
     check_options,
     completion_of,
     suggestion,
     task_field,
 )
-from synth_ai.judges.context import JudgeContext
+from synth_ai.runtime.cpu_worker import Worker, WorkerError
 
 Payload = dict[str, Any]
 Options = Mapping[str, Any]
@@ -74,7 +73,7 @@ def _regex(options: Options) -> _Check:
 
 
 def _json_schema(options: Options) -> _Check:
-    from synth_ai.judges.builtin_schema import load_schema, validations
+    from synth_ai.judges.schema import load_schema, validations
 
     meaning = "a JSON Schema, as a table, as JSON text or as the path of a file"
     check_options("json_schema", options, {"schema": (dict, str)}, {"schema": meaning})

@@ -5,16 +5,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.datasets.thinking import after_thinking
+from synth_ai.datasets.answers import after_thinking
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.inference.client import DEFAULT_RETRIES, Completion, complete, resolve_url
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.errors import ModelError
-from synth_ai.inference.keys import grant, key_for, origin
-from synth_ai.inference.urls import endpoint
-from synth_ai.judges.builtin_inputs import as_text, check_options, task_field
-from synth_ai.judges.context import JudgeContext
-from synth_ai.judges.llm_verdict import Criterion, VerdictForm
+from synth_ai.inference.servers import endpoint, grant, key_for, origin
+from synth_ai.judges.inputs import JudgeContext, as_text, check_options, task_field
+from synth_ai.judges.llm_verdict import GradedCriterion, VerdictForm
 
 _JUDGE = "the built-in judge 'llm'"
 _OPTIONS: dict[str, tuple[type, ...]] = {
@@ -153,7 +151,7 @@ def _rubric(options: Mapping[str, Any], context: JudgeContext) -> dict[str, Any]
     )
 
 
-def _criteria(rubric: dict[str, Any]) -> tuple[Criterion, ...]:
+def _criteria(rubric: dict[str, Any]) -> tuple[GradedCriterion, ...]:
     criteria = []
     for position, item in enumerate(
         map(jsontext.mapping, jsontext.sequence(rubric.get("criteria")))
@@ -163,7 +161,7 @@ def _criteria(rubric: dict[str, Any]) -> tuple[Criterion, ...]:
         if weight is None or weight <= 0:
             raise ConfigError(f"The weight of {name!r} in the app's rubric must be above 0.")
         description = str(item.get("description") or name)
-        criteria.append(Criterion(name, description, weight, bool(item.get("required"))))
+        criteria.append(GradedCriterion(name, description, weight, bool(item.get("required"))))
     return tuple(criteria)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.datasets.thinking import after_thinking
+from synth_ai.datasets.answers import after_thinking
 from synth_ai.errors import DataError
 
 _MAX_OBJECTS_TRIED = 200
@@ -18,7 +18,7 @@ _decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 
 @dataclass(frozen=True)
-class Criterion:
+class GradedCriterion:
     id: str
     description: str
     weight: float
@@ -31,7 +31,7 @@ class VerdictForm:
 
     low: float
     high: float
-    criteria: tuple[Criterion, ...] = ()
+    criteria: tuple[GradedCriterion, ...] = ()
 
     def instructions(self) -> str:
         scale = f"a number from {self.low:g} (worst) to {self.high:g} (best)"

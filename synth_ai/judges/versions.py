@@ -11,10 +11,10 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
+from synth_ai.apps.dependencies import imported_by, is_users, statements_of, with_imports
+from synth_ai.config.secrets import without_candidates
 from synth_ai.config.settings import JudgeSettings
-from synth_ai.config.stored import without_candidates
 from synth_ai.redaction import Redactor
-from synth_ai.targets.imports import imported_by, is_users, statements_of, with_imports
 
 Function = Callable[..., Any]
 

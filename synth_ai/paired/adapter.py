@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 
-from synth_ai.config.files import warn_unknown
 from synth_ai.errors import AppError
 from synth_ai.paired import rules
 from synth_ai.paired.documents import Json, fingerprint, read_document
 from synth_ai.paired.protocol import SYNTHETIC, Protocol
 from synth_ai.paired.rules import BrokenRule, Fields, check
 from synth_ai.paired.staging import content_sha256
-from synth_ai.targets.programs import file_sha256, find_program
+from synth_ai.runtime.programs import file_sha256, find_program
+from synth_ai.tomlfiles import warn_unknown
 
 # The name under which a run stores the hash of this file, beside those of `Adapter.files`.
 ADAPTER_FILE = "its adapter file"

@@ -9,7 +9,7 @@ from synth_ai.paired.documents import Json, explain, parse
 from synth_ai.paired.protocol import Protocol, Slot
 from synth_ai.paired.records import REAL, RECORD, blank_record, total_tokens
 from synth_ai.paired.rules import BrokenRule, Fields
-from synth_ai.process import ProcessResult
+from synth_ai.runtime.children import ProcessResult
 
 # Where a stored reply holds its attempt. The protocol supplies the rest of the record.
 ATTEMPT = "paired"
@@ -26,7 +26,7 @@ _STATUSES = {
 }
 
 
-class Ending(NamedTuple):
+class AdapterEnding(NamedTuple):
     status: str
     reason: str | None
     output: Json  # What the adapter printed, if that was an object at all.
@@ -43,22 +43,24 @@ class Ending(NamedTuple):
         return {key: value for key, value in stated.items() if value and _is_sound(key, value)}
 
 
-def read_ending(child: ProcessResult, dataset_sha256: str, *, is_staged: bool) -> Ending:
+def read_ending(child: ProcessResult, dataset_sha256: str, *, is_staged: bool) -> AdapterEnding:
     """`is_staged` says that the runner has itself put the dataset in place."""
     output, fault = _parsed(child.stdout)
     if child.problem:
-        return Ending(_STATUSES[child.ending], f"the adapter {child.problem}", mapping(output))
+        return AdapterEnding(
+            _STATUSES[child.ending], f"the adapter {child.problem}", mapping(output)
+        )
     if fault:
-        return Ending("invalid_output", f"the adapter's stdout: {fault}", mapping(output))
+        return AdapterEnding("invalid_output", f"the adapter's stdout: {fault}", mapping(output))
     if output.get(_STATE, dataset_sha256 if is_staged else None) != dataset_sha256:
         fault = "not the task's `dataset_sha256`" if _STATE in output else "missing"
-        return Ending("dataset_unverified", f"`{_STATE}` is {fault}", output)
+        return AdapterEnding("dataset_unverified", f"`{_STATE}` is {fault}", output)
     try:
         _OBSERVATIONS(output)
         rules.hashable(output)
     except BrokenRule as error:
-        return Ending("invalid_observations", str(error), output)
-    return Ending(COMPLETED, None, output)
+        return AdapterEnding("invalid_observations", str(error), output)
+    return AdapterEnding(COMPLETED, None, output)
 
 
 def record_of(protocol: Protocol, slot: Slot, attempt: Json) -> Json:
@@ -71,7 +73,7 @@ def record_of(protocol: Protocol, slot: Slot, attempt: Json) -> Json:
     return record | {"source": REAL} if protocol.is_real else record
 
 
-def as_reply(task: Json, ending: Ending) -> Json:
+def as_reply(task: Json, ending: AdapterEnding) -> Json:
     """The attempt in the form of any app's reply, which is what `compare` and `export` read."""
     status = mapping(ending.observed.get("acceptance")).get("status")
     declared = {metric["id"]: metric for metric in task.get("artifact_metrics", ())}

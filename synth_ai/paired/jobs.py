@@ -5,21 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from synth_ai.config.files import trace_db_location
-from synth_ai.config.resolve import check
+from synth_ai.config.layers import check
 from synth_ai.config.settings import Settings
-from synth_ai.engine.job import Job, load_judges
-from synth_ai.engine.restoring import restore_settings
+from synth_ai.engine.stored_job import restore_settings
 from synth_ai.errors import ConfigError, DataError
+from synth_ai.job import Job, load_judges
 from synth_ai.paired.adapter import Adapter, load_adapter
 from synth_ai.paired.documents import canonical
 from synth_ai.paired.protocol import ARMS, Protocol
 from synth_ai.paired.stored import protocol_of
 from synth_ai.paired.target import AdapterTarget
 from synth_ai.redaction import secret_variables
+from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.store.runs import Run
-from synth_ai.targets.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.targets.outcomes import Target
+from synth_ai.tomlfiles import trace_db_location
 
 MAX_TIMEOUT_SECONDS = 86_400
 # Shorter keys are stand-ins such as `lm-studio`, which a protocol may well hold as words.

@@ -12,10 +12,10 @@ from synth_ai.jsontext import mapping
 from synth_ai.paired.documents import json_line, new_file, sha256, writing
 from synth_ai.paired.jsonl import RecordReader
 from synth_ai.paired.stored import STORED_RUN, protocol_of, stored_record, stored_records
+from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.bulk import chunks
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
-from synth_ai.store.recording import Attempt, Score
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import REPLY_PAGE, OpenSlot, slots_at
 from synth_ai.textfiles import replacing

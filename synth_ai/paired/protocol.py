@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from synth_ai.config.files import nearest, warn_unknown
 from synth_ai.errors import DataError
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.paired import metrics, rules
 from synth_ai.paired.documents import MAX_FILE_BYTES, Json, fingerprint, pretty, read_document
 from synth_ai.paired.rules import SHA, BrokenRule, Fields
 from synth_ai.textfiles import MIB
+from synth_ai.tomlfiles import nearest, warn_unknown
 
 KIND = "agent_learning.task_evaluation"
 NO_MEMORY, WITH_MEMORY = ARMS = ("no_memory", "with_memory")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from synth_ai.config.files import nearest
 from synth_ai.errors import DataError
 from synth_ai.jsontext import finite
 from synth_ai.paired.documents import Json, canonical
+from synth_ai.tomlfiles import nearest
 
 Rule = Callable[[Any], None]
 

@@ -8,27 +8,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from synth_ai.config.files import trace_db_location
 from synth_ai.engine.control import Observer
-from synth_ai.engine.host import Host
-from synth_ai.engine.job import Job
-from synth_ai.engine.planning import Plan, new_run
-from synth_ai.engine.restoring import as_stored
-from synth_ai.engine.resuming import resume_run
-from synth_ai.engine.selection import TaskSpool, collect_tasks
+from synth_ai.engine.plan import Plan, new_run
+from synth_ai.engine.resume import resume_run
+from synth_ai.engine.run import Ending, Work, start_run
+from synth_ai.engine.seeds import TaskSpool, collect_tasks
 from synth_ai.engine.setup import Setup
-from synth_ai.engine.starting import Ending, Work, start_run
+from synth_ai.engine.stored_job import as_stored
 from synth_ai.errors import ConfigError, DataError
+from synth_ai.job import Job
 from synth_ai.paired.adapter import load_adapter
 from synth_ai.paired.documents import Json, new_file, refuse_existing
 from synth_ai.paired.jobs import new_job, restored_job
 from synth_ai.paired.output import Follower, run_named_in, write_records
 from synth_ai.paired.protocol import Protocol, load_protocol
 from synth_ai.paired.stored import KIND, describe
-from synth_ai.store import locks
+from synth_ai.runtime.host import Host
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.location import parse_location
 from synth_ai.store.runs import PlannedSlot, Run, find_run, list_runs, save_run
+from synth_ai.tomlfiles import trace_db_location
 
 
 def prepare(
@@ -108,7 +107,7 @@ async def _go_on(
     host: Host,
     observer: Observer,
 ) -> Ending:
-    async with locks.exclusive(database, run.lock_name):
+    async with database.exclusive(run.lock_name):
         run = await find_run(database, run.id)
         run.status = "interrupted" if run.status == "running" else run.status
         run.extra = extra  # The files may have moved.

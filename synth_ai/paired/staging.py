@@ -7,7 +7,7 @@ from pathlib import Path
 
 from synth_ai.errors import DataError
 from synth_ai.paired.documents import fingerprint
-from synth_ai.targets.programs import file_sha256
+from synth_ai.runtime.programs import file_sha256
 
 
 def content_sha256(path: Path) -> str:

@@ -7,18 +7,18 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.paired.adapter import ADAPTER_FILE, Adapter
-from synth_ai.paired.attempts import ATTEMPT, Ending, as_reply, read_ending
+from synth_ai.paired.attempts import ATTEMPT, AdapterEnding, as_reply, read_ending
 from synth_ai.paired.departures import COMPLETED
 from synth_ai.paired.documents import Json, fingerprint, json_line
 from synth_ai.paired.protocol import WITH_MEMORY, Protocol, Slot
 from synth_ai.paired.staging import stage
-from synth_ai.process import ProcessResult, run_process
 from synth_ai.redaction import Redactor, secrets_in
-from synth_ai.targets.outcomes import Failure, Outcome, Usage
-from synth_ai.targets.programs import FILES, stderr_end, with_last_line
-from synth_ai.targets.workspace import Workspace, fresh_workspace
+from synth_ai.runtime.children import ProcessResult, run_process
+from synth_ai.runtime.programs import FILES, stderr_end, with_last_line
+from synth_ai.runtime.threads import run_in_thread
+from synth_ai.runtime.workspace import Workspace, fresh_workspace
+from synth_ai.targets.outcomes import Failure, Outcome, Spend
 from synth_ai.textfiles import MIB
-from synth_ai.threads import run_in_thread
 
 MAX_STDOUT_BYTES = 2 * MIB
 
@@ -120,11 +120,11 @@ class AdapterTarget:
         if ending.status == COMPLETED:
             return text
         message = with_last_line(reason, stderr) if child.problem else reason
-        usage = Usage.read(reply["usage"])
+        usage = Spend.read(reply["usage"])
         return Failure(ending.status, message, stderr or None, usage=usage, reply=text)
 
     def _runner_fields(
-        self, slot: Slot, child: ProcessResult, ending: Ending, timeout: float
+        self, slot: Slot, child: ProcessResult, ending: AdapterEnding, timeout: float
     ) -> Json:
         sizes = {"stdout_bytes": child.stdout_bytes, "stderr_bytes": child.stderr_bytes}
         return {

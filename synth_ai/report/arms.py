@@ -2,34 +2,39 @@
 
 import dataclasses
 from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.pairing import Side, score_range
-from synth_ai.report.estimates import estimate, estimate_groups, mean_first_try
-from synth_ai.report.labels import Labels
+from synth_ai.engine.matchups import Side, score_range
+from synth_ai.report.labels import Labels, label_order
 from synth_ai.report.model import (
     ArmSummary,
     Endings,
+    Estimate,
     FailureCause,
     JudgeSummary,
     Latency,
     Outcomes,
-    Usage,
+    Totals,
 )
-from synth_ai.report.reading import Reading
 from synth_ai.report.shapes import ArmShapes, arm_shapes, grid
+from synth_ai.report.source import Source
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
-from synth_ai.stats.intervals import Interval
-from synth_ai.stats.moments import mean
-from synth_ai.stats.quantiles import percentile
+from synth_ai.stats.intervals import Interval, mean_interval
+from synth_ai.stats.moments import mean, percentile
+from synth_ai.stats.repeats import pass_at_k, pass_hat_k
+from synth_ai.stats.results import BySeed, Results
 from synth_ai.store import failures, figures, remarks
 from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import Judged
 
 _MOST_METRICS = 50
+
+_USUAL_K = (1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
 
 
 @dataclass
@@ -38,21 +43,21 @@ class ArmFigures:
     shapes: ArmShapes
 
 
-def arm_figures(reading: Reading, side: Side) -> ArmFigures:
+def arm_figures(reading: Source, side: Side) -> ArmFigures:
     work_out = partial(_work_out, reading, side)
     return reading.keeper.get([side.run], _question(reading, side), ArmFigures, work_out)
 
 
-def kept_arm_figures(reading: Reading, side: Side) -> ArmFigures | None:
+def kept_arm_figures(reading: Source, side: Side) -> ArmFigures | None:
     return reading.keeper.find([side.run], _question(reading, side), ArmFigures)
 
 
-def _question(reading: Reading, side: Side) -> list[str | None]:
+def _question(reading: Source, side: Side) -> list[str | None]:
     criteria = reading.criteria
     return ["arm", side.arm, criteria.score, criteria.group_by, criteria.cluster_by]
 
 
-def _work_out(reading: Reading, side: Side) -> ArmFigures:
+def _work_out(reading: Source, side: Side) -> ArmFigures:
     connection, run = reading.connection, side.run
     clusters, labels = reading.clusters(run), reading.groups(run)
     official, official_range = reading.columns(side).official, score_range(run, OFFICIAL)
@@ -97,7 +102,7 @@ def _work_out(reading: Reading, side: Side) -> ArmFigures:
         metrics={score.name: summaries[score] for score in metrics},
         groups=groups,
         usage=total_usage(spent, counts),
-        usage_reported=Usage(*spent),
+        usage_reported=Totals(*spent),
         latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
         if times
         else Latency(None, None, None),
@@ -114,11 +119,11 @@ def _work_out(reading: Reading, side: Side) -> ArmFigures:
     return ArmFigures(summary, shapes)
 
 
-def total_usage(spent: Spent, counts: ArmCounts) -> Usage:
+def total_usage(spent: Spent, counts: ArmCounts) -> Totals:
     # Where its other rollouts reported their calls, one that reported none made none.
     idle = 0 if counts.is_silent else counts.maybe_no_calls
     tokens = (None, None) if counts.without_tokens > idle else spent[:2]
-    return Usage(*tokens, None if counts.without_cost > idle else spent.cost_usd)
+    return Totals(*tokens, None if counts.without_cost > idle else spent.cost_usd)
 
 
 def _judge(
@@ -134,5 +139,63 @@ def _judge(
         spearman=spearman(official, own),
         kappa=cohen_kappa(official, own),
         mean_duration_s=counts.mean_duration_s,
-        usage=Usage(*counts.spent[:2], None if counts.without_cost else counts.spent.cost_usd),
+        usage=Totals(*counts.spent[:2], None if counts.without_cost else counts.spent.cost_usd),
     )
+
+
+def estimate(results: Results, score_range: Interval, clusters: Labels | None) -> Estimate:
+    if not results.values:
+        return Estimate(0, 0, None, None, None)
+    by_seed, (lowest, highest) = results.by_seed, results.extremes
+    # On a wider scale, scores that happen to be all 0 or 1 are not passes and fails.
+    is_pass_fail = results.is_pass_fail and score_range == (0, 1)
+    interval = mean_interval(
+        by_seed.means,
+        binary=is_pass_fail,
+        bounds=score_range if score_range[0] <= lowest and highest <= score_range[1] else None,
+        clusters=None if clusters is None else clusters.clusters_of(by_seed.seeds),
+    )
+    as_zero = None if min(score_range[0], lowest) < 0 else mean(results.means_with_failures())
+    found = Estimate(
+        len(by_seed.seeds), len(results.values), mean(by_seed.means), interval, as_zero
+    )
+    if is_pass_fail and results.has_repeats:
+        found.pass_at_k, found.pass_hat_k = (
+            _for_each_k(by_seed, f) for f in (pass_at_k, pass_hat_k)
+        )
+    return found
+
+
+def mean_first_try(results: Results, erred: Sequence[tuple[int, bool, float | None]]) -> float:
+    """`erred` has each slot that met an app's error: its seed, whether it scored, and with what."""
+    by_seed = results.by_seed
+    totals = defaultdict(float, zip(by_seed.seeds, by_seed.totals, strict=True))
+    counts = Counter(dict(zip(by_seed.seeds, by_seed.counts, strict=True)))
+    for seed, has_scored, score in erred:
+        totals[seed] -= score or 0
+        counts[seed] += not has_scored
+    return mean([max(totals[seed], 0) / count for seed, count in counts.items() if count])
+
+
+def estimate_groups(
+    results: Results, score_range: Interval, clusters: Labels | None, groups: Labels
+) -> dict[str, Estimate]:
+    """A group that has no result yet is listed too."""
+    parts = dict.fromkeys(set(groups.values()), Results()) | results.split(groups.groups_of)
+    return {
+        label: estimate(parts[label], score_range, clusters)
+        for label in sorted(parts, key=label_order)
+    }
+
+
+def _for_each_k(
+    by_seed: BySeed, formula: Callable[[int, int, int], float | None]
+) -> dict[str, float]:
+    alike = Counter(zip(by_seed.counts, map(int, by_seed.totals), strict=True))
+    # Every seed must have k results, or the hard seeds that failed would drop out of it.
+    most_k = min(tries for tries, _ in alike)
+    return {
+        str(k): sum((formula(*tally, k) or 0) * seeds for tally, seeds in alike.items())
+        / len(by_seed.seeds)
+        for k in sorted({k for k in (*_USUAL_K, most_k) if k <= most_k})
+    }

@@ -27,7 +27,7 @@ class Estimate:
 
 
 @dataclass
-class Usage:
+class Totals:
     """Totals, known only if every scored rollout reported its part."""
 
     input_tokens: int | None
@@ -44,7 +44,7 @@ class JudgeSummary(Estimate):
     spearman: float | None
     kappa: float | None
     mean_duration_s: float | None
-    usage: Usage
+    usage: Totals
 
 
 @dataclass
@@ -93,8 +93,8 @@ class ArmSummary:
     judges: dict[str, JudgeSummary]
     metrics: dict[str, JudgeSummary]
     groups: dict[str, Estimate]  # Of the score named by `score`.
-    usage: Usage
-    usage_reported: Usage  # The sums of whatever was reported, complete or not.
+    usage: Totals
+    usage_reported: Totals  # The sums of whatever was reported, complete or not.
     latency_s: Latency
     failures: list[FailureCause]
     scored_after_error: int  # By a retry or a resume, after an error of the app.
@@ -180,8 +180,3 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
         return {"schema": SCHEMA, **jsontext.loads(jsontext.dumps(dataclasses.asdict(self)))}
-
-    def __str__(self) -> str:
-        from synth_ai.report.terminal import summary_lines
-
-        return "\n".join(summary_lines(self))

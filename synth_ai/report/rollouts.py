@@ -1,10 +1,15 @@
-"""One rollout as a record: a line of an export, and the start of every detailed view."""
+"""One rollout as a record and as a conversation, whichever way its app recorded it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from synth_ai import jsontext
+from synth_ai.jsontext import finite, mapping, sequence
 from synth_ai.store.runs import Run
 from synth_ai.store.slots import StoredSlot
-from synth_ai.targets.replies import Reply
+from synth_ai.targets.replies import Message, Reply
+
+# What a `@task_app` adds to its first observation for the protocol's sake.
+_LABELS = {"prompt", "prompt_index", "task_id", "task_split"}
 
 
 def reply_of(slot: StoredSlot) -> Reply:
@@ -40,3 +45,59 @@ def rollout_record(run: Run, slot: StoredSlot, reply: Reply) -> dict[str, Any]:
         "metadata": slot.task or {},
         "session_id": slot.session_id,
     }
+
+
+class ShownCall(NamedTuple):
+    id: str | None
+    name: str
+    arguments: str
+
+
+class ShownStep(NamedTuple):
+    observation: Any
+    action: Any
+    calls: list[ShownCall]
+    reward: float | None
+
+
+def conversation_of(reply: Reply) -> list[Message]:
+    """Where no model was called, the turns of the episode stand for the messages."""
+    messages = reply.messages
+    is_bare = [message.get("role") for message in messages] == ["user", "assistant"]
+    if is_bare and len(reply.steps) > 1 and not reply.calls:
+        steps = steps_of(reply)
+        if all(step.observation is not None and step.action is not None for step in steps):
+            return [
+                {"role": role, "content": as_text(value)}
+                for step in steps
+                for role, value in (("user", step.observation), ("assistant", step.action))
+            ]
+    return messages
+
+
+def steps_of(reply: Reply) -> list[ShownStep]:
+    steps = []
+    for step in map(mapping, reply.steps):
+        seen = {key: value for key, value in mapping(step.get("obs")).items() if key not in _LABELS}
+        observation = seen["observation"] if list(seen) == ["observation"] else seen or None
+        action = mapping(step.get("info")).get("action")
+        steps.append(
+            ShownStep(observation, action, tool_calls_of(step), finite(step.get("reward")))
+        )
+    return steps
+
+
+def tool_calls_of(holder: dict[str, Any]) -> list[ShownCall]:
+    """Of a message in OpenAI's form, or of a step in the protocol's."""
+    calls = []
+    for call in map(mapping, sequence(holder.get("tool_calls"))):
+        function = mapping(call.get("function")) or call
+        name = function.get("name") or function.get("tool") or function.get("tool_name") or ""
+        arguments = function.get("arguments", function.get("args"))
+        call_id = str(call["id"]) if call.get("id") else None
+        calls.append(ShownCall(call_id, str(name), as_text({} if arguments is None else arguments)))
+    return calls
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else jsontext.encode(value).decode()

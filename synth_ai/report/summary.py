@@ -4,22 +4,21 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from synth_ai.config.files import nearest
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.pairing import Matchup, Side, find_sides, match_up, own_matchups, own_sides
+from synth_ai.engine.matchups import Matchup, Side, find_sides, match_up, own_matchups, own_sides
 from synth_ai.errors import ConfigError, DataError, StoreError
 from synth_ai.judges.versions import are_alike
 from synth_ai.report.arms import arm_figures
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
-from synth_ai.report.keeping import Keeper, read_figures
 from synth_ai.report.model import ArmSummary, Gate, Summary
 from synth_ai.report.notes import arm_notes, run_notes
-from synth_ai.report.reading import Reading
 from synth_ai.report.shapes import Shapes
+from synth_ai.report.source import Keeper, Source, read_figures
 from synth_ai.store.database import Database
 from synth_ai.store.runs import Run
+from synth_ai.tomlfiles import nearest
 
 
 async def summarise(
@@ -42,7 +41,7 @@ async def summarise_with_shapes(
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
-        reading = Reading(keeper, criteria)
+        reading = Source(keeper, criteria)
         summary, shapes = _describe(reading, sides)
         summary.notes += notes + _arm_notes(sides, summary.arms, criteria)
         summary.notes += _matchup_notes(matchups, criteria)
@@ -93,7 +92,7 @@ async def summarise_comparison(
     criteria = Criteria.of(sides[-1].run, {**unset, **given})
 
     def read(keeper: Keeper) -> Summary:
-        reading = Reading(keeper, criteria)
+        reading = Source(keeper, criteria)
         comparisons = compare(reading, matchups)
         summary, _ = _describe(reading, sides[own])
         other, _ = _describe(reading, sides[: own.start])
@@ -116,7 +115,7 @@ def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _describe(reading: Reading, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
+def _describe(reading: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
     criteria, run = reading.criteria, sides[0].run
     arms = [arm_figures(reading, side) for side in sides]
     summary = Summary(
@@ -172,7 +171,7 @@ def _arm_notes(sides: Sequence[Side], arms: Sequence[ArmSummary], criteria: Crit
 
 
 def _gates(
-    reading: Reading,
+    reading: Source,
     summary: Summary,
     sides: Sequence[Side],
     arms: Sequence[ArmSummary],

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Access:
+class OperatorAccess:
     control_token: str = field(repr=False)
     trust_loopback: bool
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from synth_ai.scoring.server import ScoringServer, running_service
-from synth_ai.scoring.settings import PathLike, Settings
+from synth_ai.scoring.settings import PathLike, ServiceSettings
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def scoring_server(
     by default. The result has the service's `url`, its `control_token`, and `headers` to send
     with the operator's requests. Raises `SynthError` if the service cannot start.
     """
-    settings = Settings(
+    settings = ServiceSettings(
         host=host,
         port=port,
         data_dir=data_dir,

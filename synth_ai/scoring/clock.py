@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from synth_ai.store.scoring import ClockState
+from synth_ai.store.scoring.records import ClockState
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from synth_ai import janitor
 from synth_ai.redaction import Redactor
+from synth_ai.runtime import janitor
+from synth_ai.runtime.threads import run_in_thread
 from synth_ai.scoring.evaluator import EvaluatorFailure, run_evaluator
 from synth_ai.scoring.formula import score
 from synth_ai.scoring.ledger import Ledger, LiveRun
 from synth_ai.scoring.outputs import SCRATCH_PREFIX, Submission
 from synth_ai.scoring.package import Instance
 from synth_ai.scoring.refusal import Refusal, stopping
-from synth_ai.scoring.settings import Settings
-from synth_ai.store.scoring import Attempt, Run
-from synth_ai.threads import run_in_thread
+from synth_ai.scoring.settings import ServiceSettings
+from synth_ai.store.scoring.records import ScoredAttempt, ScoringRun
 
 # Starting a thread for each of a burst of submissions would stall the other routes.
 _CHECKS_AT_ONCE = 4
@@ -31,17 +31,19 @@ log = logging.getLogger(__name__)
 
 
 class Evaluations:
-    def __init__(self, ledger: Ledger, settings: Settings, control_token: str) -> None:
+    def __init__(self, ledger: Ledger, settings: ServiceSettings, control_token: str) -> None:
         self._ledger = ledger
         self._settings = settings
         self._control_token = control_token
         self._redactor = Redactor.from_environment(control_token)
         self._turns = asyncio.Semaphore(settings.evaluations_at_once)
         self._checking = asyncio.Semaphore(_CHECKS_AT_ONCE)
-        self._under_way: set[asyncio.Task[Attempt]] = set()
+        self._under_way: set[asyncio.Task[ScoredAttempt]] = set()
         self._closed = threading.Event()
 
-    async def submit(self, run: LiveRun, submission: Submission) -> tuple[Run, Attempt]:
+    async def submit(
+        self, run: LiveRun, submission: Submission
+    ) -> tuple[ScoringRun, ScoredAttempt]:
         """The stored attempt, and the run as it then stood. A refusal uses no attempt."""
         attempt = self._admit(run)
         run.pending.add(attempt.id)
@@ -64,7 +66,7 @@ class Evaluations:
         _announce(run.label, stored, attempt)
         return stored, attempt
 
-    def attempts_remaining(self, run: Run) -> int | None:
+    def attempts_remaining(self, run: ScoringRun) -> int | None:
         cap = self._settings.max_attempts
         return None if cap is None else max(0, cap - run.total_attempts)
 
@@ -74,7 +76,7 @@ class Evaluations:
         for work in self._under_way:
             work.cancel()
 
-    def _admit(self, run: LiveRun) -> Attempt:
+    def _admit(self, run: LiveRun) -> ScoredAttempt:
         if self._closed.is_set():
             raise stopping()
         remaining = self.attempts_remaining(run.stored)
@@ -86,9 +88,11 @@ class Evaluations:
         if late and self._settings.refuse_late:
             cause = "the clock is paused" if run.clock.is_manually_paused else "the time is up"
             raise Refusal(403, f"{cause}, so the submission is refused", error_code="late")
-        return Attempt(uuid.uuid4().hex, now.wall, run.clock.elapsed(now), late)
+        return ScoredAttempt(uuid.uuid4().hex, now.wall, run.clock.elapsed(now), late)
 
-    async def _evaluate(self, run: Run, submission: Submission, attempt: Attempt) -> Attempt:
+    async def _evaluate(
+        self, run: ScoringRun, submission: Submission, attempt: ScoredAttempt
+    ) -> ScoredAttempt:
         async with self._checking:
             await run_in_thread(submission.check)
         async with self._turns, self._staged(submission) as folder:
@@ -115,12 +119,14 @@ class Evaluations:
             await run_in_thread(scratch.cleanup)
             janitor.forget(scratch.name)
 
-    def _scored(self, run: Run, attempt: Attempt, raw_scores: dict[str, Any]) -> Attempt:
+    def _scored(
+        self, run: ScoringRun, attempt: ScoredAttempt, raw_scores: dict[str, Any]
+    ) -> ScoredAttempt:
         scores = score(raw_scores, [Instance(**instance) for instance in run.instances])
         return replace(attempt, raw_scores=self._redactor.tree(raw_scores), **vars(scores))
 
 
-def _announce(label: str, run: Run, attempt: Attempt) -> None:
+def _announce(label: str, run: ScoringRun, attempt: ScoredAttempt) -> None:
     name = f"{label}, attempt {attempt.number}{' (late)' if attempt.late else ''}"
     if attempt.aggregate is None:
         log.warning("%s failed: %s", name, (attempt.error or "").partition("\n")[0][:300])

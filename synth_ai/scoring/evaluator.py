@@ -8,9 +8,9 @@ from typing import Any
 
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import MAX_DEPTH
-from synth_ai.process import run_process
+from synth_ai.runtime.children import run_process
 from synth_ai.scoring.package import EVALUATOR
-from synth_ai.scoring.settings import Settings
+from synth_ai.scoring.settings import ServiceSettings
 from synth_ai.textfiles import MIB
 
 MAX_RESULT_BYTES = 4 * MIB
@@ -28,7 +28,7 @@ class EvaluatorFailure(Exception):
 
 
 async def run_evaluator(
-    package_dir: Path, output_dir: Path, settings: Settings, control_token: str
+    package_dir: Path, output_dir: Path, settings: ServiceSettings, control_token: str
 ) -> dict[str, Any]:
     """What the evaluator returned, NaN included."""
     # The marker frames the result, since a wrapper given as --python may print too.

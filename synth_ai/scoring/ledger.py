@@ -15,13 +15,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from synth_ai.errors import StoreError
+from synth_ai.runtime.threads import run_in_thread
 from synth_ai.scoring import submissions_log
 from synth_ai.scoring.clock import Clock, Moment
 from synth_ai.scoring.refusal import Refusal
-from synth_ai.store import scoring as store
 from synth_ai.store.database import Database
-from synth_ai.store.scoring import Attempt, ClockState, Run
-from synth_ai.threads import run_in_thread
+from synth_ai.store.scoring import records as store
+from synth_ai.store.scoring.records import ClockState, ScoredAttempt, ScoringRun
 
 # The most that a kill -9 can take off a clock, which is in the agent's favour.
 HEARTBEAT_SECONDS = 1.0
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class LiveRun:
-    stored: Run
+    stored: ScoringRun
     clock: Clock
     saved_clock: ClockState
     # The ids of the attempts that were let in and are not yet stored.
@@ -87,7 +87,7 @@ class Ledger:
     def by_token(self, token_hash: str) -> LiveRun | None:
         return self._by_token.get(token_hash)
 
-    async def add(self, new: Run) -> LiveRun:
+    async def add(self, new: ScoringRun) -> LiveRun:
         """Begin a run, in place of any other of its name, whose token it keeps if it has none."""
         await self.save_clocks()
         async with self._changing:
@@ -131,8 +131,8 @@ class Ledger:
             await self._update_log(run)
 
     async def record(
-        self, run: LiveRun, attempt: Attempt, failures_to_skip: int
-    ) -> tuple[Run, Attempt]:
+        self, run: LiveRun, attempt: ScoredAttempt, failures_to_skip: int
+    ) -> tuple[ScoringRun, ScoredAttempt]:
         """Number, store and log an attempt as one step. Gives the run as it stood just then."""
         async with self._changing:
             run.stored, attempt = await self._database.write(
@@ -177,7 +177,7 @@ class Ledger:
         if run.stored.token_hash:
             self._by_token[run.stored.token_hash] = run
 
-    async def _update_log(self, run: LiveRun, newest: Attempt | None = None) -> None:
+    async def _update_log(self, run: LiveRun, newest: ScoredAttempt | None = None) -> None:
         """Bring the log level with the store. A failure is made good by the next call."""
         stored = run.stored
         total, logged = stored.total_attempts, stored.logged_attempts

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai.scoring.outputs import SCRATCH_PREFIX
-from synth_ai.store.scoring import Run
+from synth_ai.store.scoring.records import ScoringRun
 
 # In quotes, as an OSError gives it, a path may hold spaces.
 _PATH = re.compile(
@@ -18,7 +18,7 @@ _STAGED = re.compile(rf"/{SCRATCH_PREFIX}\w+/output")
 _TRACEBACK = re.compile(r'Traceback \(most recent call last\)|File "[^"\n]{0,4096}", line \d')
 
 
-def masked(raw_scores: dict[str, Any], run: Run) -> dict[str, Any]:
+def masked(raw_scores: dict[str, Any], run: ScoringRun) -> dict[str, Any]:
     """The result without tracebacks, host paths or the task's name."""
     known = {instance[part] for instance in run.instances for part in ("name", "metric")}
     patterns = (

@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from synth_ai.errors import ConfigError
+from synth_ai.runtime.threads import run_in_thread
 from synth_ai.scoring.ledger import Ledger, LiveRun
 from synth_ai.scoring.package import Package, read_package
 from synth_ai.scoring.refusal import Refusal
-from synth_ai.scoring.settings import PathLike, Settings, real_path
-from synth_ai.store.scoring import Run
-from synth_ai.threads import run_in_thread
+from synth_ai.scoring.settings import PathLike, ServiceSettings, real_path
+from synth_ai.store.scoring.records import ScoringRun
 
 DEFAULT_BATCH = "default"
 
@@ -32,7 +32,7 @@ class Registration:
 
 
 class Registrar:
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+    def __init__(self, ledger: Ledger, settings: ServiceSettings) -> None:
         self._ledger = ledger
         self._settings = settings
         # Two first registrations of one name must not both begin a run.
@@ -107,7 +107,7 @@ class Registrar:
 
     async def _begin(self, request: Registration, package: Package) -> LiveRun:
         run = await self._ledger.add(
-            Run(
+            ScoringRun(
                 id=uuid.uuid4().hex,
                 task_name=request.task_name,
                 batch_name=request.batch_name,

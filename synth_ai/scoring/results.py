@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import asdict
 from typing import Any
 
-from synth_ai.config.files import trace_db_location
 from synth_ai.report.plain import one_line, printable, table
 from synth_ai.store.database import open_database
-from synth_ai.store.scoring_results import RunResult, scoring_results
+from synth_ai.store.scoring.results import RunResult, scoring_results
+from synth_ai.tomlfiles import trace_db_location
 
 _HEADER = ("batch", "task", "best", "at", "attempts", "failed", "late", "time used", "state")
 

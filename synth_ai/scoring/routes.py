@@ -9,7 +9,8 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 
 from synth_ai import jsontext
-from synth_ai.scoring.access import Access, hash_token
+from synth_ai.runtime.threads import run_in_thread
+from synth_ai.scoring.access import OperatorAccess, hash_token
 from synth_ai.scoring.evaluations import Evaluations
 from synth_ai.scoring.fields import Fields
 from synth_ai.scoring.ledger import Ledger, LiveRun
@@ -17,9 +18,8 @@ from synth_ai.scoring.masking import masked
 from synth_ai.scoring.outputs import AgentFolder, InlinePredictions, OperatorFolder, Submission
 from synth_ai.scoring.refusal import Refusal, stopping
 from synth_ai.scoring.registration import DEFAULT_BATCH, Registrar, Registration
-from synth_ai.scoring.settings import Settings
-from synth_ai.store.scoring import Attempt, Run
-from synth_ai.threads import run_in_thread
+from synth_ai.scoring.settings import ServiceSettings
+from synth_ai.store.scoring.records import ScoredAttempt, ScoringRun
 
 Reply = dict[str, Any]
 
@@ -30,10 +30,10 @@ log = logging.getLogger(__name__)
 
 
 class Routes:
-    def __init__(self, ledger: Ledger, settings: Settings, control_token: str) -> None:
+    def __init__(self, ledger: Ledger, settings: ServiceSettings, control_token: str) -> None:
         self._ledger = ledger
         self._roots = settings.allow_root
-        self._access = Access(control_token, settings.trust_loopback)
+        self._access = OperatorAccess(control_token, settings.trust_loopback)
         self.registrar = Registrar(ledger, settings)
         self.evaluations = Evaluations(ledger, settings, control_token)
 
@@ -197,7 +197,7 @@ class Routes:
             raise Refusal(404, f"task {task_name!r} is not registered in batch {batch_name!r}")
         return run
 
-    def _submission(self, fields: Fields, run: Run, *, by_name: bool) -> Submission:
+    def _submission(self, fields: Fields, run: ScoringRun, *, by_name: bool) -> Submission:
         predictions = fields.object("predictions")
         if predictions is not None:
             if by_name and fields.has("output_dir"):
@@ -216,14 +216,16 @@ def _started(run: LiveRun) -> LiveRun:
     return run
 
 
-def _best(run: Run) -> Reply:
+def _best(run: ScoringRun) -> Reply:
     return {
         "best_attempt": run.best.number if run.best else None,
         "best_aggregate_improvement": run.best.aggregate if run.best else None,
     }
 
 
-async def _raw_scores(attempt: Attempt | None, run: Run, *, for_operator: bool) -> Reply:
+async def _raw_scores(
+    attempt: ScoredAttempt | None, run: ScoringRun, *, for_operator: bool
+) -> Reply:
     if attempt is None or not attempt.raw_scores:
         return {}
     if for_operator:

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import uvicorn
 
-from synth_ai.config.files import trace_db_location
 from synth_ai.defaults import TRACE_DB
-from synth_ai.errors import ConfigError, StoreError
-from synth_ai.process import allow_open_files
+from synth_ai.errors import Busy, ConfigError, StoreError
+from synth_ai.runtime.children import allow_open_files
 from synth_ai.scoring.access import (
     CONTROL_HEADER,
     TOKEN_FILE_NAME,
@@ -22,9 +21,9 @@ from synth_ai.scoring.access import (
 )
 from synth_ai.scoring.ledger import Ledger
 from synth_ai.scoring.routes import Routes
-from synth_ai.scoring.settings import Settings, real_path
-from synth_ai.store import locks
+from synth_ai.scoring.settings import ServiceSettings, real_path
 from synth_ai.store.database import Database, open_database
+from synth_ai.tomlfiles import trace_db_location
 
 # For replies to be sent. Evaluators are not waited for.
 _SHUTDOWN_SECONDS = 10
@@ -47,7 +46,7 @@ class ScoringServer:
         return {CONTROL_HEADER: self.control_token}
 
 
-async def serve_until_signal(settings: Settings) -> signal.Signals:
+async def serve_until_signal(settings: ServiceSettings) -> signal.Signals:
     received: asyncio.Queue[signal.Signals] = asyncio.Queue()
     async with running_service(settings):
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -56,15 +55,15 @@ async def serve_until_signal(settings: Settings) -> signal.Signals:
 
 
 @contextlib.asynccontextmanager
-async def running_service(settings: Settings) -> AsyncIterator[ScoringServer]:
+async def running_service(settings: ServiceSettings) -> AsyncIterator[ScoringServer]:
     allow_open_files(_OPEN_FILES)
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_bound(settings.host, settings.port))
         location = trace_db_location(settings.trace_db)
         database = await stack.enter_async_context(open_database(location))
         try:
-            await stack.enter_async_context(locks.exclusive(database, "scoring"))
-        except locks.Busy:
+            await stack.enter_async_context(database.exclusive("scoring"))
+        except Busy:
             raise StoreError(
                 f"Another scoring service is using {database.name}. "
                 "Stop it, or give this one a --trace-db of its own."
@@ -158,7 +157,7 @@ def _blaming_the_address(host: str, port: int) -> Iterator[None]:
         raise ConfigError(f"Cannot listen on {host}, port {port}: {cause}.") from None
 
 
-def _token_file(settings: Settings, database: Database) -> Path:
+def _token_file(settings: ServiceSettings, database: Database) -> Path:
     if settings.control_token_file is not None:
         return real_path(settings.control_token_file)
     return (database.path or Path(TRACE_DB).absolute()).with_name(TOKEN_FILE_NAME)

@@ -24,7 +24,7 @@ def _failures_to_skip() -> int:
 
 
 @dataclass
-class Settings:
+class ServiceSettings:
     """Named as the flags of `scoring serve` are."""
 
     host: str = "127.0.0.1"

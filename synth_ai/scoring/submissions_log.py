@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.store.scoring import Attempt
+from synth_ai.store.scoring.records import ScoredAttempt
 
 LOG_NAME = "submissions.jsonl"
 
@@ -21,13 +21,13 @@ def set_aside(log: Path) -> Path | None:
     return log.rename(next(name for name in names if not os.path.lexists(name)))
 
 
-def append(log: Path, attempt: Attempt) -> None:
+def append(log: Path, attempt: ScoredAttempt) -> None:
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)
     with open(descriptor, "w", encoding="utf-8") as file:
         file.write(_line(attempt))
 
 
-def rewrite(log: Path, attempts: Iterable[Attempt]) -> None:
+def rewrite(log: Path, attempts: Iterable[ScoredAttempt]) -> None:
     """Replace the log in one step, so that a reader never finds half of it."""
     draft = log.with_name(f".{log.name}.{uuid.uuid4().hex}")
     try:
@@ -38,7 +38,7 @@ def rewrite(log: Path, attempts: Iterable[Attempt]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _line(attempt: Attempt) -> str:
+def _line(attempt: ScoredAttempt) -> str:
     row: dict[str, Any] = {
         "type": "success" if attempt.error is None else "failure",
         "attempt": attempt.number,

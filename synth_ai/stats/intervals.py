@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 
 from synth_ai.stats.distributions import Z_975, t_975, t_critical
-from synth_ai.stats.moments import Estimate, estimate
+from synth_ai.stats.moments import Sample, estimate
 
 Interval = tuple[float, float]
 
@@ -28,7 +28,7 @@ def score_interval(rate: float, n: float, z: float = Z_975) -> Interval:
     )
 
 
-def t_interval(sample: Estimate, alpha: float = 0.05) -> Interval | None:
+def t_interval(sample: Sample, alpha: float = 0.05) -> Interval | None:
     """Student's interval. None where the sample shows no spread, or an end overflows."""
     half = t_critical(sample.df, alpha) * sample.standard_error
     low, high = sample.mean - half, sample.mean + half
@@ -69,14 +69,14 @@ def mean_interval(
     return min(low + start * span, sample.mean), max(high - (1 - end) * span, sample.mean)
 
 
-def _effective_size(sample: Estimate, rate: float, span: float) -> float:
+def _effective_size(sample: Sample, rate: float, span: float) -> float:
     """How many pass/fail results would be as precise as this sample."""
     n = sample.units
     squares = (sample.standard_error / span) ** 2 * n * (n - 1)
     return n * (n * rate * (1 - rate) + _UNSEEN_SQUARES) / (squares + _UNSEEN_SQUARES)
 
 
-def _clustered_size(sample: Estimate, rate: float, span: float) -> float:
+def _clustered_size(sample: Sample, rate: float, span: float) -> float:
     """The same from the cluster-robust error. At worst, each cluster counts as one result."""
     variance = (sample.standard_error / span * t_975(sample.df) / Z_975) ** 2
     return max(rate * (1 - rate) / variance, sample.units) if variance else sample.units

@@ -1,13 +1,15 @@
-"""A sample's mean and its standard error, in constant memory and without overflow."""
+"""A sample's mean, standard error and percentiles, in constant memory and without overflow."""
 
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Sample:
     """A mean. `units` is how many independent observations of equal weight it rests on."""
 
     mean: float
@@ -37,9 +39,7 @@ def mean(values: Sequence[float]) -> float:
     return result if any(value >= result for value in values) else float(max(values))
 
 
-def estimate(
-    values: Sequence[float], clusters: Sequence[Hashable] | None = None
-) -> Estimate | None:
+def estimate(values: Sequence[float], clusters: Sequence[Hashable] | None = None) -> Sample | None:
     """The mean with its standard error, or None from fewer than two values or clusters.
 
     With clusters the error is the bias-reduced sandwich (CR2) of Bell and McCaffrey (2002), and
@@ -65,4 +65,26 @@ def estimate(
         squares = math.fsum(totals[key] ** 2 * n / (n - size) for key, size in sizes.items())
     error = math.sqrt(squares) / n
     # 0.3 - 0.2 and 0.2 - 0.1 are the same difference: rounding is not spread.
-    return Estimate(centre, error * scale if error > 1e-13 else 0.0, units)
+    return Sample(centre, error * scale if error > 1e-13 else 0.0, units)
+
+
+def percentile(sorted_values: Sequence[float], q: float) -> float | None:
+    """The q-th percentile, 0 to 100, by linear interpolation (Hyndman and Fan 1996, type 7)."""
+    if not sorted_values:
+        return None
+    index, share = divmod((len(sorted_values) - 1) * q / 100, 1)
+    below = sorted_values[int(index)]
+    if not share:
+        return float(below)
+    above = sorted_values[int(index) + 1]
+    return float(min(max(below * (1 - share) + above * share, below), above))
+
+
+def percentile_of_counts(counts: Mapping[float, int], q: float) -> float | None:
+    """The same, from how often each value occurs."""
+    values = sorted(counts)
+    if not (ends := list(accumulate(counts[value] for value in values))):
+        return None
+    index, share = divmod((ends[-1] - 1) * q / 100, 1)
+    ranks = (index, min(index + 1, ends[-1] - 1))
+    return percentile([values[bisect_right(ends, rank)] for rank in ranks], share * 100)

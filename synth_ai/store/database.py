@@ -1,21 +1,42 @@
-"""Opening the database, and running a function on it as one transaction."""
+"""Opening the database, running a function on it as one transaction, and locking work in it."""
 
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from sqlalchemy import URL, Connection
 
 from synth_ai.errors import StoreError
 from synth_ai.store import migrations
-from synth_ai.store.backend import Backend
+from synth_ai.store.backends.sqlite import SqliteFile
 from synth_ai.store.location import parse_location
-from synth_ai.store.sqlite import SqliteFile
+
+T = TypeVar("T")
 
 P = ParamSpec("P")
-T = TypeVar("T")
+
+
+class Backend(Protocol):
+    name: str  # Holds no password.
+    may_repeat: bool  # Whether a function may be called again, after a dropped connection.
+
+    async def close(self) -> None: ...
+
+    async def read(self, query: Callable[[Connection], T]) -> T: ...
+
+    async def read_aside(self, query: Callable[[Connection], T]) -> T: ...
+
+    async def write(self, change: Callable[[Connection], T]) -> T: ...
+
+    async def write_aside(self, change: Callable[[Connection], T]) -> T: ...
+
+    async def change_schema(self, change: Callable[[Connection], None]) -> None: ...
+
+    def exclusive(self, name: str) -> AbstractAsyncContextManager[None]: ...
+
+    async def is_held(self, name: str) -> bool: ...
 
 
 class Database:
@@ -70,6 +91,13 @@ class Database:
         if self._scratch:
             self._scratch.cleanup()
 
+    def exclusive(self, name: str) -> AbstractAsyncContextManager[None]:
+        """Keeps other processes off a piece of work, until its holder ends. Raises Busy."""
+        return self.backend.exclusive(name)
+
+    async def is_held(self, name: str) -> bool:
+        return await self.backend.is_held(name)
+
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
@@ -107,6 +135,6 @@ async def open_database(location: str, *, create: bool = True) -> AsyncIterator[
 def _backend(place: Path | URL) -> Backend:
     if isinstance(place, Path):
         return SqliteFile(place)
-    from synth_ai.store.postgres import PostgresServer
+    from synth_ai.store.backends.postgres import PostgresServer
 
     return PostgresServer(place)

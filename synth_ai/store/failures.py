@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from synth_ai import jsontext
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
 from synth_ai.store.figures import stream
 
 FAILED_SEEDS_LISTED = 8

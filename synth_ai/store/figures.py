@@ -17,7 +17,7 @@ from sqlalchemy import (
 
 from synth_ai import jsontext
 from synth_ai.defaults import OFFICIAL
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
 from synth_ai.store.lookups import ScoreName, has_error, value_of
 
 # A remark on a rollout that had a model server and reported no call, which may be the truth.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
 
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
 from synth_ai.store.bulk import insert_rows
 
 _kept = tables.kept_figures.c

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, ColumnElement, select
 
 from synth_ai.defaults import OFFICIAL
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
 
 _slots, _scores = tables.slots.c, tables.scores.c
 

@@ -5,14 +5,10 @@ from collections.abc import Callable
 from sqlalchemy import Column, Connection, Integer, Table, delete, insert, inspect, select
 
 from synth_ai.errors import StoreError
-from synth_ai.store import (  # noqa: F401 (they register)
-    run_tables,
-    scoring_tables,
-    trace_tables,
-    writer_tables,
-)
-from synth_ai.store.columns import Int64, metadata
 from synth_ai.store.remarks import remark_on_stored_replies
+from synth_ai.store.scoring import tables as scoring_tables  # noqa: F401 (they register)
+from synth_ai.store.tables import Int64, metadata
+from synth_ai.store.traces import tables as trace_tables  # noqa: F401
 
 schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Text, bindparam, func, or_, select, update
 from synth_ai import jsontext
 from synth_ai.inference.completion import BLOCKED, CUT_SHORT
 from synth_ai.jsontext import mapping, sequence
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
 from synth_ai.store.figures import MAYBE_NO_CALLS, pages
 from synth_ai.store.lookups import of_last_attempt
 

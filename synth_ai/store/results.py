@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, select
 
 from synth_ai.stats.results import Results, masked
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
 from synth_ai.store.figures import pages
 from synth_ai.store.lookups import ScoreName, has_error, value_of
 

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Table, delete, func, insert, select, update
 
 from synth_ai.errors import StoreError
-from synth_ai.store import locks
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
 from synth_ai.store.bulk import insert_rows
 from synth_ai.store.database import Database
-from synth_ai.store.traces import delete_sessions
+from synth_ai.store.traces.derived import delete_sessions
 
 LATEST = "latest"
 _ROWS_AT_ONCE = 1024
@@ -141,7 +140,7 @@ def _forget_figures(connection: Connection, run_id: str) -> None:
 
 async def _with_true_status(database: Database, run: Run) -> Run:
     """A run that was killed had no chance to say so."""
-    if run.status == "running" and not await locks.is_held(database, run.lock_name):
+    if run.status == "running" and not await database.is_held(run.lock_name):
         # Read again, since it may have ended properly a moment ago.
         run = next(iter(await database.read(_matching, run.id)), run)
         run.status = "interrupted" if run.status == "running" else run.status

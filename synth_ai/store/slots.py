@@ -1,15 +1,15 @@
 """Reading a run's slots one by one, a page at a time."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from synth_ai.store import run_tables as tables
+from synth_ai.store import tables
+from synth_ai.store.batches import Score
 from synth_ai.store.database import Database
 from synth_ai.store.lookups import of_last_attempt, of_task
-from synth_ai.store.recording import Score
 from synth_ai.store.runs import Task
 
 PAGE = 1000
@@ -18,6 +18,8 @@ REPLY_PAGE = 32
 
 _slots, _tasks, _scores = tables.slots.c, tables.tasks.c, tables.scores.c
 _replies, _attempts = tables.replies.c, tables.attempts.c
+
+_slots, _attempts = tables.slots.c, tables.attempts.c
 
 
 class OpenSlot(NamedTuple):
@@ -148,3 +150,25 @@ def tasks_after(connection: Connection, run_id: str, after: int | None, limit: i
 def repeats_by_seed(connection: Connection, run_id: str, arm: str) -> dict[int, int]:
     query = select(_slots.seed, func.count()).where(_slots.run_id == run_id, _slots.arm == arm)
     return {row[0]: row[1] for row in connection.execute(query.group_by(_slots.seed))}
+
+
+class WaveSlot(NamedTuple):
+    """A slot with its last attempt, if it has had one."""
+
+    wave: int
+    seed: int
+    status: str
+    sitting: int | None
+    started_at: float | None
+    latency_s: float | None
+    reply: str | None
+
+
+def wave_slots(connection: Connection, run_id: str, arm: str) -> Iterator[WaveSlot]:
+    """In the order of the plan, a few replies in memory at a time."""
+    last = (_attempts.sitting, _attempts.started_at, _attempts.latency_s, tables.replies.c.body)
+    query = select(_slots.wave, _slots.seed, _slots.status, *map(of_last_attempt, last))
+    query = query.where(_slots.run_id == run_id, _slots.arm == arm).order_by(_slots.position)
+    with connection.execute(query, execution_options={"yield_per": REPLY_PAGE}) as result:
+        for rows in result.partitions():
+            yield from map(WaveSlot._make, rows)

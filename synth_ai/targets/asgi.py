@@ -16,14 +16,21 @@ from fastapi import FastAPI
 
 from synth_ai import jsontext
 from synth_ai.errors import AppError
-from synth_ai.inference.keys import granted_keys
-from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, Usage, timed_out, too_large
-from synth_ai.targets.responses import read_response
+from synth_ai.inference.servers import granted_keys
+from synth_ai.runtime.tracebacks import describe, user_traceback
+from synth_ai.runtime.user_loop import DeadlinePassed, LoopStuck, UserLoop
+from synth_ai.targets.outcomes import (
+    MAX_REPLY_BYTES,
+    Failure,
+    Outcome,
+    Spend,
+    read_response,
+    timed_out,
+    too_large,
+)
 from synth_ai.task._answering import on_answered
 from synth_ai.task._spending import Meter, meters
 from synth_ai.task.auth import normalize_environment_api_key
-from synth_ai.tracebacks import describe, user_traceback
-from synth_ai.userloop import DeadlinePassed, LoopStuck, UserLoop
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +86,7 @@ class AsgiTarget:
             outcome = Outcome(queued_at, None, _raised(error))
         if spent and isinstance(outcome.result, Failure):
             report = spent[0]() | outcome.result.report
-            failure = replace(outcome.result, usage=Usage.read(report["usage"]), report=report)
+            failure = replace(outcome.result, usage=Spend.read(report["usage"]), report=report)
             return outcome._replace(result=failure)
         return outcome
 

@@ -8,13 +8,20 @@ from dataclasses import replace
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.process import ProcessResult, run_process
-from synth_ai.targets.arguments import named_files, with_absolute_paths
+from synth_ai.runtime.children import ProcessResult, run_process
+from synth_ai.runtime.programs import (
+    FILES,
+    file_sha256,
+    find_program,
+    named_files,
+    stderr_end,
+    with_absolute_paths,
+    with_last_line,
+)
+from synth_ai.runtime.threads import run_in_thread
+from synth_ai.runtime.workspace import fresh_workspace
 from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, timed_out, too_large
-from synth_ai.targets.programs import FILES, file_sha256, find_program, stderr_end, with_last_line
 from synth_ai.targets.replies import Reply
-from synth_ai.targets.workspace import fresh_workspace
-from synth_ai.threads import run_in_thread
 
 
 class CommandTarget:

@@ -1,32 +1,41 @@
-"""What comes back from a target."""
+"""What comes back from a target, and what an HTTP response of a task app means."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from synth_ai import jsontext
+from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
 from synth_ai.inference.completion import read_usage
+from synth_ai.jsontext import mapping, sequence
 from synth_ai.textfiles import MIB
 
 MAX_REPLY_BYTES = 64 * MIB
 _MAX_TOKENS = 10**12
 
+WRONG_KEY = "unauthorised"
+NO_KEY_ON_SERVER = "missing_environment_api_key"
+_MODEL_MISCONFIGURED = ("model_unreachable", "model_unauthorised")
+_KEPT_CHARACTERS = 4000
 
-class Usage(NamedTuple):
+
+class Spend(NamedTuple):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
     cached_tokens: int | None = None  # A part of the input.
 
     @classmethod
-    def read(cls, reported: Any) -> "Usage":
+    def read(cls, reported: Any) -> "Spend":
         """From an object with these fields, or with a vendor's."""
         read = read_usage(reported)
         tokens = map(_plausible, (read.input_tokens, read.output_tokens))
         return cls(next(tokens), next(tokens), read.cost_usd, _plausible(read.cached_tokens))
 
-    def plus(self, other: "Usage") -> "Usage":
+    def plus(self, other: "Spend") -> "Spend":
         """The sums of whatever is known."""
         pairs: Any = zip(self, other, strict=True)
-        return Usage(*(b if a is None else a + (b or 0) for a, b in pairs))
+        return Spend(*(b if a is None else a + (b or 0) for a, b in pairs))
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Failure:
     retry_after: float | None = None
     overloaded: bool = False  # A sign that fewer requests at once would do better.
     misconfigured: bool = False  # A wrong URL or key, with which nothing can succeed.
-    usage: Usage = field(default_factory=Usage)
+    usage: Spend = field(default_factory=Spend)
     reply: str | None = None  # What the target answered all the same, to be stored.
     report: dict[str, Any] = field(default_factory=dict)  # The `calls` made, and any `warnings`.
 
@@ -73,3 +82,52 @@ def too_large() -> Failure:
 
 def _plausible(tokens: int | None) -> int | None:
     return tokens if tokens is not None and tokens <= _MAX_TOKENS else None
+
+
+def read_response(status: int, body: bytes, retry_after: str | None) -> str | Failure:
+    text = body.decode("utf-8-sig", errors="replace")
+    if 200 <= status < 300:
+        return text
+    error = _error_object(text)
+    code = str(error.get("code") or "")[:60]
+    message = str(error.get("message") or text or "the reply has no body")[:_KEPT_CHARACTERS]
+    if status in (401, 403) or code == WRONG_KEY:
+        message = "the app refused the key. Set ENVIRONMENT_API_KEY to its key, or pass --env-file"
+        return Failure(WRONG_KEY, message, misconfigured=True)
+    if code == NO_KEY_ON_SERVER:
+        message = "the app has no key of its own. Start it with ENVIRONMENT_API_KEY set"
+        return Failure(code, message, misconfigured=True)
+    if code == str(status):
+        code = ""
+    if code == "app_error" and (raised := mapping(error.get("exception"))):
+        kind, detail = str(raised.get("type"))[:200], str(raised.get("traceback"))
+        return Failure(kind, message, detail, usage=Spend.read(error.get("usage")), report=error)
+    is_model_error = code.startswith("model_")
+    return Failure(
+        kind=code if is_model_error else f"HTTP {status} {code}".strip(),
+        message=message,
+        detail=text[:_KEPT_CHARACTERS] if error else None,
+        retryable=is_retryable_status(status) and error.get("retryable") is not False,
+        retry_after=parse_retry_after(retry_after),
+        overloaded=(error.get("status") if is_model_error else status) in (408, 429, 503),
+        misconfigured=code in _MODEL_MISCONFIGURED
+        or (is_model_error and error.get("status") == 404),
+        usage=Spend.read(error.get("usage")),
+        report=error,
+    )
+
+
+def _error_object(text: str) -> dict[str, Any]:
+    """The protocol's error, or FastAPI's own forms of one."""
+    body: dict[str, Any] = {}
+    with suppress(ValueError):
+        body = mapping(jsontext.loads(text))
+    detail = body.get("detail", body)
+    if isinstance(detail, list):
+        problems = (
+            f"{'.'.join(map(str, sequence(item.get('loc'))))}: {item.get('msg')}"
+            for item in map(mapping, detail)
+        )
+        return {"message": "; ".join(problems)}
+    error = mapping(detail).get("error", detail)
+    return {"message": error} if isinstance(error, str) else mapping(error)

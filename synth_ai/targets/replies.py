@@ -5,7 +5,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.jsontext import finite, mapping, sequence
-from synth_ai.targets.outcomes import Failure, Usage
+from synth_ai.targets.outcomes import Failure, Spend
 
 Message = dict[str, Any]
 
@@ -88,16 +88,16 @@ class Reply:
         }
 
     @property
-    def usage(self) -> Usage:
+    def usage(self) -> Spend:
         if stated := self._pipeline.get("usage") or self.data.get("usage"):
-            return Usage.read(stated)
+            return Spend.read(stated)
         calls = [
-            Usage.read(mapping(event.get("llm_response")).get("usage") or event)
+            Spend.read(mapping(event.get("llm_response")).get("usage") or event)
             for event in self._events()
             if "model_name" in event or "llm_response" in event or "call_records" in event
         ]
         totals: list[Any] = [None if None in v else sum(v) for v in zip(*calls, strict=True)]
-        return Usage(*totals)
+        return Spend(*totals)
 
     @property
     def task(self) -> Any:

@@ -15,10 +15,16 @@ from yarl import URL
 
 from synth_ai import jsontext
 from synth_ai.errors import ConfigError
-from synth_ai.inference.network import proxy_for, tls_context
 from synth_ai.redaction import hide_url_secrets
-from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, timed_out, too_large
-from synth_ai.targets.responses import read_response
+from synth_ai.runtime.http_client import proxy_for, tls_context
+from synth_ai.targets.outcomes import (
+    MAX_REPLY_BYTES,
+    Failure,
+    Outcome,
+    read_response,
+    timed_out,
+    too_large,
+)
 from synth_ai.task.auth import normalize_environment_api_key
 
 _MAX_REDIRECTS = 10

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import AsyncIterable, Callable, Iterator
 from typing import Any
 
+from synth_ai.runtime.threads import needs_main_thread, run_in_thread, sets_signal_handlers
 from synth_ai.task._spending import has_model_answered
-from synth_ai.threads import needs_main_thread, run_in_thread, sets_signal_handlers
 
 ONE_AT_A_TIME = (
     "The app is a plain `def` that needs the main thread, so its rollouts run one at a time. "

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from starlette.types import Message, Receive
 
 from synth_ai import jsontext
+from synth_ai.runtime.tracebacks import describe, user_traceback
 from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback, WrongThread
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._secrets import BODY
@@ -22,7 +23,6 @@ from synth_ai.task.contracts import RolloutRequest, RolloutResponse, TaskInfo
 from synth_ai.task.errors import http_exception
 from synth_ai.task.json import _Plain, to_jsonable
 from synth_ai.textfiles import MIB
-from synth_ai.tracebacks import describe, user_traceback
 
 log = logging.getLogger(__name__)
 

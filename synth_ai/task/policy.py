@@ -12,11 +12,35 @@ from typing import Any
 from synth_ai.inference import client
 from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
 from synth_ai.inference.errors import ModelError
-from synth_ai.inference.keys import key_for
+from synth_ai.inference.servers import key_for
 from synth_ai.task._conversation import Conversation
-from synth_ai.task._sampling import SAMPLING
 from synth_ai.task._spending import meters
 from synth_ai.task.proxy import inject_system_hint
+
+SAMPLING = frozenset(
+    {
+        "chat_template_kwargs",
+        "frequency_penalty",
+        "logit_bias",
+        "max_completion_tokens",
+        "max_tokens",
+        "min_p",
+        "parallel_tool_calls",
+        "presence_penalty",
+        "reasoning_effort",
+        "repetition_penalty",
+        "response_format",
+        "seed",
+        "skip_special_tokens",
+        "stop",
+        "stream",
+        "stream_options",
+        "temperature",
+        "tool_choice",
+        "top_k",
+        "top_p",
+    }
+)
 
 __all__ = ["CallLimitError", "Completion", "ModelError", "Policy", "ToolCall"]
 

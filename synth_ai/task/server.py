@@ -85,8 +85,8 @@ def run_task_app(
     env_files: Sequence[str | Path] = (),
 ) -> None:
     """Load the env files that exist, then serve the app until the process is stopped."""
-    from synth_ai.task import _serving
-    from synth_ai.task._envfile import load_env_file
+    from synth_ai.runtime import http_server
+    from synth_ai.runtime.envfiles import load_env_file
     from synth_ai.task._secrets import redacted_output
 
     for path in map(Path, env_files):
@@ -96,10 +96,10 @@ def run_task_app(
         logger.warning("run_task_app cannot reload. Use `synth-ai serve --reload` for that.")
     with redacted_output():
         app = create_task_app(config_factory())
-        listener = _serving.listen(host, port)
-        print(f"Serving {app.title} at {_serving.url_of(listener)}", file=sys.stderr)
+        listener = http_server.listen(host, port)
+        print(f"Serving {app.title} at {http_server.url_of(listener)}", file=sys.stderr)
         with suppress(KeyboardInterrupt):
-            _serving.serve(app, listener)
+            http_server.serve(app, listener)
 
 
 def _allow_origins(app: FastAPI, origins: Sequence[str]) -> None:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from synth_ai.redaction import Redactor
-from synth_ai.store import live_traces, trace_rows
 from synth_ai.store.database import Database
-from synth_ai.store.live_traces import Items, LiveSession
 from synth_ai.store.location import parse_location
+from synth_ai.store.traces import live, rows
+from synth_ai.store.traces.live import Items, LiveSession
 from synth_ai.task.json import to_jsonable
 from synth_ai.task.tracing_utils import resolve_tracing_db_url
 from synth_ai.tracing_v3.abstractions import SessionTimeStep, SessionTrace
@@ -60,14 +60,14 @@ class TraceStorage:
         """The stored session with its counts, metadata and steps."""
 
         async def read() -> dict[str, Any] | None:
-            return await (await self._database()).read(live_traces.read_session, session_id)
+            return await (await self._database()).read(live.read_session, session_id)
 
         return await _in_background(read())
 
     async def save(self, trace: SessionTrace, ended: Sequence[SessionTimeStep] = ()) -> LiveSession:
         """Write what the trace has gained since the last call, and the ends of these steps."""
         if trace is not self._trace:
-            name = (trace_rows.label(trace.session_id) or "")[: trace_rows.MAX_ID_LENGTH]
+            name = (rows.label(trace.session_id) or "")[: rows.MAX_ID_LENGTH]
             self._trace, self._sent = trace, (0, 0, 0)
             self._session = LiveSession(name, trace.created_at.isoformat())
         session = self._session
@@ -87,18 +87,16 @@ class TraceStorage:
         )
 
         async def append() -> None:
-            session.absorb(
-                await (await self._database()).write(live_traces.append, session, *items)
-            )
+            session.absorb(await (await self._database()).write(live.append, session, *items))
 
         await _in_background(append())
         return session
 
     async def add_outcome_reward(self, reward: dict[str, Any]) -> int | None:
-        return await self._write(live_traces.add_outcome_reward, self._session, self._plain(reward))
+        return await self._write(live.add_outcome_reward, self._session, self._plain(reward))
 
     async def add_event_reward(self, reward: dict[str, Any]) -> int | None:
-        return await self._write(live_traces.add_event_reward, self._session, self._plain(reward))
+        return await self._write(live.add_event_reward, self._session, self._plain(reward))
 
     def _unsent(self, items: Sequence[Any], start: int) -> Items:
         return dict(enumerate(map(self._plain, items[start:]), start))
@@ -146,7 +144,7 @@ def _outline(step: SessionTimeStep) -> dict[str, Any]:
 
 
 def _turn_of(trace: SessionTrace, event: dict[str, Any]) -> Any:
-    name = trace_rows.step_name(event.get("metadata"))
+    name = rows.step_name(event.get("metadata"))
     steps = reversed(trace.session_time_steps) if name else ()
     return to_jsonable(next((step.turn_number for step in steps if step.step_id == name), None))
 

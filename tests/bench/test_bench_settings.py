@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai.bench.settings import bench_settings, server_url
+from synth_ai.bench.plan import bench_settings, server_url
 from synth_ai.config.arms import resolve_arms
 from synth_ai.errors import ConfigError
 

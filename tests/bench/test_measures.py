@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai.datasets.symbolic import CPU_SECONDS
-from synth_ai.stats.quantiles import percentile, percentile_of_counts
+from synth_ai.stats.moments import percentile, percentile_of_counts
 from tests.bench.driving import (
     ROWS,
     adds,

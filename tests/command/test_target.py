@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai.config.files import find_path
-from synth_ai.engine.results import read_result
+from synth_ai.engine.intake import read_result
 from synth_ai.errors import AppError
 from synth_ai.redaction import Redactor
-from synth_ai.targets.arguments import with_absolute_paths
+from synth_ai.runtime.programs import with_absolute_paths
 from synth_ai.targets.command import CommandTarget
+from synth_ai.tomlfiles import find_path
 from tests.command.processes import assert_ends, written_pid
 
 KEY = "sk-live-4f9a1c7e2b8d6035aa71"

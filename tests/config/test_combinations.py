@@ -8,7 +8,7 @@ import pytest
 from synth_ai import evaluate
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.assignments import parse_assignments
-from synth_ai.config.resolve import resolve_settings
+from synth_ai.config.layers import resolve_settings
 from tests.model_server import ModelServer
 from tests.support import cli_json, query, run_cli, strict_json
 

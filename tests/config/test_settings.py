@@ -11,7 +11,7 @@ from synth_ai import SynthError
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.assignments import parse_assignments
 from synth_ai.config.discovery import discover_config
-from synth_ai.config.resolve import KNOWN_KEYS, resolve_settings
+from synth_ai.config.layers import KNOWN_KEYS, resolve_settings
 from synth_ai.config.seeds import format_seeds, normalise_seeds, parse_seeds
 from tests.support import cli_json, run_cli
 

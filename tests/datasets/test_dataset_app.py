@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from synth_ai import SynthError, evaluate
-from synth_ai.config.dataset import load_dataset_app
+from synth_ai.datasets.settings import load_dataset_app
 from tests.bench.driving import ROWS, adds, number_in, write_rows
 from tests.model_server import ModelServer, refusal, says
 from tests.support import cli_json, free_port, run_cli, started, wait_for_port

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synth_ai.datasets.graders import Grader, Verdict
-from synth_ai.datasets.loading import load_dataset
+from synth_ai.datasets.answers import opens_thinking
+from synth_ai.datasets.files import load_dataset
+from synth_ai.datasets.graders import Grade, Grader
 from synth_ai.datasets.numeric import find_number
-from synth_ai.datasets.thinking import opens_thinking
 from synth_ai.errors import ConfigError, DataError
 from tests.support import FIXTURES
 
@@ -137,7 +137,7 @@ EXPRESSIONS = [
 @pytest.mark.parametrize("expression", EXPRESSIONS, ids=lambda text: text[:20])
 @pytest.mark.parametrize("frame", [r"\boxed{%s}", "Answer: %s", "So we get $%s$."])
 def test_mathematics_beside_a_number_is_never_cut_off(expression, frame):
-    assert Grader("number").grade(frame % expression, "2") == Verdict(False, None)
+    assert Grader("number").grade(frame % expression, "2") == Grade(False, None)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_mathematics_beside_a_number_is_never_cut_off(expression, frame):
     ids=lambda text: text[:30],
 )
 def test_an_unreadable_answer_does_not_fall_back_on_earlier_numbers(output):
-    assert Grader("number").grade(output, "5") == Verdict(False, None)
+    assert Grader("number").grade(output, "5") == Grade(False, None)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_an_unreadable_answer_does_not_fall_back_on_earlier_numbers(output):
     ],
 )
 def test_choices(output, letter):
-    assert Grader("choice").grade(output, "(B)") == Verdict(letter == "B", letter)
+    assert Grader("choice").grade(output, "(B)") == Grade(letter == "B", letter)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_exact(output, gold, correct):
     ["<think>perhaps 12", "<|channel>thought\n12", "<think>a</think>12<think>12", "12</think>"],
 )
 def test_thinking_is_never_graded(name, output):
-    assert Grader(name).grade(output, "12") == Verdict(False, None)
+    assert Grader(name).grade(output, "12") == Grade(False, None)
 
 
 def test_thinking_that_the_prompt_opened_must_be_closed():
@@ -280,4 +280,4 @@ def test_any_written_number_reads_back_exactly(digits, exponent, style, frame):
 
 @given(noise)
 def test_a_final_box_wins_over_whatever_came_before(before):
-    assert Grader("integer").grade(before + r" \boxed{42}", "42") == Verdict(True, "42")
+    assert Grader("integer").grade(before + r" \boxed{42}", "42") == Grade(True, "42")

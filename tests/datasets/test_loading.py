@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synth_ai.datasets import loading
-from synth_ai.datasets.loading import load_dataset
+from synth_ai.datasets import files
+from synth_ai.datasets.files import load_dataset
 from synth_ai.errors import DataError
 
 ROWS = [
@@ -145,7 +145,7 @@ def test_a_named_cluster_field_must_exist():
 
 
 def test_the_row_limit(monkeypatch):
-    monkeypatch.setattr(loading, "MAX_ROWS", 2)
+    monkeypatch.setattr(files, "MAX_ROWS", 2)
     with pytest.raises(DataError, match="line 3: the file has more than the limit of 2 rows"):
         load("d.jsonl", JSONL)
 

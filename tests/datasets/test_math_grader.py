@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from synth_ai.datasets.graders import Grader, Verdict
+from synth_ai.datasets.graders import Grade, Grader
 from synth_ai.datasets.symbolic import comparer
-from synth_ai.datasets.worker import OutOfTime, Worker
 from synth_ai.errors import ConfigError
+from synth_ai.runtime.cpu_worker import OutOfTime, Worker
 from tests.support import FIXTURES, need
 
 RECORDED = map(json.loads, (FIXTURES / "datasets" / "answers.jsonl").read_bytes().splitlines())
@@ -47,7 +47,7 @@ def test_verdicts(grader, output, gold, correct):
 
 
 def test_prose_is_unanswered_and_a_broken_gold_is_refused(grader):
-    assert grader.grade("I cannot say.", "2") == Verdict(False, None)
+    assert grader.grade("I cannot say.", "2") == Grade(False, None)
     assert not grader.accepts_gold(r"\frac{1}{")
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from synth_ai import task_app
-from synth_ai.inference.keys import granted_keys
+from synth_ai.inference.servers import granted_keys
 from synth_ai.task import RolloutResponse
 from synth_ai.task.policy import CallLimitError, ModelError
 from tests.decorator.driving import client_for, request_body, roll

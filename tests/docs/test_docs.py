@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from docs import generate_commands
-from synth_ai.config.resolve import resolve_settings
+from synth_ai.config.layers import resolve_settings
 from synth_ai.config.settings import ArmSettings, Settings
 from tests.model_server import ModelServer, document, usage
 from tests.support import ROOT, query, run_cli

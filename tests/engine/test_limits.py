@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from synth_ai.engine.limits import AutoGate
+from synth_ai.engine.limits import AutoLimit
 
 
 def limits_chosen(latency_at, refuses_above=math.inf):
-    gate, noise, chosen = AutoGate(), random.Random(0), []
+    gate, noise, chosen = AutoLimit(), random.Random(0), []
     for _ in range(40_000):
         latency = latency_at(gate.limit) * noise.lognormvariate(0, 0.2)
         gate.observe(math.inf, latency, overloaded=gate.limit > refuses_above)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai.config.stored import without_candidates
+from synth_ai.config.secrets import without_candidates
 from synth_ai.redaction import MASK, Redactor
 from tests.app_server import AppServer, scored
 from tests.databases import change, sql

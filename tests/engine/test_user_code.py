@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai import SynthError, aevaluate, evaluate, task_app, userloop
+from synth_ai import SynthError, aevaluate, evaluate, task_app
+from synth_ai.runtime import user_loop
 from tests.support import COMMAND, cli_json, count_scored, exported, run_cli, started, wait_until
 
 
@@ -49,7 +50,7 @@ def test_an_async_def_that_blocks_fails_alone(where):
 
 @pytest.mark.slow
 def test_a_block_that_cannot_be_broken_stops_the_run_with_its_results(monkeypatch):
-    monkeypatch.setattr(userloop, "_STUCK_AFTER_SECONDS", 0.3)
+    monkeypatch.setattr(user_loop, "_STUCK_AFTER_SECONDS", 0.3)
 
     @task_app("stuck", tasks=list(range(5)))
     async def app(seed, policy):
@@ -128,7 +129,7 @@ def test_a_waiting_judge_holds_up_no_rollout_and_sees_a_committed_reply(is_async
 @pytest.mark.parametrize("misdeed", ["time.sleep(600)", "sys.exit(3)", "return 'high'"])
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_a_judge_that_misbehaves_errs_on_that_slot_only(kind, misdeed, monkeypatch):
-    monkeypatch.setattr(userloop, "_STUCK_AFTER_SECONDS", 0.3)
+    monkeypatch.setattr(user_loop, "_STUCK_AFTER_SECONDS", 0.3)
     write_app("pass")
     Path("judges.py").write_text(
         f"import sys, time\n{kind} judge(payload):\n"

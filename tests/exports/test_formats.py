@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 
 from synth_ai import evaluate, task_app
 from synth_ai.cli import main
-from synth_ai.report.exports.csv import cell
-from synth_ai.report.exports.markdown import code
+from synth_ai.export.csv import cell
+from synth_ai.export.markdown import code
 from tests.app_server import scored
 from tests.support import exported, run_cli, strict_json
 from tests.viewer.samples import MARKUP, PIXEL, TOOLS, run_markup, run_replies, run_sums

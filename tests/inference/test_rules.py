@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from synth_ai.errors import ConfigError
 from synth_ai.inference.backoff import backoff_seconds, is_retryable_status, parse_retry_after
 from synth_ai.inference.errors import ModelError
-from synth_ai.inference.keys import grant, granted_keys, key_for, origin
-from synth_ai.inference.urls import endpoint, resolve_url
+from synth_ai.inference.servers import endpoint, grant, granted_keys, key_for, origin, resolve_url
 
 
 @pytest.mark.parametrize(

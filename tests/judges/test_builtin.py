@@ -5,7 +5,7 @@ import pytest
 
 from synth_ai.errors import ConfigError
 from synth_ai.judges.builtin import make_builtin
-from synth_ai.judges.context import JudgeContext
+from synth_ai.judges.inputs import JudgeContext
 from tests.model_server import ModelServer
 
 SCHEMA = {

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from synth_ai.errors import ConfigError
 from synth_ai.judges.builtin import make_builtin
-from synth_ai.judges.context import JudgeContext
+from synth_ai.judges.inputs import JudgeContext
 from synth_ai.judges.llm_verdict import VerdictForm
 from tests.model_server import ModelServer, refusal, says
 

@@ -12,7 +12,7 @@ import pytest
 
 from synth_ai import SynthError, evaluate
 from synth_ai.config.settings import JudgeSettings
-from synth_ai.judges.loading import load_judge
+from synth_ai.judges.loader import load_judge
 from synth_ai.judges.versions import are_alike
 from tests.support import cli_json, run_cli
 

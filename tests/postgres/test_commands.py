@@ -8,8 +8,8 @@ import pytest
 from sqlalchemy import insert, select
 
 from synth_ai import evaluate, task_app
-from synth_ai.store.columns import metadata
 from synth_ai.store.database import open_database
+from synth_ai.store.tables import metadata
 from tests.bench.driving import adds, bench, results, stats
 from tests.databases import sql
 from tests.model_server import ModelServer

@@ -9,8 +9,8 @@ import pytest
 from sqlalchemy import text
 
 from synth_ai import evaluate
-from synth_ai.errors import StoreError
-from synth_ai.store import locks, postgres
+from synth_ai.errors import Busy, StoreError
+from synth_ai.store.backends import postgres
 from synth_ai.store.database import open_database
 from synth_ai.tracing_v3 import EnvironmentEvent, SessionTracer, TimeRecord
 from tests.app_server import AppServer, costing, never
@@ -42,12 +42,12 @@ def test_a_write_takes_effect_once_wherever_it_is_cut(postgres_db, how):
 
     async def main(proxy):
         nonlocal left
-        async with open_database(proxy.url) as database, locks.exclusive(database, "work"):
+        async with open_database(proxy.url) as database, database.exclusive("work"):
             for place in range(1, 12):
                 left = place
                 assert await database.write(add_row, place) == place
                 left = 0
-                assert await locks.is_held(database, "work")
+                assert await database.is_held("work")
 
     with Proxy(postgres_db, cut_when_due) as proxy:
         asyncio.run(main(proxy))
@@ -131,14 +131,14 @@ def test_a_holder_that_comes_back_in_time_keeps_its_lock(postgres_db):
         async with (
             open_database(proxy.url) as first,
             open_database(postgres_db) as second,
-            locks.exclusive(first, "work"),
+            first.exclusive("work"),
         ):
             proxy.go_down()
-            while await locks.is_held(second, "work"):
+            while await second.is_held("work"):
                 await asyncio.sleep(0.01)
             asyncio.get_running_loop().call_later(0.3, setattr, proxy, "is_down", False)
-            with pytest.raises(locks.Busy):
-                async with locks.exclusive(second, "work"):
+            with pytest.raises(Busy):
+                async with second.exclusive("work"):
                     pass
 
     with Proxy(postgres_db) as proxy:

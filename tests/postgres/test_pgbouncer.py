@@ -13,7 +13,6 @@ import pytest
 from sqlalchemy import text
 
 from synth_ai.errors import StoreError
-from synth_ai.store import locks
 from synth_ai.store.database import open_database
 from tests.databases import sql
 from tests.postgres.proxy import SILENTLY, Proxy
@@ -74,13 +73,13 @@ def test_a_backend_that_now_serves_another_client_is_left_alone(pooled_db):
 
 def test_a_lock_is_taken_back_on_the_same_backend_without_ending_it(pooled_db, postgres_db):
     async def main(proxy):
-        async with open_database(proxy.url) as database, locks.exclusive(database, "work"):
+        async with open_database(proxy.url) as database, database.exclusive("work"):
             ours = await database.write(backend)
             proxy.go_down()
             await asyncio.sleep(0.2)
             proxy.is_down = False
             await database.write(backend)
-            assert await locks.is_held(database, "work")
+            assert await database.is_held("work")
             assert sql(postgres_db, f"SELECT 1 FROM pg_stat_activity WHERE pid = {ours}")
 
     with Proxy(pooled_db) as proxy:
@@ -91,11 +90,11 @@ def test_a_backend_that_is_still_ours_is_ended_to_free_its_lock(pooled_db, postg
     faults = []
 
     async def main(proxy):
-        async with open_database(proxy.url) as database, locks.exclusive(database, "work"):
+        async with open_database(proxy.url) as database, database.exclusive("work"):
             ours = await database.write(backend)
             faults.append(SILENTLY)
             assert await database.write(backend) != ours
-            assert await locks.is_held(database, "work")
+            assert await database.is_held("work")
             assert not sql(postgres_db, f"SELECT 1 FROM pg_stat_activity WHERE pid = {ours}")
 
     with Proxy(pooled_db, lambda _: faults.pop() if faults else None) as proxy:

@@ -10,12 +10,11 @@ from pydantic import BaseModel
 
 import synth_ai
 from docs.generate_commands import contexts
-from synth_ai.config.presets import PRESETS, DatasetSettings
-from synth_ai.config.ray import RaySettings
-from synth_ai.config.resolve import KNOWN_KEYS
-from synth_ai.config.settings import ArmSettings, JudgeSettings, Price
+from synth_ai.config.layers import KNOWN_KEYS
+from synth_ai.config.settings import ArmSettings, JudgeSettings, Price, RaySettings
+from synth_ai.datasets.settings import PRESETS, DatasetSettings
+from synth_ai.export.filter_settings import FilterSettings
 from synth_ai.report import model
-from synth_ai.report.filter_settings import FilterSettings
 from synth_ai.task import create_task_app
 
 SDK = ("synth_ai.task", "synth_ai.tracing_v3")

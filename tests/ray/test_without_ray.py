@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from synth_ai import SynthError, evaluate
-from synth_ai.config.resolve import resolve_settings
-from synth_ai.engine.job import load_job
-from synth_ai.engine.ray import bundle
+from synth_ai.config.layers import resolve_settings
+from synth_ai.job import load_job
+from synth_ai.workers.ray import bundle
 from tests.support import free_port, need, run_cli
 
 APP = "from synth_ai import task_app\n@task_app('a', tasks=range(2))\ndef a(task, policy): return 1"

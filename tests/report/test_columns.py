@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai import evaluate
-from synth_ai.report.estimates import estimate, estimate_groups
+from synth_ai.report.arms import estimate, estimate_groups
+from synth_ai.report.comparison import Pairs
 from synth_ai.report.labels import Labels
-from synth_ai.report.pairs import Pairs
 from synth_ai.report.summary import matchups_named, summarise_comparison
 from synth_ai.stats.intervals import mean_interval
 from synth_ai.stats.results import Results, masked

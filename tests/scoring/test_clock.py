@@ -14,9 +14,9 @@ from synth_ai.scoring import registration, server
 from synth_ai.scoring.clock import Moment
 from synth_ai.scoring.ledger import Ledger
 from synth_ai.store.database import open_database
-from synth_ai.store.scoring import Run
-from synth_ai.store.scoring_results import scoring_results
-from synth_ai.store.scoring_tables import runs
+from synth_ai.store.scoring.records import ScoringRun
+from synth_ai.store.scoring.results import scoring_results
+from synth_ai.store.scoring.tables import runs
 from tests.scoring.driving import evaluators_waiting, in_background, log_rows, make_package
 from tests.support import wait_until
 
@@ -54,7 +54,7 @@ async def play(steps, database):
     ledger = await start_service()
     models = {"0": Model(), "1": Model()}
     for task in models:
-        await ledger.add(Run(f"{batch}-{task}", task, batch, wall, "", [], TIMEOUT))
+        await ledger.add(ScoringRun(f"{batch}-{task}", task, batch, wall, "", [], TIMEOUT))
     unsaved = 0
 
     for action, which, seconds in steps:

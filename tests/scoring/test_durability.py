@@ -12,8 +12,8 @@ import httpx
 import pytest
 
 from synth_ai.errors import StoreError
-from synth_ai.store import scoring as store
 from synth_ai.store.database import Database, open_database
+from synth_ai.store.scoring import records as store
 from tests.scoring.driving import evaluators_waiting, in_a_process, in_background, log_rows
 from tests.support import wait_until
 

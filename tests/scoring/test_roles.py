@@ -12,9 +12,9 @@ import pytest
 from synth_ai import SynthError, scoring_server
 from synth_ai.scoring.ledger import Ledger
 from synth_ai.scoring.routes import Routes
-from synth_ai.scoring.settings import Settings
+from synth_ai.scoring.settings import ServiceSettings
 from synth_ai.store.database import open_database
-from synth_ai.store.scoring_tables import attempts, runs
+from synth_ai.store.scoring.tables import attempts, runs
 from tests.scoring.driving import (
     CONTROL,
     TASK,
@@ -60,7 +60,7 @@ def test_control_routes_and_evaluating_by_name_need_the_control_token(service):
 def test_rights_by_caller(trace_db, caller, headers, trusting, may_read, may_control):
     async def ask():
         async with open_database(trace_db) as database:
-            settings = Settings(trust_loopback=trusting)
+            settings = ServiceSettings(trust_loopback=trusting)
             routes = Routes(Ledger(database), settings, "control-token")
             await routes.registrar.register_folder(make_package().parent)
             # No socket: the caller's address is only handed to the app.

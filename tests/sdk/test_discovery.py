@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from synth_ai.apps.discovery import find_apps, locate_app
+from synth_ai.apps.loader import import_file, load_app
+from synth_ai.apps.modules import forget_imports
 from synth_ai.errors import AppError, SynthError
-from synth_ai.targets.discovery import find_apps, locate_app
-from synth_ai.targets.envfiles import load_env_files, load_nearest_dotenv
-from synth_ai.targets.importing import forget_imports
-from synth_ai.targets.loading import import_file, load_app
+from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from tests.support import run_cli
 
 HEAD = "import os\nfrom synth_ai.task import *\nfrom synth_ai.task.apps import *\n"

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from synth_ai.errors import SynthError
-from synth_ai.report.filter_export import export_examples
-from synth_ai.report.filter_settings import read_filter_settings
+from synth_ai.export.filter import export_examples
+from synth_ai.export.filter_settings import read_filter_settings
 from synth_ai.store.database import open_database
-from synth_ai.store.traces import DerivedTrace, write_traces
+from synth_ai.store.traces.derived import DerivedTrace, write_traces
 from tests.support import FIXTURES, run_cli, strict_json
 
 OLD = FIXTURES / "task-app" / "traces-0.2.17.db"

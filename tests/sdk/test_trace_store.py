@@ -13,10 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai.errors import StoreError
-from synth_ai.store import trace_tables
 from synth_ai.store.bulk import insert_rows
 from synth_ai.store.database import Database, open_database
-from synth_ai.store.traces import DerivedTrace, delete_sessions, set_judge_scores, write_traces
+from synth_ai.store.traces import tables
+from synth_ai.store.traces.derived import (
+    DerivedTrace,
+    delete_sessions,
+    set_judge_scores,
+    write_traces,
+)
 from tests.support import FIXTURES, strict_json
 
 OLD = FIXTURES / "task-app" / "traces-0.2.17.db"
@@ -174,7 +179,7 @@ def test_judge_scores_are_set_and_sessions_deleted(store):
 
 @pytest.mark.parametrize("count", [1, 3, 1024, 2500])
 def test_bulk_rows_keep_their_order_and_their_text(store, count):
-    table, [session_id] = trace_tables.messages, store(write_traces, [derived(None, messages=[])])
+    table, [session_id] = tables.messages, store(write_traces, [derived(None, messages=[])])
     rows = [(session_id, "user", f"\0\ud800{number}") for number in range(count)]
     store(insert_rows, table, ("session_id", "message_type", "content"), rows)
     stored = store(lambda connection: connection.execute(table.select().order_by("id")).all())

@@ -10,7 +10,7 @@ import pytest
 
 from synth_ai.errors import StoreError
 from synth_ai.store.database import open_database
-from synth_ai.store.traces import DerivedTrace, write_traces
+from synth_ai.store.traces.derived import DerivedTrace, write_traces
 from synth_ai.task import to_jsonable
 from synth_ai.tracing_v3 import EnvironmentEvent, LMCAISEvent, SessionTracer, TimeRecord
 

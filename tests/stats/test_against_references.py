@@ -18,8 +18,8 @@ from statsmodels.stats.proportion import proportion_confint
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
 from synth_ai.stats.distributions import beta_cdf, beta_quantile, t_975, t_two_sided
 from synth_ai.stats.intervals import mean_interval, wilson
+from synth_ai.stats.moments import percentile
 from synth_ai.stats.paired import holm, mcnemar, paired_test, pairs_needed
-from synth_ai.stats.quantiles import percentile
 from synth_ai.stats.repeats import pass_at_k, pass_hat_k
 
 SHAPES = [0.5, 1, 2.5, 30, 1000, 100_000]

@@ -9,8 +9,8 @@ from pytest import approx
 
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
 from synth_ai.stats.intervals import mean_interval, wilson
+from synth_ai.stats.moments import percentile
 from synth_ai.stats.paired import paired_test, pairs_needed
-from synth_ai.stats.quantiles import percentile
 from synth_ai.stats.sequential import BettingSequence
 
 finite = st.floats(allow_nan=False, allow_infinity=False)

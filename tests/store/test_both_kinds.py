@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from sqlalchemy import func, select, text
 
 from synth_ai import evaluate
-from synth_ai.errors import StoreError
-from synth_ai.store import locks, migrations, run_tables
+from synth_ai.errors import Busy, StoreError
+from synth_ai.store import migrations, tables
+from synth_ai.store.batches import Attempt, Batch, Score, save_batch
 from synth_ai.store.database import Database, open_database
-from synth_ai.store.recording import Attempt, Batch, Score, save_batch
 from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, delete_run, find_run, list_runs
 from synth_ai.store.slots import slots_at
 from tests.app_server import AppServer, scored
@@ -59,7 +59,7 @@ def test_any_text_comes_back_as_it_went_in(store, word):
 
 
 def count_runs(connection):
-    return connection.scalar(select(func.count()).select_from(run_tables.runs))
+    return connection.scalar(select(func.count()).select_from(tables.runs))
 
 
 def test_a_write_that_raises_leaves_nothing(store):
@@ -94,15 +94,15 @@ def test_a_read_sees_one_moment(store, trace_db):
 def test_a_lock_has_one_holder(trace_db):
     async def main():
         async with open_database(trace_db) as first, open_database(trace_db) as second:
-            async with locks.exclusive(first, "a"), locks.exclusive(second, "b"):
+            async with first.exclusive("a"), second.exclusive("b"):
                 for database in (first, second):
-                    assert await locks.is_held(database, "a")
-                    with pytest.raises(locks.Busy):
+                    assert await database.is_held("a")
+                    with pytest.raises(Busy):
                         await contextlib.AsyncExitStack().enter_async_context(
-                            locks.exclusive(database, "a")
+                            database.exclusive("a")
                         )
-            assert not await locks.is_held(first, "a")
-            async with locks.exclusive(second, "a"):
+            assert not await first.is_held("a")
+            async with second.exclusive("a"):
                 pass
 
     asyncio.run(main())

@@ -8,9 +8,9 @@ import threading
 import httpx
 import uvicorn
 
-from synth_ai.task._serving import listen, url_of
-from synth_ai.viewer.access import Access
-from synth_ai.viewer.app import create_app
+from synth_ai.runtime.http_server import listen, url_of
+from synth_ai.web.viewer.access import Access
+from synth_ai.web.viewer.app import create_app
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from synth_ai.viewer.access import Access
+from synth_ai.web.viewer.access import Access
 from tests.support import run_cli, started, wait_until
 from tests.viewer.driving import viewing
 

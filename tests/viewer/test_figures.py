@@ -5,11 +5,11 @@ import asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synth_ai.report.html.charts import Scale
 from synth_ai.report.labels import NO_LABEL, Labels, read_labels
 from synth_ai.report.shapes import score_bins
 from synth_ai.store.database import open_database
 from synth_ai.store.runs import Run, Task, create_run
+from synth_ai.web.charts import Scale
 
 ANY = st.floats(allow_nan=False, allow_infinity=False)
 

@@ -14,7 +14,7 @@ from synth_ai.errors import StoreError
 from synth_ai.report.summary import summarise_with_shapes
 from synth_ai.store import migrations
 from synth_ai.store.runs import find_run
-from synth_ai.viewer.visit import unchanged_store
+from synth_ai.web.viewer.visit import unchanged_store
 from tests.app_server import AppServer, scored
 from tests.model_server import ModelServer, refusal, says
 from tests.scoring.driving import in_background

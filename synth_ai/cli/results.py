@@ -1,0 +1,56 @@
+"""What the commands share to read the store, print a result and exit with its code."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from synth_ai import jsontext
+from synth_ai.engine.matchups import find_sides
+from synth_ai.report.model import Gate
+from synth_ai.store.database import Database, open_database
+from synth_ai.store.runs import Run, find_run
+from synth_ai.tomlfiles import trace_db_location
+
+INCOMPLETE = 3
+GATE_FAILED = 4
+INTERRUPTED = 130
+
+T = TypeVar("T")
+
+
+def gate_code(gates: Sequence[Gate]) -> int:
+    if not all(gate.decided for gate in gates):
+        return INCOMPLETE
+    return 0 if all(gate.passed for gate in gates) else GATE_FAILED
+
+
+def with_store(trace_db: str | None, action: Callable[[Database], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with open_database(trace_db_location(trace_db), create=False) as database:
+            return await action(database)
+
+    return asyncio.run(main())
+
+
+def print_result(as_json: bool, document: Any, lines: Iterable[str]) -> None:
+    click.echo(jsontext.dumps(document, indent=2) if as_json else "\n".join(lines))
+
+
+async def run_and_arm(database: Database, reference: str) -> tuple[Run, str | None]:
+    """The arm is None unless `RUN:ARM` picks one of several."""
+    sides = await find_sides(database, reference)
+    run = sides[0].run
+    return run, sides[0].arm if len(sides) < len(run.arms) else None
+
+
+def stored_run(trace_db: str | None, reference: str) -> tuple[Run, str]:
+    """The run, and the database's location in a form that holds from any folder."""
+
+    async def find(database: Database) -> tuple[Run, str]:
+        return await find_run(database, reference), str(
+            database.path or trace_db_location(trace_db)
+        )
+
+    return with_store(trace_db, find)

@@ -1,0 +1,135 @@
+"""The `[eval.dataset]` table, the presets that fill it in, and the app that it describes."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError, field_validator
+
+from synth_ai.apps.loader import LoadedApp
+from synth_ai.datasets.app import Asker, check_pre_rendered, dataset_app
+from synth_ai.datasets.files import load_dataset
+from synth_ai.datasets.graders import Grader, fitting_grader
+from synth_ai.errors import ConfigError
+from synth_ai.jsontext import mapping
+from synth_ai.tomlfiles import find_path, nearest, read_toml, warn_unknown
+from synth_ai.validation import Strict, Table, Texts
+
+_THINKING = {"temperature": 0.6, "top_p": 0.95, "top_k": 20, "min_p": 0, "max_tokens": 40960}
+_DIRECT = _THINKING | {"temperature": 0.7, "top_p": 0.8}
+_WITHIN_ONE_PERCENT = {"grader": "number", "rel_tol": 0.01}
+
+# The tasks of CRE-Router.
+PRESETS: dict[str, Table] = {
+    "aime": {"grader": "integer", **_THINKING},
+    "teleqna": {"grader": "integer", **_DIRECT, "max_tokens": 1024},
+    "telemath": {**_WITHIN_ONE_PERCENT, **_THINKING},
+    "telemath_nothink": {**_WITHIN_ONE_PERCENT, **_DIRECT, "max_tokens": 16384},
+    "telemath_gemma4": {**_WITHIN_ONE_PERCENT, **_THINKING, "pre_rendered": True},
+}
+
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens")
+_ALSO_SENT = ("seed", "skip_special_tokens", "stream_options")
+
+
+class DatasetSettings(Strict):
+    """With its preset applied, so that a stored run needs the preset no more."""
+
+    path: str
+    name: str
+    grader: str | None = None
+    rel_tol: float = 0
+    text_field: str = "prompt"
+    answer_field: str = "answer"
+    cluster_field: str | None = None
+    pre_rendered: bool = False
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    extra_body: Table = {}
+    seed: int | None = None
+    omit: Texts = []
+
+    @field_validator("omit")
+    @classmethod
+    def _parameter_names(cls, written: list[str]) -> list[str]:
+        return [name.strip().replace("-", "_") for text in written for name in text.split(",")]
+
+    @property
+    def sampling(self) -> Table:
+        """What requests carry, unless the run's own policy config says otherwise."""
+        values = {name: getattr(self, name) for name in _SAMPLING}
+        return {key: value for key, value in values.items() if value is not None} | self.extra_body
+
+
+def resolve_dataset(table: Table, config_file: Path | None) -> DatasetSettings:
+    own = _known(table, "[eval.dataset]", also=("task",))
+    if not own.get("path"):
+        raise ConfigError(
+            "No dataset is named. Pass --dataset FILE, or set path in [eval.dataset]."
+        )
+    path, task = Path(str(own["path"])).expanduser().absolute(), own.pop("task", None)
+    preset = {} if task is None else _preset(str(task), config_file)
+    if own.get("grader", preset.get("grader")) != preset.get("grader"):
+        preset.pop("rel_tol", None)  # It was meant for the preset's own grader.
+    settings = _checked({"name": path.stem, **preset, **own, "path": str(path)}, "The dataset")
+    sent = (*_SAMPLING, *_ALSO_SENT, *settings.extra_body)
+    if unknown := [name for name in settings.omit if name not in sent]:
+        raise ConfigError(
+            f"There is no parameter `{unknown[0]}` to omit.{nearest(unknown[0], sent)} "
+            f"There are: {', '.join(sent)}."
+        )
+    return settings
+
+
+def _preset(task: str, config_file: Path | None) -> Table:
+    if task.lower() in PRESETS:
+        return {"name": task.lower(), **PRESETS[task.lower()]}
+    file = find_path(task, config_file)
+    if file.suffix.lower() != ".toml":
+        raise ConfigError(
+            f"There is no task `{task}`.{nearest(task, PRESETS)} Choose from {', '.join(PRESETS)}, "
+            "name a .toml file, or pass --grader in its place."
+        )
+    document = read_toml(file)
+    written = mapping(mapping(document.get("eval")).get("dataset")) or document
+    if not (preset := _known(written, str(file))):
+        raise ConfigError(f'{file} sets nothing. Write keys such as grader = "exact" at its top.')
+    _checked({"name": "", "path": "", **preset}, str(file))
+    return {"name": file.stem, **preset}
+
+
+def _known(table: Table, where: str, also: tuple[str, ...] = ()) -> Table:
+    """The table without the keys that mean nothing. The flag's name for the cap is a key too."""
+    known = (*DatasetSettings.model_fields, *also)
+    table = {"max_tokens" if k == "max_output_tokens" else k: v for k, v in table.items()}
+    warn_unknown(table, known, where)
+    return {key: value for key, value in table.items() if key in known}
+
+
+def _checked(table: dict[str, Any], where: str) -> DatasetSettings:
+    try:
+        return DatasetSettings.model_validate(table)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    raise ConfigError(f"{where}: `{problem['loc'][0]}`: {problem['msg']}.")
+
+
+def load_dataset_app(table: Table, config_file: Path | None) -> tuple[LoadedApp, Table]:
+    """The app, and the table with all that was left open filled in. It sends no request."""
+    settings = resolve_dataset(table, config_file)
+    dataset = load_dataset(
+        settings.path,
+        text_field=settings.text_field,
+        answer_field=settings.answer_field,
+        cluster_field=settings.cluster_field,
+    )
+    name = settings.grader or ("number" if settings.rel_tol else fitting_grader(dataset))
+    grader = Grader(name, settings.rel_tol)
+    grader.check_golds(dataset)
+    if settings.pre_rendered:
+        check_pre_rendered(dataset)
+    asker = Asker(settings.sampling, settings.omit, settings.seed, settings.pre_rendered)
+    app = LoadedApp(dataset_app(dataset, grader, asker), dataset.path, [], [])
+    return app, settings.model_dump() | {"grader": name}

@@ -1,0 +1,164 @@
+"""Judging saved replies and deriving their trace rows, without ever holding up a rollout."""
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from synth_ai.engine.control import Crew, Sitting
+from synth_ai.engine.intake import derive_trace
+from synth_ai.engine.limits import Limit
+from synth_ai.judges.loader import Judge
+from synth_ai.judges.runner import Case
+from synth_ai.store.batches import Score
+from synth_ai.store.slots import REPLY_PAGE, StoredSlot, slots_at, unfinished_positions
+from synth_ai.targets.outcomes import Spend
+from synth_ai.targets.replies import Reply
+from synth_ai.textfiles import MIB
+
+# Replies beyond this wait in the store, so that slow judges cost no memory.
+_BACKLOG_BYTES = 2 * MIB
+_AUTO_CONCURRENCY = 32
+
+
+class Finished(NamedTuple):
+    """A scored slot whose reply is committed."""
+
+    position: int
+    arm: str
+    seed: int
+    repeat: int
+    task: dict[str, Any] | None
+    text: str
+    reply: Reply
+    judged: Mapping[str, Score] = MappingProxyType({})  # In earlier sittings, errors included.
+    session_id: str | None = None
+
+
+class JudgeQueue:
+    def __init__(self, context: Sitting, judges: Sequence[Judge]) -> None:
+        concurrency = context.settings.concurrency
+        self._context = context
+        self._judges = judges
+        self._models = {arm["name"]: arm["model"] for arm in context.run.arms}
+        self._gate = Limit(_AUTO_CONCURRENCY if concurrency == "auto" else concurrency)
+        self._backlog: deque[Finished] = deque()
+        self._backlog_bytes = 0
+        self._in_store: deque[int] = deque()
+        self._has_work = asyncio.Event()
+        self._is_closed = False
+
+    async def add_stored(self) -> None:
+        """Queue what earlier sittings left unjudged. Call this before any new rollout."""
+        database, run, after = self._context.database, self._context.run, -1
+        names = [judge.name for judge in self._judges]
+        while page := await database.read(unfinished_positions, run.id, names, after):
+            self._in_store.extend(page)
+            after = page[-1]
+
+    def add(self, slot: Finished) -> None:
+        if self._context.run.is_timed:
+            self._in_store.append(slot.position)  # Its trace rows, too, wait for the last request.
+        elif not self._judges:
+            self._add_trace(slot, {})
+        elif self._backlog_bytes < _BACKLOG_BYTES:
+            self._hold(slot)
+        else:
+            self._in_store.append(slot.position)
+
+    def close(self) -> None:
+        """Have `work` return once all is judged."""
+        self._is_closed = True
+        self._has_work.set()
+
+    async def work(self) -> None:
+        crew = Crew(self._context.control)
+        try:
+            while self._backlog or self._in_store or not self._is_closed:
+                if self._backlog:
+                    await self._gate.enter()
+                    slot = self._backlog.popleft()
+                    self._backlog_bytes -= len(slot.text)
+                    crew.start(self._judge(slot))
+                elif self._in_store:
+                    await self._load_some()
+                else:
+                    self._has_work.clear()
+                    await self._has_work.wait()
+            await crew.finish()
+        finally:
+            await crew.cancel()
+
+    def _hold(self, slot: Finished) -> None:
+        self._backlog.append(slot)
+        self._backlog_bytes += len(slot.text)
+        self._has_work.set()
+
+    async def _load_some(self) -> None:
+        count = min(REPLY_PAGE, len(self._in_store))
+        positions = [self._in_store.popleft() for _ in range(count)]
+        for slot in await self._context.database.read(slots_at, self._context.run.id, positions):
+            self._hold(_from_store(slot))
+
+    async def _judge(self, slot: Finished) -> None:
+        context = self._context
+        scores = {name: score.value for name, score in slot.judged.items()}
+        try:
+            for judge in self._judges:
+                is_affordable = not (
+                    judge.is_paid and (context.budget.exhausted or context.control.error)
+                )
+                if scores.get(judge.name) is None and is_affordable:
+                    scores[judge.name] = await self._ask(judge, slot)
+            if slot.session_id:
+                context.writer.add_rejudged(slot.session_id, scores)
+            else:
+                self._add_trace(slot, scores)
+            await context.writer.keep_up()
+        finally:
+            self._gate.leave()
+
+    async def _ask(self, judge: Judge, slot: Finished) -> float | None:
+        context = self._context
+        verdict = await context.executor.judge(judge, Case(slot.seed, slot.text, slot.task))
+        usage = Spend()
+        if verdict.usage:
+            must_measure = None if verdict.error else f"judge `{judge.name}`"
+            usage = context.spend(verdict.usage, verdict.model, must_measure)
+        if earlier := slot.judged.get(judge.name):
+            usage = usage.plus(Spend(earlier.input_tokens, earlier.output_tokens, earlier.cost_usd))
+        redact = context.redactor.message if verdict.error else context.redactor.text
+        reason, error = (text and redact(text) for text in (verdict.reason, verdict.error))
+        score = Score(
+            slot.position,
+            judge.name,
+            False,
+            verdict.value,
+            reason,
+            error,
+            verdict.duration_s,
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cost_usd,
+        )
+        context.writer.add_score(score, replaces=judge.name in slot.judged)
+        context.observer.judged(slot.seed, score)
+        return verdict.value
+
+    def _add_trace(self, slot: Finished, scores: dict[str, float | None]) -> None:
+        labels = {
+            "eval_seed": slot.seed,
+            "model": self._models[slot.arm],
+            "arm": slot.arm,
+            "repeat": slot.repeat,
+        }
+        trace = derive_trace(self._context.run.id, slot.position, labels, slot.reply, scores)
+        self._context.writer.add_trace(slot.position, trace, len(slot.text))
+
+
+def _from_store(slot: StoredSlot) -> Finished:
+    assert slot.reply is not None
+    judged = {score.name: score for score in slot.scores if not score.is_metric}
+    place = (slot.position, slot.arm, slot.seed, slot.repeat)
+    return Finished(*place, slot.task, slot.reply, Reply.parse(slot.reply), judged, slot.session_id)

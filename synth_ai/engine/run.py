@@ -1,0 +1,315 @@
+"""A run from its job to its last stored result: planning it, working on it, and its status."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from synth_ai.config.arms import Arm
+from synth_ai.config.secrets import without_secrets
+from synth_ai.config.seeds import format_seeds, parse_seeds
+from synth_ai.engine.budget import Budget
+from synth_ai.engine.control import Control, Crew, Observer, Sitting
+from synth_ai.engine.early_stop import Race
+from synth_ai.engine.judge_queue import JudgeQueue
+from synth_ai.engine.matchups import (
+    Matchup,
+    Side,
+    find_sides,
+    match_seeds,
+    own_matchups,
+    score_named,
+)
+from synth_ai.engine.plan import Plan, plan_eval
+from synth_ai.engine.scheduler import Scheduler
+from synth_ai.engine.seeds import TaskSpool
+from synth_ai.engine.setup import Setup, set_up
+from synth_ai.engine.writer import Writer
+from synth_ai.errors import StoreError, SynthError
+from synth_ai.job import Job
+from synth_ai.runtime.host import Host
+from synth_ai.store import batches, figures
+from synth_ai.store.database import Database
+from synth_ai.store.figures import ArmCounts
+from synth_ai.store.lookups import ScoreName
+from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, save_run
+from synth_ai.store.slots import repeats_by_seed
+
+Planner = Callable[[Job, Setup, TaskSpool], Awaitable[Plan]]
+
+
+class Ending(NamedTuple):
+    run: Run
+    error: SynthError | None  # What stopped it, if the user has something to mend.
+
+
+Work = Callable[[Job, Database, Host, Observer], Awaitable[Ending]]
+
+
+async def start_run(
+    job: Job, database: Database, host: Host, observer: Observer, planner: Planner = plan_eval
+) -> Ending:
+    job, baseline = await _with_baseline(job, database)
+    async with set_up(job, host) as setup:
+        with closing(TaskSpool()) as tasks:
+            plan = await planner(job, setup, tasks)
+            run = plan.run
+            async with database.exclusive(run.lock_name):
+                await database.write(_store, run, plan.tasks, plan.slots, baseline)
+                del plan
+                return Ending(run, await work_on(database, run, setup, host, observer))
+
+
+async def dry_run(job: Job, host: Host) -> dict[str, Any]:
+    """The resolved settings, the chosen seeds and the first request. Nothing is stored."""
+    async with set_up(job, host) as setup:
+        with closing(TaskSpool()) as tasks:
+            plan = await plan_eval(job, setup, tasks)
+        slots = iter(plan.slots)
+        first = next(slots)
+        seeds = [slot.seed for slot in itertools.chain([first], slots)]
+        request = setup.arms[0].request(first.seed, first.repeat)
+        return {
+            "schema": 1,
+            "settings": plan.run.settings,
+            "seeds": list(dict.fromkeys(seeds)),
+            "rollouts": len(seeds),
+            "request": without_secrets(request, setup.redactor),
+        }
+
+
+async def _with_baseline(job: Job, database: Database) -> tuple[Job, Side | None]:
+    """Pin the baseline before `latest` comes to mean this run. Its seeds are the default."""
+    settings = job.settings
+    if not settings.baseline:
+        return job, None
+    baseline, *others = await find_sides(database, settings.baseline)
+    names_arm = len(baseline.run.arms) > 1 and not others
+    changes = {"baseline": baseline.reference if names_arm else baseline.run.id}
+    chosen = (settings.seeds, settings.metadata, settings.metadata_sql, settings.sample)
+    if not any(chosen) and not settings.limit:
+        seeds = await database.read(repeats_by_seed, baseline.run.id, baseline.arm)
+        changes["seeds"] = format_seeds(parse_seeds(sorted(seeds)))
+    return replace(job, settings=settings.model_copy(update=changes)), baseline
+
+
+def _store(
+    connection: Connection,
+    run: Run,
+    tasks: Iterable[Task],
+    slots: Iterable[PlannedSlot],
+    baseline: Side | None,
+) -> None:
+    create_run(connection, run, tasks, slots)
+    if baseline:
+        match_seeds(connection, baseline.run, run)  # Refuses before anything is paid for.
+
+
+async def work_on(
+    database: Database, run: Run, setup: Setup, host: Host, observer: Observer
+) -> SynthError | None:
+    """Work on a run whose lock is held, and update `run`. With no arms in `setup`, only judge.
+
+    An error that ends the work is returned, not raised, since what was saved is still to be shown.
+    """
+    control, settings = Control(), setup.settings
+    host.on_interrupt = control.interrupt
+    context = Sitting(
+        database,
+        run,
+        settings,
+        setup.executor,
+        setup.redactor,
+        observer,
+        control,
+        Budget(settings),
+        Writer(database, run),
+    )
+    matchups = await own_matchups(database, run) if settings.stop_when_decided else []
+    run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
+    race = await database.write(_begin, context, setup.arms, matchups)
+    observer.began(run, await database.read(figures.arm_counts, run.id))
+    try:
+        await _work(context, setup, race)
+    finally:
+        observer.ended()
+    run.elapsed_s = context.writer.elapsed_s
+    try:
+        await database.write(_conclude, context, matchups)
+    except StoreError as error:
+        control.stop(None, error)
+        run.status = "interrupted"
+    if control.error is None or isinstance(control.error, SynthError):
+        return control.error
+    raise control.error
+
+
+def _begin(
+    connection: Connection, context: Sitting, arms: Sequence[Arm], matchups: Sequence[Matchup]
+) -> Race | None:
+    run, settings = context.run, context.settings
+    first_models = {arm["name"]: arm["model"] for arm in run.arms}
+    for arm in arms:
+        # After --allow-changed, some of the tokens may be another model's.
+        if arm.model == first_models[arm.name] and (price := settings.prices.get(arm.model or "")):
+            batches.apply_price(connection, run.id, arm.name, price.cost)
+    context.budget.count_stored(connection, run.id)
+    race = _replay(connection, context, matchups)
+    if arms and run.retry_failed and not (race and race.is_decided):
+        # A decision stands on the results that it was made on.
+        batches.reopen_failed(connection, run.id, race.last_decision if race else -1)
+        race = _replay(connection, context, matchups)
+    save_run(connection, run)
+    return race
+
+
+def _replay(connection: Connection, context: Sitting, matchups: Sequence[Matchup]) -> Race | None:
+    if not context.settings.stop_when_decided:
+        return None
+    race = Race(connection, context.run, matchups)
+    race.catch_up(connection)
+    return race
+
+
+async def _work(context: Sitting, setup: Setup, race: Race | None) -> None:
+    control, writer = context.control, context.writer
+    judging = JudgeQueue(context, setup.judges)
+    checks_tasks = all(catalog.checks_tasks for catalog in setup.catalogs)
+    is_wanted = race.wants if race else lambda _: True
+    scheduler = Scheduler(context, setup.arms, judging, is_wanted, checks_tasks)
+    crew, writing = Crew(control), Crew(control)
+
+    async def roll_out_and_judge() -> None:
+        await judging.add_stored()
+        # In a timed run the judges wait, as they would compete with what is being measured.
+        judged = None if context.run.is_timed else crew.start(judging.work())
+        if setup.arms:
+            await scheduler.work()
+        await writer.flush()
+        judging.close()
+        await (judged or judging.work())
+
+    if reason := context.budget.exhausted:
+        control.stop(reason)
+    writing.start(writer.work())
+    if race:
+        _stop_if_over(race, control)
+        crew.start(_follow(race, context))
+    if setup.arms and (seconds := context.settings.budget_seconds):
+        crew.start(_keep_time(seconds, context))
+    ends = [crew.start(roll_out_and_judge()), crew.start(_wait_for(control.aborting))]
+    await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    await crew.cancel()
+    writer.close()
+    await writing.finish()
+
+
+async def _wait_for(event: asyncio.Event) -> None:
+    await event.wait()
+
+
+async def _keep_time(seconds: float, context: Sitting) -> None:
+    if (left := seconds - context.writer.elapsed_s) > 0:
+        await asyncio.sleep(left)
+    context.control.abort(f"The budget of {seconds:g} s is spent (--budget-seconds).")
+
+
+async def _follow(race: Race, context: Sitting) -> None:
+    while not context.control.stopping.is_set():
+        await context.writer.next_commit()
+        await context.database.read(race.catch_up)
+        _stop_if_over(race, context.control)
+
+
+def _stop_if_over(race: Race, control: Control) -> None:
+    if race.is_decided or race.problem:
+        control.stop(None, race.problem)
+
+
+def _conclude(connection: Connection, context: Sitting, matchups: Sequence[Matchup]) -> None:
+    run, control = context.run, context.control
+    batches.close_unreached(connection, run.id)
+    # From the start, as a report does: a judge's errors may have become scores meanwhile.
+    if race := _replay(connection, context, matchups):
+        _stop_if_over(race, control)
+    arms = figures.arm_counts(connection, run.id)
+    if problem := context.budget.saw_nothing(arms.values()):
+        control.stop(None, problem)
+    is_decided = race is not None and race.is_decided
+    shortfall = (
+        (None if is_decided else _missing_rollouts(arms, context.settings.max_error_rate, race))
+        or _missing_judgements(connection, run, arms)
+        or _errors_of_the_score(connection, context, arms, is_decided)
+    )
+    run.stop_reason = None
+    if control.error:
+        run.status, run.stop_reason = "incomplete", context.redactor.text(str(control.error))
+    elif shortfall is None:
+        run.status = "decided" if is_decided else "complete"
+    elif control.is_interrupted:
+        run.status = "interrupted"
+    else:
+        run.status = "incomplete"
+        run.stop_reason = " ".join(filter(None, (control.reason, shortfall)))
+    save_run(connection, run)
+
+
+def _missing_rollouts(
+    arms: Mapping[str, ArmCounts], max_error_rate: float, race: Race | None
+) -> str | None:
+    if pending := sum(c.pending for arm, c in arms.items() if not race or race.wants(arm)):
+        return f"{pending:,} of {sum(c.planned for c in arms.values()):,} rollouts are pending."
+    for arm, counts in arms.items():
+        if counts.failed / counts.planned > max_error_rate:
+            of_arm = f" of arm `{arm}`" if len(arms) > 1 else ""
+            return (
+                f"{counts.failed:,} of {counts.planned:,} rollouts{of_arm} failed, and "
+                f"--max-error-rate is {max_error_rate:g}."
+            )
+    return None
+
+
+def _missing_judgements(
+    connection: Connection, run: Run, arms: Mapping[str, ArmCounts]
+) -> str | None:
+    scored = sum(counts.scored for counts in arms.values())
+    if not scored:
+        return "No rollout was scored."
+    judged = {counts.score: counts for counts in figures.score_counts(connection, run.id)}
+    # Not `run.judges`, which also names those that were replaced or taken out.
+    for name in (each["name"] for each in run.settings["judges"]):
+        judge = judged.get(ScoreName(name))
+        if judge is None or judge.scored + judge.errors < scored:
+            return f"Judge `{name}` has not seen every reply."
+        if not judge.scored:
+            return f"Judge `{name}` scored nothing."
+    return None
+
+
+def _errors_of_the_score(
+    connection: Connection, context: Sitting, arms: Mapping[str, ArmCounts], is_decided: bool
+) -> str | None:
+    """A gate or a comparison is as blind to a reply that its score failed on as to no reply."""
+    run, settings = context.run, context.settings
+    score = score_named(run, settings.score)
+    is_relied_on = settings.fail_under is not None or settings.baseline or len(arms) > 1
+    if score == ScoreName() or not is_relied_on:
+        return None
+    for arm, counts in arms.items():
+        scores = figures.score_counts(connection, run.id, arm)
+        errors = sum(each.errors for each in scores if each.score == score)
+        lost, out_of = (
+            (errors, counts.scored) if is_decided else (errors + counts.failed, counts.planned)
+        )
+        if errors and lost / out_of > settings.max_error_rate:
+            of_arm = f" of arm `{arm}`" if len(arms) > 1 else ""
+            others = f", {lost - errors:,} more had no reply" if lost > errors else ""
+            return (
+                f"`{score.name}` failed on {errors:,} of {out_of:,} rollouts{of_arm}{others}, and "
+                f"--max-error-rate is {settings.max_error_rate:g}."
+            )
+    return None

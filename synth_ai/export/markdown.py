@@ -1,0 +1,176 @@
+"""A summary short enough for a pull request comment."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from synth_ai.export.request import Export
+from synth_ai.report.model import ArmSummary, Comparison, Summary
+from synth_ai.report.plain import dollars, duration, interval, number, one_line
+from synth_ai.report.summary import summarise
+from synth_ai.report.verdicts import p_text
+
+MAX_CHARACTERS = 60_000  # GitHub takes 65,536.
+_MOST_ROWS = 40
+_SEEDS_LISTED = 12
+# GitHub makes links of www.example.com and GH-12.
+_LINKED = r"(?i:.*(www\.|gh-\d))"
+_PLAIN = re.compile(rf"(?!{_LINKED})[(\[]?[-+]?[^\W_]+([-.,'][^\W_]+)*%?[)\]]?[.,:;]?|[=<]")
+
+
+async def write(export: Export, file: TextIO) -> None:
+    room = MAX_CHARACTERS
+    summary = await summarise(export.database, export.run, export.given)
+    for block in filter(None, _blocks(summary, export.bench)):
+        room -= len(block) + 2
+        if room < 0:
+            file.write("The rest is left out for length. `synth-ai show` has it.\n")
+            return
+        file.write(f"{block}\n\n")
+
+
+def code(text: str, width: int = 100) -> str:
+    """For a table's cell, which a bar would end."""
+    return _span(one_line(text, width).replace("\\|", "\\ |").replace("|", "\\|"))
+
+
+def _span(line: str) -> str:
+    """Inside a code span there is no link, image, mention or markup."""
+    line = line or "-"
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if "`" in line else f"{fence}{line}{fence}"
+
+
+def _prose(text: str) -> str:
+    """A sentence of ours. A word in it that could be more than a word is set as code."""
+    words = one_line(text, 1000).split()
+    return " ".join(word if _PLAIN.fullmatch(word) else _word(word) for word in words)
+
+
+def _word(word: str) -> str:
+    stem = word.rstrip(".,:;") or word
+    return _span(stem.strip("`")) + word[len(stem) :]
+
+
+def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
+    title = summary.name or summary.app_id or summary.run_id
+    yield f"### {_span(one_line(title, 100))}: {summary.status}"
+    if summary.stop_reason:
+        yield _prose(summary.stop_reason)
+    for gate in summary.gates:
+        yield f"**Gate {gate.outcome.replace('failed', 'FAILED')}:** {_prose(gate.message)}"
+    yield _arms(summary)
+    if bench:
+        yield from _bench(summary, bench)
+    for comparison in summary.comparisons:
+        yield from _comparison(comparison, summary)
+    yield from (f"Note: {_prose(note)}" for note in summary.notes)
+    yield _table(
+        summary,
+        ["Arm", "Judge or metric", "Mean", "95% interval", "Pearson r", "Errors"],
+        [
+            [
+                *(code(arm.name), code(name), number(judge.mean), interval(judge.ci)),
+                *(number(judge.pearson), f"{judge.errors:,}"),
+            ]
+            for arm in summary.arms
+            for name, judge in (*arm.judges.items(), *(() if bench else arm.metrics.items()))
+        ],
+    )
+    yield _table(
+        summary,
+        [
+            "Arm",
+            code(summary.group_by or ""),
+            f"Mean {code(summary.score)}",
+            "95% interval",
+            "Seeds",
+        ],
+        [
+            [code(arm.name), code(label), number(group.mean), interval(group.ci), f"{group.n:,}"]
+            for label in summary.arms[0].groups
+            for arm in summary.arms
+            if (group := arm.groups.get(label))
+        ],
+    )
+    yield _table(
+        summary,
+        ["Arm", "Failure", "Rollouts", "Example"],
+        [
+            [code(arm.name), code(cause.kind), f"{cause.count:,}", code(cause.message, 200)]
+            for arm in summary.arms
+            for cause in arm.failures
+        ],
+    )
+    yield f"Run `{summary.run_id}`, {summary.created_at}, in {duration(summary.elapsed_s)}."
+
+
+def _arms(summary: Summary) -> str:
+    has_failures = any(arm.failed for arm in summary.arms)
+
+    def row(arm: ArmSummary) -> list[str]:
+        return [
+            *(code(arm.name), code(arm.model or "-")),
+            *(f"**{number(arm.official.mean)}**", interval(arm.official.ci)),
+            *[number(arm.official.mean_failed_as_zero)] * has_failures,
+            *(f"{arm.scored:,} of {arm.planned:,}", f"{arm.failed:,}"),
+            *(duration(arm.latency_s.p50), dollars(arm.usage.cost_usd)),
+        ]
+
+    header = ["Arm", "Model", "Official mean", "95% interval"]
+    header += [*["Failures as zero"] * has_failures, "Scored", "Failed", "Latency p50", "Cost"]
+    return _table(summary, header, list(map(row, summary.arms)))
+
+
+def _bench(summary: Summary, bench: Any) -> Iterator[str]:
+    rows = [model.overall for model in bench.models]
+    rows += [row for model in bench.models for row in model.clusters]
+    yield _table(
+        summary,
+        ["Arm", "Cluster", "Accuracy", "95% interval", "TPOT ms", "TTFT ms", "E2EL ms"],
+        [
+            [
+                *(code(row.arm), "All" if row.cluster is None else code(row.cluster)),
+                *(number(row.accuracy), interval(row.accuracy_ci), number(row.tpot_ms.mean, 2)),
+                *(number(row.ttft_ms.mean, 1), number(row.e2el_ms.mean, 1)),
+            ]
+            for row in rows
+        ],
+    )
+    yield from (f"**Warning:** {_prose(text)}" for text in bench.warnings)
+
+
+def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
+    yield f"**{result.verdict.capitalize()}:** {_prose(result.sentence)}"
+    flips = result.flips
+    yield "\n".join(
+        f"- {word} on {total:,}: seed {', '.join(map(str, seeds[:_SEEDS_LISTED]))}"
+        + ", ..." * (total > _SEEDS_LISTED)
+        for word, total, seeds in (
+            ("Better", flips.better, flips.better_seeds),
+            ("Worse", flips.worse, flips.worse_seeds),
+        )
+        if total
+    )
+    yield _table(
+        summary,
+        [code(summary.group_by or ""), "Pairs", "Difference", "95% interval", "Holm p", "Verdict"],
+        [
+            [
+                *(code(label), f"{group.pairs:,}"),
+                "-" if group.delta is None else f"{group.delta:+.3f}",
+                *(interval(group.ci), p_text(group.p_value), group.verdict),
+            ]
+            for label, group in result.groups.items()
+        ],
+    )
+
+
+def _table(summary: Summary, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return ""
+    first = int(header[0] == "Arm" and len(summary.arms) == 1)
+    lines = [header, ["---"] * len(header), *rows[:_MOST_ROWS]]
+    text = "\n".join(f"| {' | '.join(line[first:])} |" for line in lines)
+    more = len(rows) - _MOST_ROWS
+    return f"{text}\n\n... and {more:,} more rows." if more > 0 else text

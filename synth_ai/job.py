@@ -1,0 +1,160 @@
+"""Settings with the user's code that they name: loading it, and starting it in this process."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from synth_ai import jsontext
+from synth_ai.apps.dependencies import with_imports
+from synth_ai.apps.discovery import Choose, locate_app
+from synth_ai.apps.loader import LoadedApp, load_app
+from synth_ai.apps.modules import explained
+from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
+from synth_ai.config.discovery import is_for_dataset
+from synth_ai.config.settings import Settings
+from synth_ai.inference.servers import grant, origin
+from synth_ai.judges.inputs import JudgeContext
+from synth_ai.judges.loader import Judge, load_builtin, load_judge
+from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
+from synth_ai.runtime.host import Host
+from synth_ai.targets.outcomes import Target
+
+log = logging.getLogger(__name__)
+
+Functions = Mapping[str, Callable[..., Any]]
+
+# `--timeout` is meant for rollouts, and a short one must not cut off an app that starts slowly.
+_LEAST_STARTUP_SECONDS = 120
+
+
+@dataclass
+class Job:
+    settings: Settings
+    config_file: Path | None = None
+    app: LoadedApp | None = None
+    judges: dict[str, Judge] = field(default_factory=dict)  # Built-in ones are made later.
+    # Targets by arm, for a kind of run that brings its own.
+    targets: dict[str, Target] = field(default_factory=dict)
+    choose: Choose | None = None  # Asks the user, where there is one to ask.
+    # A hash of each of the app's files, by its path from the app's folder.
+    modules: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What `resume` needs to load the same again."""
+        env_files = self.app.env_files if self.app else self.settings.env_file
+        app = self.app
+        return {
+            "folder": str(Path.cwd()),
+            "config_file": str(self.config_file.absolute()) if self.config_file else None,
+            "app": f"{app.path}:{app.config.app_id}" if app and app.path.suffix == ".py" else None,
+            "env_files": [str(Path(file).absolute()) for file in env_files],
+        }
+
+    @property
+    def code_fingerprint(self) -> str | None:
+        if self.app is None:
+            return None
+        files = [file for file in self.app.sources if file.is_file()]
+        # By line, so that a checkout with other line ends is the same app.
+        return jsontext.fingerprint([file.read_bytes().splitlines() for file in files])
+
+
+def load_job(
+    settings: Settings,
+    config_file: Path | None,
+    *,
+    app: LoadedApp | None = None,
+    judges: Functions | None = None,
+    choose: Choose | None = None,
+) -> Job:
+    """Import the app and the judges. Call this on the main thread, outside any event loop."""
+    env_files = [Path(file).expanduser() for file in settings.env_file]
+    load_nearest_dotenv()
+    load_env_files(env_files)
+    if app is None and any(arm.is_in_process for arm in resolve_arms(settings)):
+        if is_for_dataset(settings.app_id, settings.dataset):
+            from synth_ai.datasets.settings import load_dataset_app
+
+            app, table = load_dataset_app(settings.dataset or {}, config_file)
+            settings = settings.model_copy(update={"dataset": table})
+            own_seeds = {str(arm.sampling_seed) for arm in resolve_arms(settings)}
+            if table["seed"] is not None and own_seeds - {"None", str(table["seed"])}:
+                log.warning("The dataset's `seed` is sent, and the policy config's is not.")
+        else:
+            app = load_app(locate_app(settings.app_id, choose=choose), env_files=env_files)
+    modules = _modules_of(app) if app else {}
+    judged = load_judges(settings, judges)
+    return Job(settings, config_file, app, judged, choose=choose, modules=modules)
+
+
+def _modules_of(app: LoadedApp) -> dict[str, str]:
+    """Also those that it imports inside a function, or that something else imported first."""
+    hashes = {}
+    for file in sorted(with_imports(file for file in app.sources if file.is_file())):
+        name = "." if file == app.path else os.path.relpath(file, app.path.parent)
+        hashes[name] = jsontext.fingerprint(file.read_bytes().splitlines())
+    return hashes
+
+
+def load_judges(settings: Settings, functions: Functions | None = None) -> dict[str, Judge]:
+    return {
+        judge.name: load_judge(judge, (functions or {}).get(judge.name))
+        for judge in settings.judges
+        if not judge.builtin
+    }
+
+
+def all_judges(
+    settings: Settings, loaded: Mapping[str, Judge], rubric: dict[str, Any] | None
+) -> list[Judge]:
+    """The user's own judges and the built-in ones, in the order of the settings."""
+    baseline = resolve_arms(settings)[0]
+    url = run_inference_url(settings)
+    return [
+        loaded.get(judge.name)
+        or load_builtin(
+            judge,
+            JudgeContext(
+                rubric or None, url, baseline.model, settings.api_key_env, judge.api_key_env
+            ),
+        )
+        for judge in settings.judges
+    ]
+
+
+def model_keys(settings: Settings, arm: Arm) -> dict[str, str]:
+    """The keys of model servers that this arm's rollouts may use, by origin."""
+    is_own_url = origin(arm.inference_url or "") == origin(run_inference_url(settings) or "")
+    return grant(arm.inference_url, arm.api_key_env) if arm.api_key_env or is_own_url else {}
+
+
+async def open_app(
+    job: Job, arms: list[Arm], host: Host, resources: contextlib.AsyncExitStack
+) -> dict[str, Target]:
+    """Start the app in this process, as the target of each arm."""
+    from synth_ai.targets.asgi import AsgiTarget, environment_key, lifespan
+    from synth_ai.task.server import create_task_app
+
+    assert job.app is not None
+    keys = {arm.name: model_keys(job.settings, arm) for arm in arms}
+    name = app_name(job)
+    resources.enter_context(environment_key())
+    with explained(f"Cannot build {name}"):
+        app = create_task_app(job.app.config)
+    timeout = startup_seconds(job.settings)
+    await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
+    return {arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name]) for arm in arms}
+
+
+def app_name(job: Job) -> str:
+    assert job.app is not None
+    return f"the app `{job.app.config.app_id}`"
+
+
+def startup_seconds(settings: Settings) -> float:
+    return max(settings.timeout, _LEAST_STARTUP_SECONDS)

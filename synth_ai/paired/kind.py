@@ -1,0 +1,36 @@
+"""What `resume`, `rescore` and `show` do with a run of `paired run`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from synth_ai.kinds import Overview, RunKind, overview
+from synth_ai.paired.output import write_records
+from synth_ai.paired.stored import stored_report
+from synth_ai.paired.terminal import report_lines, run_lines
+from synth_ai.store.database import Database
+from synth_ai.store.runs import Run
+
+if TYPE_CHECKING:
+    from synth_ai.job import Job
+
+REPORT = "paired"
+
+
+class PairedKind(RunKind):
+    def restore(self, run: Run, given: Mapping[str, Any]) -> "Job":
+        from synth_ai.paired.jobs import restored_job
+
+        return restored_job(run, given)
+
+    async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
+        summary, document, lines = await overview(database, run, given)
+        report = await stored_report(database, run)
+        # The report has no place for judges or groups, so the usual summary then follows it.
+        rest = lines if run.judges or given else run_lines(summary, run.extra["output"])
+        return Overview(summary, {**document, REPORT: report}, [*report_lines(report), "", *rest])
+
+    async def write_files(self, database: Database, run: Run) -> None:
+        await write_records(database, run)
+
+
+KIND = PairedKind()

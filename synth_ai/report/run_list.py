@@ -1,0 +1,98 @@
+"""The list of stored runs."""
+
+import time
+from dataclasses import dataclass
+
+from synth_ai.defaults import OFFICIAL
+from synth_ai.engine.matchups import Side, score_range
+from synth_ai.report.arms import arm_figures, estimate, kept_arm_figures, total_usage
+from synth_ai.report.criteria import Criteria
+from synth_ai.report.model import ArmSummary, Estimate, Totals
+from synth_ai.report.plain import brief, dollars, duration, interval, number, one_line, table
+from synth_ai.report.source import Keeper, Source, read_figures
+from synth_ai.report.summary import iso_time
+from synth_ai.store import figures
+from synth_ai.store.database import Database
+from synth_ai.store.figures import ArmCounts
+from synth_ai.store.runs import Run
+
+
+@dataclass
+class ListedArm:
+    name: str
+    model: str | None
+    planned: int
+    scored: int
+    failed: int
+    pending: int
+    official: Estimate
+    usage: Totals
+    score: str  # The official one, unless the app gives none and the run chose another.
+    estimate: Estimate  # Of that score.
+
+
+@dataclass
+class ListedRun:
+    run_id: str
+    name: str | None
+    kind: str
+    app_id: str | None
+    status: str
+    created_at: str
+    age_s: float
+    arms: list[ListedArm]
+
+
+async def list_entry(database: Database, run: Run) -> ListedRun:
+    def read(keeper: Keeper) -> list[ListedArm]:
+        reading = Source(keeper, Criteria.of(run))
+        return [_listed_arm(reading, Side(run, arm["name"]), arm["model"]) for arm in run.arms]
+
+    arms = await read_figures(database, read)
+    created, age = iso_time(run.created_at), time.time() - run.created_at
+    return ListedRun(run.id, run.name, run.kind, run.app_id, run.status, created, age, arms)
+
+
+def _listed_arm(reading: Source, side: Side, model: str | None) -> ListedArm:
+    run, score = side.run, reading.criteria.score
+    if kept := kept_arm_figures(reading, side):
+        counts: ArmSummary | ArmCounts = kept.summary
+        official, usage = kept.summary.official, kept.summary.usage
+    else:
+        counts = reading.counts(side)
+        results = reading.columns(side).official
+        official = estimate(results, score_range(run, OFFICIAL), reading.clusters(run))
+        usage = total_usage(figures.spent(reading.connection, run.id, side.arm), counts)
+    chosen = None
+    if official.mean is None and score != OFFICIAL:
+        chosen = arm_figures(reading, side).summary.estimate_of(score)
+    slots = (counts.planned, counts.scored, counts.failed, counts.pending)
+    leading = (score, chosen) if chosen and chosen.n else (OFFICIAL, official)
+    return ListedArm(side.arm, model, *slots, official, usage, *leading)
+
+
+def listing_lines(runs: list[ListedRun]) -> list[str]:
+    rows = []
+    for run in runs:
+        about = [
+            run.run_id,
+            run.name or "-",
+            run.app_id or run.kind,
+            run.status,
+            duration(run.age_s),
+        ]
+        names = [arm.name for arm in run.arms]
+        for arm in run.arms:
+            results = [
+                brief(arm.name, names) if len(names) > 1 else brief(arm.model or "-", ()),
+                *(f"{arm.scored:,}/{arm.planned:,}", f"{arm.failed:,}"),
+                *(
+                    number(arm.estimate.mean) + f" ({arm.score})" * (arm.score != OFFICIAL),
+                    interval(arm.estimate.ci),
+                    dollars(arm.usage.cost_usd),
+                ),
+            ]
+            rows.append([one_line(cell, 40) for cell in about + results])
+            about = [""] * len(about)
+    header = ["Run", "Name", "App", "Status", "Age", "Model or arm", "Scored", "Failed", "Mean"]
+    return table([*header, "95% interval", "Cost"], rows, rule=True)

@@ -1,0 +1,1 @@
+"""Threads, users' code, child processes and HTTP: what everything above runs on."""

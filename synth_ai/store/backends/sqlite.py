@@ -1,0 +1,211 @@
+"""Transactions and locks on a SQLite file."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from synth_ai.errors import Busy, StoreError
+from synth_ai.runtime.threads import run_in_thread
+
+T = TypeVar("T")
+
+BUSY_SECONDS = 120
+_LEAST_PAGE_BYTES = 512
+_LEAST_VERSION = (3, 33)  # For UPDATE ... FROM, and for more than 999 parameters.
+
+# A POSIX lock belongs to the process and ends when any of its handles on the file closes,
+# so locks held here are tracked here. Unlike flock, it does not live on in a forked child.
+_held: set[Path] = set()
+
+
+class SqliteFile:
+    may_repeat = False
+
+    def __init__(self, path: Path) -> None:
+        if sqlite3.sqlite_version_info < _LEAST_VERSION:
+            raise StoreError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.33 or "
+                "later. Use a Python from uv or conda, or give --trace-db a postgresql:// URL."
+            )
+        self.name = str(path)
+        self._path = path
+        url = URL.create("sqlite+aiosqlite", database=str(path))
+        options = {"timeout": BUSY_SECONDS}
+        self._engine = create_async_engine(url, connect_args=options)
+        self._blocking = create_engine(url.set(drivername="sqlite"), connect_args=options)
+        for engine in (self._engine.sync_engine, self._blocking):
+            event.listen(engine, "connect", _configure)
+        # Writers queue here, so that they do not poll for SQLite's lock against each other.
+        self._writing = asyncio.Lock()
+
+    async def close(self) -> None:
+        self._blocking.dispose()
+        await self._engine.dispose()
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        return await self._transact("BEGIN", query)
+
+    async def write(self, change: Callable[[Connection], T]) -> T:
+        async with self._writing:
+            return await self._transact("BEGIN IMMEDIATE", change)
+
+    async def read_aside(self, query: Callable[[Connection], T]) -> T:
+        return await run_in_thread(self._transact_blocking, "BEGIN", query)
+
+    async def write_aside(self, change: Callable[[Connection], T]) -> T:
+        async with self._writing:
+            return await run_in_thread(self._transact_blocking, "BEGIN IMMEDIATE", change)
+
+    async def change_schema(self, change: Callable[[Connection], None]) -> None:
+        await self._use_write_ahead_log()
+        await self.write(change)
+
+    def exclusive(self, name: str) -> AbstractAsyncContextManager[None]:
+        return exclusive(self._path, name)
+
+    async def is_held(self, name: str) -> bool:
+        return is_held(self._path, name)
+
+    async def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
+        with self._explained():
+            async with self._engine.connect() as connection:
+                return await connection.run_sync(_transaction, begin, work)
+
+    def _transact_blocking(self, begin: str, work: Callable[[Connection], T]) -> T:
+        """aiosqlite changes threads six times a statement, and this twice a transaction."""
+        with self._explained(), self._blocking.connect() as connection:
+            return _transaction(connection, begin, work)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            raise StoreError(self._explain(error)) from error
+
+    async def _use_write_ahead_log(self) -> None:
+        # SQLite does not wait for the lock that this needs, so runs that start together retry.
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                async with self._engine.connect() as connection:
+                    await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                return
+            except DBAPIError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise StoreError(self._explain(error)) from error
+                await asyncio.sleep(0.02)
+
+    def _explain(self, error: DBAPIError) -> str:
+        code = _code(error)
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return (
+                f"Cannot write to {self.name}: the disk is full or failing ({error.orig}). "
+                "What was saved before is intact. Free some space and go on."
+            )
+        if code == sqlite3.SQLITE_NOTADB:
+            return f"{self.name} is not a SQLite database. Check --trace-db."
+        if code == sqlite3.SQLITE_BUSY:
+            return f"Another program has kept {self.name} locked for {BUSY_SECONDS} s."
+        return f"Cannot use the database {self.name}: {error.orig}."
+
+
+def is_trace_file(path: Path) -> bool:
+    """Whether the file is a trace database, of this version or another.
+
+    Only SQLite may open it: closing any other handle would drop this process's locks on it.
+    """
+    if path.stat().st_size % _LEAST_PAGE_BYTES:
+        return False
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as link:
+            return bool(link.execute("PRAGMA table_info(session_traces)").fetchall())
+    except sqlite3.Error:
+        return False
+
+
+def _transaction(connection: Connection, begin: str, work: Callable[[Connection], T]) -> T:
+    connection.exec_driver_sql(begin)
+    result = work(connection)
+    connection.commit()
+    return result
+
+
+def _configure(connection: Any, _record: Any) -> None:
+    connection.isolation_level = None  # Transactions are begun by hand, to choose their lock.
+    cursor = connection.cursor()
+    cursor.execute("PRAGMA synchronous=NORMAL")
+    cursor.close()
+
+
+def _code(error: DBAPIError) -> int:
+    return int(getattr(error.orig, "sqlite_errorcode", 0)) & 0xFF
+
+
+@asynccontextmanager
+async def exclusive(database: Path, name: str) -> AsyncIterator[None]:
+    path = _lock_file(database, name)
+    # `is_held` takes the lock for an instant, which must not look like an owner.
+    for _ in range(10):
+        if (descriptor := _try_lock(path)) is not None:
+            break
+        await asyncio.sleep(0.02)
+    else:
+        raise Busy(name, str(database))
+    _held.add(path)
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        os.close(descriptor)
+        _held.discard(path)
+
+
+def is_held(database: Path, name: str) -> bool:
+    path = _lock_file(database, name)
+    if path in _held:
+        return True
+    try:
+        with path.open() as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
+
+
+def _lock_file(database: Path, name: str) -> Path:
+    digest = hashlib.sha256(name.encode()).hexdigest()[:12]
+    return Path(f"{database.resolve()}-{digest}.lock")
+
+
+def _try_lock(path: Path) -> int | None:
+    if path in _held:
+        return None
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write beside the database, to {path}: {error.strerror}."
+        ) from None
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # The last holder may have removed the file between the two calls above.
+        if os.path.samestat(os.fstat(descriptor), path.stat()):
+            return descriptor
+    except OSError:
+        pass
+    os.close(descriptor)
+    return None

@@ -1,0 +1,165 @@
+"""Writing a run's results as they arrive."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, func, update
+
+from synth_ai.store import tables
+from synth_ai.store.bulk import chunks, insert_rows
+from synth_ai.store.runs import Task
+from synth_ai.store.traces.derived import DerivedTrace, set_judge_scores, write_traces
+
+_slots, _scores = tables.slots.c, tables.scores.c
+
+
+class Attempt(NamedTuple):
+    """One try at a slot, and the state that it leaves the slot in."""
+
+    position: int
+    number: int
+    arm: str
+    sitting: int
+    started_at: float
+    latency_s: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    error_kind: str | None
+    error: str | None
+    detail: str | None
+    status: str  # `pending` if it will be tried again.
+    score: float | None
+    outcome: float | None
+    task_id: str | None
+    reply: str | None
+    cached_tokens: int | None = None
+    remarks: dict[str, int] | None = None
+
+
+class Score(NamedTuple):
+    position: int
+    name: str
+    is_metric: bool  # Reported by the app itself, not by a judge.
+    value: float | None
+    reason: str | None = None
+    error: str | None = None
+    duration_s: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+@dataclass
+class Batch:
+    """What one commit holds."""
+
+    attempts: list[Attempt] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    replaced_scores: list[Score] = field(default_factory=list)
+    traces: dict[int, DerivedTrace] = field(default_factory=dict)  # By position.
+    rejudged: dict[str, dict[str, float | None]] = field(default_factory=dict)  # By session id.
+    elapsed_s: float | None = None
+
+
+_ATTEMPT_COLUMNS = (*Attempt._fields[: Attempt._fields.index("status")], "cached_tokens")
+_SLOT_RESULT = (
+    *("status", "score", "outcome", "latency_s", "input_tokens", "output_tokens", "cost_usd"),
+    *("task_id", "error_kind", "error", "cached_tokens", "remarks"),
+)
+_UPDATE_SLOT = update(tables.slots).where(
+    _slots.run_id == bindparam("run"), _slots.position == bindparam("place")
+)
+_DELETE_SCORE = delete(tables.scores).where(
+    _scores.run_id == bindparam("run"),
+    _scores.name == bindparam("judge"),
+    _scores.is_metric.is_(False),
+    _scores.position == bindparam("place"),
+)
+
+
+def save_batch(connection: Connection, run_id: str, batch: Batch) -> None:
+    _save_attempts(connection, run_id, batch.attempts)
+    if batch.replaced_scores:
+        connection.execute(
+            _DELETE_SCORE,
+            [{"run": run_id, "judge": s.name, "place": s.position} for s in batch.replaced_scores],
+        )
+    scores = [(run_id, *score) for score in (*batch.scores, *batch.replaced_scores)]
+    insert_rows(connection, tables.scores, ("run_id", *Score._fields), scores)
+    if batch.traces:
+        sessions = write_traces(connection, list(batch.traces.values()))
+        connection.execute(
+            _UPDATE_SLOT,
+            [
+                {"run": run_id, "place": position, "session_id": session}
+                for position, session in zip(batch.traces, sessions, strict=True)
+            ],
+        )
+    if batch.rejudged:
+        set_judge_scores(connection, batch.rejudged)
+    if batch.elapsed_s is not None:
+        run = update(tables.runs).where(tables.runs.c.id == run_id)
+        connection.execute(run.values(elapsed_s=batch.elapsed_s))
+
+
+def reopen_failed(connection: Connection, run_id: str, after_position: int) -> None:
+    """Make failed slots pending again. They keep their cause until a new attempt replaces it."""
+    failed = (_slots.run_id == run_id, _slots.status == "failed", _slots.position > after_position)
+    connection.execute(update(tables.slots).where(*failed).values(status="pending"))
+
+
+def close_unreached(connection: Connection, run_id: str) -> None:
+    """Undo `reopen_failed` for the slots that were not tried after all."""
+    unreached = (_slots.run_id == run_id, _slots.status == "pending", _slots.error.is_not(None))
+    connection.execute(update(tables.slots).where(*unreached).values(status="failed"))
+
+
+def apply_price(
+    connection: Connection, run_id: str, arm: str, cost_of: Callable[[Any, Any, Any], Any]
+) -> None:
+    """Work out the cost of whatever has token counts, in place of any cost that it had."""
+    for table in (tables.slots, tables.attempts):
+        cached = func.coalesce(table.c.cached_tokens, 0)
+        cost = cost_of(table.c.input_tokens, cached, table.c.output_tokens)
+        counted = (table.c.run_id == run_id, table.c.arm == arm, cost.is_not(None))
+        connection.execute(update(table).where(*counted).values(cost_usd=cost))
+
+
+def rename_judge(connection: Connection, run_id: str, name: str, new_name: str) -> None:
+    judged = (_scores.run_id == run_id, _scores.name == name, _scores.is_metric.is_(False))
+    connection.execute(update(tables.scores).where(*judged).values(name=new_name))
+
+
+def replace_tasks(connection: Connection, run_id: str, changed: Sequence[Task]) -> None:
+    tasks = tables.tasks.c
+    for seeds in chunks([task.seed for task in changed]):
+        connection.execute(
+            delete(tables.tasks).where(tasks.run_id == run_id, tasks.seed.in_(seeds))
+        )
+    rows = [(run_id, *task) for task in changed]
+    insert_rows(connection, tables.tasks, ("run_id", *Task._fields), rows)
+
+
+def _save_attempts(connection: Connection, run_id: str, attempts: Sequence[Attempt]) -> None:
+    if not attempts:
+        return
+    rows = [(run_id, *values) for values in map(attrgetter(*_ATTEMPT_COLUMNS), attempts)]
+    insert_rows(connection, tables.attempts, ("run_id", *_ATTEMPT_COLUMNS), rows)
+    replies = [(run_id, a.position, a.number, a.reply) for a in attempts if a.reply is not None]
+    insert_rows(connection, tables.replies, ("run_id", "position", "number", "body"), replies)
+    connection.execute(
+        _UPDATE_SLOT,
+        [
+            {"run": run_id, "place": attempt.position, "attempts": attempt.number}
+            | {
+                name: None
+                if attempt.status == "pending" and name != "status"
+                else getattr(attempt, name)
+                for name in _SLOT_RESULT
+            }
+            for attempt in attempts
+        ],
+    )

@@ -1,0 +1,170 @@
+"""Finding rollouts: filtered, searched, sorted and cut into pages."""
+
+import json
+import operator
+from collections.abc import Callable, Collection, Container
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Double, Select, exists, func, literal, or_, select
+
+from synth_ai.defaults import OFFICIAL
+from synth_ai.store import tables
+from synth_ai.store.figures import pages
+from synth_ai.store.lookups import ScoreName, has_error, value_of
+from synth_ai.store.tables import Int64
+
+_slots, _scores = tables.slots.c, tables.scores.c
+_replies, _tasks = tables.replies.c, tables.tasks.c
+
+MEASURES: dict[str, ColumnElement[Any]] = {
+    OFFICIAL: _slots.score,
+    "seed": _slots.seed,
+    "repeat": _slots.repeat,
+    "attempts": _slots.attempts,
+    "latency": _slots.latency_s,
+    "tokens": _slots.input_tokens + _slots.output_tokens,
+    "cost": _slots.cost_usd,
+}
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+
+Measure = str | ScoreName  # A key of MEASURES, or a judge's or a metric's score.
+
+
+class Condition(NamedTuple):
+    measure: Measure
+    operator: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Selection:
+    arm: str | None = None
+    status: str | None = None
+    cause: str | None = None
+    erring_judge: str | None = None
+    search: str | None = None
+    conditions: tuple[Condition, ...] = ()
+    seeds: Container[int] | None = None
+    positions: Container[int] | None = None
+    sort: Measure = "seed"
+    descending: bool = False
+
+
+class Found(NamedTuple):
+    total: int
+    positions: list[int]
+
+
+class Repeat(NamedTuple):
+    position: int
+    value: float | None
+
+
+def find_rollouts(
+    connection: Connection, run_id: str, selection: Selection, offset: int, limit: int
+) -> Found:
+    """Rollouts that lack the measure come last, whichever way it is sorted."""
+    tests = [_slots.run_id == run_id, *_tests(connection, selection)]
+    key = _column(selection.sort)
+    # The plan rotates the arms from seed to seed, which would make a list hard to read.
+    ties = (_slots.repeat, _slots.arm) if selection.sort == "seed" else (_slots.position,)
+    query: Select[Any] = (
+        select(_slots.position, _slots.seed)
+        .where(*tests)
+        .order_by((key.desc() if selection.descending else key.asc()).nulls_last(), *ties)
+    )
+    seeds, places = selection.seeds, selection.positions
+    if seeds is None and places is None and not selection.search:
+        total = connection.scalar(select(func.count()).select_from(tables.slots).where(*tests))
+        return Found(total or 0, list(connection.scalars(query.offset(offset).limit(limit))))
+    # Counted here, so that the replies are searched once.
+    total, positions = 0, []
+    for page in pages(connection, query):
+        kept = [place for place, seed in page if seeds is None or seed in seeds]
+        kept = kept if places is None else [place for place in kept if place in places]
+        positions += kept[max(offset - total, 0) : max(offset + limit - total, 0)]
+        total += len(kept)
+    return Found(total, positions)
+
+
+def repeats_of(
+    connection: Connection, run_id: str, arm: str, seeds: Collection[int], score: ScoreName
+) -> dict[int, list[Repeat]]:
+    """Each seed's slots, in the order of their repeats."""
+    query = select(_slots.seed, _slots.position, _column(measure_of(score))).where(
+        _slots.run_id == run_id, _slots.arm == arm, _slots.seed.in_(seeds)
+    )
+    found: dict[int, list[Repeat]] = {seed: [] for seed in seeds}
+    for seed, position, value in connection.execute(query.order_by(_slots.seed, _slots.repeat)):
+        found[seed].append(Repeat(position, value))
+    return found
+
+
+def measure_of(score: ScoreName) -> Measure:
+    return OFFICIAL if score == ScoreName() else score
+
+
+def metric_names(connection: Connection, run_id: str, limit: int) -> list[str]:
+    query = select(_scores.name).where(_scores.run_id == run_id, _scores.is_metric.is_(True))
+    return list(connection.scalars(query.distinct().order_by(_scores.name).limit(limit)))
+
+
+def metadata_keys(connection: Connection, run_id: str, limit: int) -> list[str]:
+    """In the order in which the run's tasks first have them."""
+    query = select(_tasks.metadata).where(_tasks.run_id == run_id).order_by(_tasks.seed)
+    keys: dict[str, None] = {}
+    for page in pages(connection, query):
+        if len(keys) < limit:
+            keys |= {key: None for (metadata,) in page for key in metadata or ()}
+    return list(keys)[:limit]
+
+
+def _tests(connection: Connection, selection: Selection) -> list[ColumnElement[bool]]:
+    equal = (
+        (_slots.arm, selection.arm),
+        (_slots.status, selection.status),
+        (_slots.error_kind, selection.cause),
+    )
+    tests = [column == value for column, value in equal if value is not None]
+    for measure, sign, value in selection.conditions:
+        number = literal(value, Int64 if isinstance(value, int) else Double())
+        tests.append(OPERATORS[sign](_column(measure), number))
+    if selection.erring_judge is not None:
+        tests.append(has_error(ScoreName(selection.erring_judge)))
+    if selection.search:
+        tests.append(_mentions(connection, selection.search))
+    return tests
+
+
+def _column(measure: Measure) -> ColumnElement[Any]:
+    return MEASURES[measure] if isinstance(measure, str) else value_of(measure)
+
+
+def _mentions(connection: Connection, text: str) -> ColumnElement[bool]:
+    """A reply is stored as the JSON that the app sent, which may spell the text in two ways."""
+    # The databases fold only ASCII, and neither folds an escape.
+    cases = {text} if text.isascii() else {text, text.lower(), text.upper(), text.capitalize()}
+    spellings = {
+        json.dumps(case, ensure_ascii=way)[1:-1] for case in cases for way in (True, False)
+    }
+
+    def holds(column: ColumnElement[str], wanted: set[str]) -> ColumnElement[bool]:
+        # SQLite's LIKE ignores case by itself, and is quicker without the call to lower().
+        test = column.contains if connection.dialect.name == "sqlite" else column.icontains
+        return or_(*(test(each, autoescape=True) for each in wanted))
+
+    in_reply = exists().where(
+        _replies.run_id == _slots.run_id,
+        _replies.position == _slots.position,
+        _replies.number == _slots.attempts,
+        holds(_replies.body, spellings),
+    )
+    return holds(_slots.error, cases) | holds(_slots.error_kind, cases) | in_reply

@@ -1,0 +1,235 @@
+"""One rollout, taken apart for a page."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from synth_ai import jsontext
+from synth_ai.inference.completion import CUT_SHORT
+from synth_ai.jsontext import mapping
+from synth_ai.report.notes import remark_notes
+from synth_ai.report.plain import cause
+from synth_ai.report.rollouts import (
+    ShownCall,
+    ShownStep,
+    conversation_of,
+    reply_of,
+    steps_of,
+    tool_calls_of,
+)
+from synth_ai.store.runs import Run
+from synth_ai.store.slots import StoredSlot
+from synth_ai.targets.replies import Message, text_of
+
+# No SVG: it is a document, and can refer to others.
+_IMAGE_START = "data:image/(?:png|jpe?g|gif|webp);base64,"
+_INLINE_IMAGE = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/=\s]+")
+_IMAGE_IN_TEXT = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/]{{32,}}=*")
+_THINKING_MARKS = (("<think>", "</think>"), ("<|channel>", "<channel|>"))
+_LAID_OUT = re.compile(r"^(```|\t|  +\S|[^a-z\n]{3,}\n[^a-z\n]{3,}$)", re.MULTILINE)
+_KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool")
+_LEAST_FOLDED = 4
+
+
+class Part(NamedTuple):
+    kind: str  # `text`, `code`, `thinking`, `image`, or `unloaded` for an image that is not shown.
+    value: str
+
+
+@dataclass
+class Turn:
+    role: str
+    name: str | None
+    parts: list[Part]
+    calls: list[ShownCall]
+    reward: float | None = None
+    is_cut_off: bool = False
+
+    @property
+    def look(self) -> str:
+        return self.role if self.role in _KNOWN_ROLES else "user"
+
+    @property
+    def is_only_thinking(self) -> bool:
+        return {part.kind for part in self.parts} == {"thinking"} and not self.calls
+
+
+class RolloutView:
+    def __init__(self, run: Run, slot: StoredSlot, attempts: list[dict[str, Any]]) -> None:
+        self.run, self.slot, self.attempts = run, slot, attempts
+        self.reply = reply_of(slot)
+        self.model = next(arm["model"] for arm in run.arms if arm["name"] == slot.arm)
+        self.judges = [score for score in slot.scores if not score.is_metric]
+        self.metrics = [score for score in slot.scores if score.is_metric]
+        self.notes = list(remark_notes(slot.remarks or {}))
+
+    @cached_property
+    def steps(self) -> list[ShownStep]:
+        return steps_of(self.reply)
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        turns, tools = [], dict[str | None, str]()
+        for message in conversation_of(self.reply):
+            turns.append(turn := _turn(message))
+            tools |= {call.id: call.name for call in turn.calls}
+            turn.name = turn.name or tools.get(text_of(message.get("tool_call_id")))
+        answers = [turn for turn in turns if turn.role == "assistant"]
+        if len(answers) == len(self.steps) > 1:
+            for turn, step in zip(answers, self.steps, strict=True):
+                turn.reward = step.reward
+        # Worked examples come first, so the model's own turns are counted from the end.
+        for turn, call in zip(reversed(answers), reversed(self.reply.calls), strict=False):
+            turn.is_cut_off = str(call.get("finish_reason")).lower() in CUT_SHORT
+        return turns
+
+    @cached_property
+    def examples(self) -> slice:
+        """The turns that came with the first request as worked examples, if they are many."""
+        answers = [place for place, turn in enumerate(self.turns) if turn.role == "assistant"]
+        given = len(answers) - len(self.reply.calls)
+        if not self.reply.calls or given < 1:
+            return slice(0, 0)
+        start = next(at for at, turn in enumerate(self.turns) if turn.look in _KNOWN_ROLES[2:])
+        end = answers[given - 1] + 1
+        return slice(start, end) if end - start >= _LEAST_FOLDED else slice(0, 0)
+
+    @property
+    def gist(self) -> str:
+        """What a list shows of it: the failure, else the last answer without its thinking."""
+        if self.slot.status == "failed":
+            return cause(self.slot.error_kind or "", self.slot.error or "")
+        parts = _split_thinking(self.reply.completion or "")
+        if answers := [text for kind, text in parts if kind == "text" and text.strip()]:
+            return answers[-1].strip()
+        calls = [call for message in self.reply.messages for call in tool_calls_of(message)]
+        if self.turns and self.turns[-1].is_only_thinking:
+            return "(thinking, and no answer)"
+        return f"{calls[-1].name}({calls[-1].arguments})" if calls else ""
+
+    def texts(self) -> Iterator[str]:
+        """What was said, seen and done, with the task and the failure."""
+        yield from (self.slot.error_kind or "", self.slot.error or "")
+        for turn in self.turns:
+            yield from (value for kind, value in turn.parts if kind != "image")
+            yield from (call.arguments for call in turn.calls)
+        seen = [value for step in self.steps for value in (step.observation, step.action)]
+        for each in (*seen, *(self.slot.task or {}).values()):
+            yield from (value for kind, value in observed(each) if kind != "image")
+
+    @property
+    def raw(self) -> str:
+        return pretty(self.reply.data)
+
+
+def pretty(value: Any) -> str:
+    """A value, or the JSON in a text, laid out to be read."""
+    if isinstance(value := _decoded(value), str):
+        return value
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= 70 else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def readable(value: Any) -> str:
+    """As `pretty`, but a field of several lines, such as a program, is shown as those lines."""
+    fields = mapping(value := _decoded(value))
+    long = {key for key, item in fields.items() if isinstance(item, str) and "\n" in item.strip()}
+    if not long:
+        return pretty(value)
+    return "\n".join(
+        f"{key}:\n{textwrap.indent(item.rstrip(), '  ')}"
+        if key in long
+        else f"{key}: {json.dumps(item, ensure_ascii=False)}"
+        for key, item in fields.items()
+    )
+
+
+def observed(value: Any) -> list[Part]:
+    """An observation or an action."""
+    return [] if value is None else _with_images("code", readable(value))
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError):
+            return jsontext.loads(value)
+    return value
+
+
+def _with_images(kind: str, text: str) -> list[Part]:
+    """The images are taken out of the text, and follow it."""
+    images = [Part("image", url) for url in _IMAGE_IN_TEXT.findall(text)]
+    rest = _IMAGE_IN_TEXT.sub("[image]", text)
+    return images if images and rest == "[image]" else [Part(kind, rest), *images]
+
+
+def _turn(message: Message) -> Turn:
+    role = str(message.get("role") or "user")
+    parts = [
+        Part("thinking", text_of(message.get("reasoning") or message.get("reasoning_content")))
+    ]
+    for part in _content(message.get("content")):
+        if part.kind == "text" and role == "assistant":
+            parts += _split_thinking(part.value)
+        elif part.kind == "text" and role == "tool":
+            parts += observed(part.value)
+        else:
+            parts += _with_images(*part) if part.kind in ("text", "code") else [part]
+    shown = [_laid_out(part) for part in parts if part.value.strip()]
+    return Turn(role, text_of(message.get("name")) or None, shown, tool_calls_of(message))
+
+
+def _laid_out(part: Part) -> Part:
+    kind, value = part
+    is_code = kind == "text" and value.isascii() and _LAID_OUT.search(value)
+    return Part("code" if is_code else kind, value.strip("\n"))
+
+
+def _content(content: Any) -> Iterator[Part]:
+    for part in content if isinstance(content, list) else [content]:
+        fields = mapping(part)
+        if part is None or isinstance(part, str):
+            yield Part("text", part or "")
+        elif isinstance(fields.get("text"), str):
+            yield Part("text", fields["text"])
+        elif isinstance(fields.get("thinking"), str):
+            yield Part("thinking", fields["thinking"])
+        elif (url := _image_url(fields)) is not None:
+            yield Part("image" if _INLINE_IMAGE.fullmatch(url) else "unloaded", url)
+        else:
+            yield Part("code", pretty(part))
+
+
+def _image_url(part: dict[str, Any]) -> str | None:
+    """In OpenAI's two forms, or in Anthropic's."""
+    source = mapping(part.get("source"))
+    if part.get("type") == "image" and "data" in source:
+        return f"data:{source.get('media_type')};base64,{source['data']}"
+    url = mapping(part.get("image_url")).get("url") or part.get("image_url") or source.get("url")
+    return url if isinstance(url, str) else None
+
+
+def _split_thinking(text: str) -> Iterator[Part]:
+    """In order, since an agent may act between its thoughts.
+
+    A chat template may have opened the first thought, and the token limit may have cut the last.
+    """
+    opener, closer = next(
+        (marks for marks in _THINKING_MARKS if marks[0] in text or marks[1] in text),
+        _THINKING_MARKS[0],
+    )
+    *closed, rest = text.split(closer)
+    for piece in closed:
+        said, _, thought = piece.partition(opener) if opener in piece else ("", "", piece)
+        yield from (Part("text", said.strip()), Part("thinking", thought.strip()))
+    rest = rest.lstrip() if closed else rest
+    said, _, thought = rest.partition(opener)
+    if opener in rest and not said.rpartition("\n")[2].strip():
+        yield from (Part("text", said.rstrip()), Part("thinking", thought.strip()))
+    else:
+        yield Part("text", rest)

@@ -1,0 +1,111 @@
+"""The list of a run's rollouts, and one of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from starlette.responses import RedirectResponse, Response
+
+from synth_ai.engine.matchups import score_named
+from synth_ai.errors import ConfigError
+from synth_ai.report.criteria import Criteria
+from synth_ai.store.lookups import ScoreName
+from synth_ai.store.runs import Run
+from synth_ai.store.search import Condition, Selection, find_rollouts, measure_of
+from synth_ai.store.slots import StoredSlot, attempts_of, slots_at
+from synth_ai.web.rollout import RolloutView
+from synth_ai.web.viewer.selection import selection_of, whole_number
+from synth_ai.web.viewer.urls import RunLinks
+from synth_ai.web.viewer.visit import PAGE_SIZE, Paging, Problem, Visit
+
+_MOST_POSITION = 2**31 - 2
+_MOST_COLUMNS = 3
+
+
+class Listed(NamedTuple):
+    paging: Paging
+    views: list[RolloutView]
+    columns: Sequence[ScoreName] = ()  # The judges and metrics that it shows.
+
+
+async def rollouts(visit: Visit) -> Response:
+    run, problem = await visit.run(), None
+    try:
+        found = await listed(visit, run, await selection_of(visit, run), visit.number("page") or 1)
+    except ConfigError as error:
+        # Beside the form, where it can be put right.
+        found, problem = Listed(Paging(1, 0), []), str(error)
+    return visit.page("rollouts.html", run=run, rollouts=found, problem=problem)
+
+
+async def listed(
+    visit: Visit, run: Run, selection: Selection, page: int, size: int = PAGE_SIZE
+) -> Listed:
+    read = visit.database.read
+    total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
+    slots = await read(slots_at, run.id, positions)
+    views = [RolloutView(run, slot, []) for slot in slots]
+    return Listed(Paging(page, total, size), views, _columns(run, selection))
+
+
+def _columns(run: Run, selection: Selection) -> list[ScoreName]:
+    """What the list was sorted or filtered by, the run's own score, and then its judges."""
+    asked = [selection.sort, *(condition.measure for condition in selection.conditions)]
+    asked += [ScoreName(name) for name in run.judges if name == selection.erring_judge]
+    own = measure_of(score_named(run, Criteria.of(run).score))
+    measures = dict.fromkeys([*asked, own, *map(ScoreName, run.judges)])
+    return [each for each in measures if isinstance(each, ScoreName)][:_MOST_COLUMNS]
+
+
+async def rollout(visit: Visit) -> Response:
+    """With `at`, its place in a list, the links to its neighbours keep to that list."""
+    run = await visit.run()
+    slot, at = await _slot(visit, run), visit.number("at")
+    before = after = total = None
+    if at:
+        selection, start = await selection_of(visit, run), max(at - 2, 0)
+        total, near = await visit.database.read(find_rollouts, run.id, selection, start, 3)
+        places = dict(enumerate(near, start + 1))
+        before, after = places.get(at - 1), places.get(at + 1)
+    return visit.page(
+        "rollout_page.html",
+        run=run,
+        view=await view_of(visit, run, slot),
+        at=at,
+        total=total,
+        before=before,
+        after=after,
+        list_page=(at - 1) // PAGE_SIZE + 1 if at and at > PAGE_SIZE else None,
+    )
+
+
+async def raw_reply(visit: Visit) -> Response:
+    slot = await _slot(visit, await visit.run())
+    if slot.reply is None:
+        raise Problem(404, "No reply", "The last attempt of this rollout stored no reply.")
+    return Response(slot.reply.encode(errors="backslashreplace"), media_type="application/json")
+
+
+async def seed(visit: Visit) -> Response:
+    """Leads to the seed's rollout, or to the list of them."""
+    run, text, arm = await visit.run(), visit.request.path_params["seed"], visit.text("arm")
+    total, positions = 0, list[int]()
+    if (number := whole_number(text)) is not None:
+        selection = Selection(arm=arm, conditions=(Condition("seed", "=", number),))
+        total, positions = await visit.database.read(find_rollouts, run.id, selection, 0, 1)
+    if not total:
+        raise Problem(404, "No such seed", f"Run {run.id} has no seed {text}.")
+    if total > 1:
+        return RedirectResponse(RunLinks(run).rollouts(arm, where=f"seed={number}"), 303)
+    return RedirectResponse(f"/runs/{run.id}/rollouts/{positions[0]}", 303)
+
+
+async def view_of(visit: Visit, run: Run, slot: StoredSlot) -> RolloutView:
+    return RolloutView(run, slot, await visit.database.read(attempts_of, run.id, slot.position))
+
+
+async def _slot(visit: Visit, run: Run) -> StoredSlot:
+    text = visit.request.path_params["position"]
+    if (position := whole_number(text)) is not None and 0 <= position <= _MOST_POSITION:
+        for slot in await visit.database.read(slots_at, run.id, [position]):
+            return slot
+    raise Problem(404, "No such rollout", f"Run {run.id} has no rollout {text}.")

@@ -1,0 +1,26 @@
+"""The scoring service's runs."""
+
+from starlette.responses import Response
+
+from synth_ai.store.scoring.results import RunResult, scoring_results
+from synth_ai.web.viewer.visit import Paging, Problem, Visit
+
+
+async def runs(visit: Visit) -> Response:
+    results = await _results(visit, replaced=False)
+    return visit.page(
+        "scoring_runs.html", results=results, paging=Paging(visit.number("page") or 1, len(results))
+    )
+
+
+async def attempts(visit: Visit) -> Response:
+    run_id = visit.request.path_params["run"]
+    for result in await _results(visit, replaced=True):
+        if result.run_id == run_id:
+            return visit.page("scoring_run.html", result=result)
+    raise Problem(404, "No such run", f"The scoring service has no run `{run_id}` here.")
+
+
+async def _results(visit: Visit, *, replaced: bool) -> list[RunResult]:
+    database = visit.database
+    return await database.read(scoring_results, replaced=replaced) if database.version else []

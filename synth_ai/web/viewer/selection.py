@@ -1,0 +1,126 @@
+"""From the parameters of an address to the rollouts that it means."""
+
+import math
+import re
+import sys
+from functools import partial
+
+from sqlalchemy import Connection
+
+from synth_ai.engine.matchups import score_named
+from synth_ai.errors import ConfigError
+from synth_ai.report.labels import NO_LABEL, Labels, read_labels
+from synth_ai.store.bulk import chunks
+from synth_ai.store.failures import causes
+from synth_ai.store.figures import task_identities
+from synth_ai.store.runs import Run
+from synth_ai.store.search import (
+    MEASURES,
+    OPERATORS,
+    Condition,
+    Measure,
+    Selection,
+    find_rollouts,
+    metric_names,
+)
+from synth_ai.store.slots import REPLY_PAGE, slots_at
+from synth_ai.web.rollout import RolloutView
+from synth_ai.web.viewer.visit import Visit
+
+MAX_SEARCH = 200
+MAX_CONDITIONS = 20
+_MOST_METRICS = 1000
+_NUMBER = re.compile(r"-?[0-9.]+")
+_CONDITION = re.compile(rf"(\[.*\]|[^<>=!]+?)\s*({'|'.join(OPERATORS)})=?\s*([^<>=]+)", re.DOTALL)
+
+
+async def selection_of(visit: Visit, run: Run) -> Selection:
+    """Raises ConfigError for what cannot be read."""
+    asked = visit.request.query_params
+    tests = [text.strip() for text in asked.getlist("where") if text.strip()]
+    search, sort = visit.text("q"), visit.text("sort") or "seed"
+    if len(tests) > MAX_CONDITIONS or any(len(t) > MAX_SEARCH for t in (search or "", *tests)):
+        raise ConfigError(
+            f"A search or a condition has at most {MAX_SEARCH} characters, and there are at most "
+            f"{MAX_CONDITIONS} conditions."
+        )
+    status = visit.text("status")
+    if status not in (None, "scored", "failed", "pending"):
+        raise ConfigError("A status is scored, failed or pending.")
+    seeds = None
+    if "group" in asked and (key := asked.get("group_by")):
+        find = partial(visit.database.read, _seeds_of_group, run.id, key, asked["group"])
+        seeds = await visit.figures.get([run], ("group", key, asked["group"]), find)
+    positions = None
+    if search and _NUMBER.fullmatch(search):
+        holding = partial(visit.database.read_aside, partial(_holding, run, search))
+        positions, search = await visit.figures.get([run], ("number", search), holding), None
+    if (cause := asked.get("like")) and asked.get("cause"):
+        alike = await visit.database.read(_failed_alike, run, cause)
+        positions = alike if positions is None else alike & positions
+    return Selection(
+        arm=asked.get("arm") or None,
+        status=status,
+        cause=asked.get("cause") or None,
+        erring_judge=asked.get("judge_error") or None,
+        search=search,
+        conditions=tuple([await _condition(visit, run, text) for text in tests]),
+        seeds=seeds,
+        positions=positions,
+        sort=await _measure(visit, run, sort.removeprefix("-")),
+        descending=sort.startswith("-"),
+    )
+
+
+def whole_number(text: str) -> int | None:
+    """If it is one that the store can hold."""
+    return int(text) if re.fullmatch("-?[0-9]{1,19}", text) and abs(int(text)) < 2**63 else None
+
+
+async def _condition(visit: Visit, run: Run, text: str) -> Condition:
+    try:
+        match = _CONDITION.fullmatch(text)
+        if match and math.isfinite(value := float(match[3])):
+            measure = await _measure(visit, run, match[1])
+            return Condition(measure, match[2], whole_number(match[3]) or value)
+    except ValueError:
+        pass
+    raise ConfigError(f"`{text}` is not a condition. Write one like official<0.5 or latency>=10.")
+
+
+async def _measure(visit: Visit, run: Run, text: str) -> Measure:
+    if text in MEASURES:
+        return text
+    name = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    known = list(run.judges)
+    if name not in known:
+        known += await visit.database.read(metric_names, run.id, _MOST_METRICS)
+    if name not in known:
+        raise ConfigError(
+            f"This run has no `{name}`. It has: {', '.join([*MEASURES, *known[:40]])}."
+        )
+    return score_named(run, name)
+
+
+def _holding(run: Run, number: str, connection: Connection) -> set[int]:
+    """Most replies hold any short number somewhere, in a timing, an id or an image."""
+    found = find_rollouts(connection, run.id, Selection(search=number), 0, sys.maxsize)
+    return {
+        slot.position
+        for page in chunks(found.positions, REPLY_PAGE)
+        for slot in slots_at(connection, run.id, page)
+        if any(number in text for text in RolloutView(run, slot, []).texts())
+    }
+
+
+def _failed_alike(connection: Connection, run: Run, cause_id: str) -> set[int]:
+    found = (cause for arm in run.arms for cause in causes(connection, run.id, arm["name"]))
+    return {position for cause in found if cause.id == cause_id for position in cause.positions}
+
+
+def _seeds_of_group(connection: Connection, run_id: str, key: str, label: str) -> set[int]:
+    labels = read_labels(connection, run_id, "group_by", key) or Labels()
+    seeds = {seed for seed, own in zip(labels, labels.values(), strict=True) if own == label}
+    if label == NO_LABEL:
+        seeds |= {seed for seed, _, _ in task_identities(connection, run_id) if seed not in labels}
+    return seeds

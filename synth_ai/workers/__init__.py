@@ -1,0 +1,1 @@
+"""Running the app and the judges in other processes."""
