@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai import jsontext
+from synth_ai.apps.built_in import built_in_app
 from synth_ai.apps.dependencies import with_imports
 from synth_ai.apps.discovery import Choose, locate_app
 from synth_ai.apps.loader import LoadedApp, load_app
 from synth_ai.apps.modules import explained
 from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
-from synth_ai.config.discovery import is_for_dataset
 from synth_ai.config.settings import Settings
 from synth_ai.inference.servers import grant, origin
 from synth_ai.judges.inputs import JudgeContext
 from synth_ai.judges.loader import Judge, load_builtin, load_judge
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.host import Host
-from synth_ai.targets.outcomes import Target
+from synth_ai.store.record import Origin
+from synth_ai.targets.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +45,15 @@ class Job:
     modules: dict[str, str] = field(default_factory=dict)
 
     @property
-    def origin(self) -> dict[str, Any]:
-        """What `resume` needs to load the same again."""
+    def origin(self) -> Origin:
         env_files = self.app.env_files if self.app else self.settings.env_file
         app = self.app
-        return {
-            "folder": str(Path.cwd()),
-            "config_file": str(self.config_file.absolute()) if self.config_file else None,
-            "app": f"{app.path}:{app.config.app_id}" if app and app.path.suffix == ".py" else None,
-            "env_files": [str(Path(file).absolute()) for file in env_files],
-        }
+        return Origin(
+            folder=str(Path.cwd()),
+            config_file=str(self.config_file.absolute()) if self.config_file else None,
+            app=f"{app.path}:{app.config.app_id}" if app and app.path.suffix == ".py" else None,
+            env_files=[str(Path(file).absolute()) for file in env_files],
+        )
 
     @property
     def code_fingerprint(self) -> str | None:
@@ -77,13 +77,11 @@ def load_job(
     load_nearest_dotenv()
     load_env_files(env_files)
     if app is None and any(arm.is_in_process for arm in resolve_arms(settings)):
-        if is_for_dataset(settings.app_id, settings.dataset):
-            from synth_ai.datasets.settings import load_dataset_app
-
-            app, table = load_dataset_app(settings.dataset or {}, config_file)
-            settings = settings.model_copy(update={"dataset": table})
+        if built_in := built_in_app(settings.app_id, vars(settings)):
+            app, table = built_in.load(getattr(settings, built_in.id), config_file)
+            settings = settings.model_copy(update={built_in.id: table})
             own_seeds = {str(arm.sampling_seed) for arm in resolve_arms(settings)}
-            if table["seed"] is not None and own_seeds - {"None", str(table["seed"])}:
+            if table.get("seed") is not None and own_seeds - {"None", str(table["seed"])}:
                 log.warning("The dataset's `seed` is sent, and the policy config's is not.")
         else:
             app = load_app(locate_app(settings.app_id, choose=choose), env_files=env_files)

@@ -1,14 +1,15 @@
 """What sets a kind of run apart: `eval`, `bench` or `paired`."""
 
 from collections.abc import Mapping
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
 from synth_ai.report.model import Summary
 from synth_ai.report.summary import summarise
 from synth_ai.report.text.terminal import SEED_ROWS, summary_lines
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import positions_by_seed, slots_at
 
 if TYPE_CHECKING:
@@ -21,30 +22,42 @@ class Overview(NamedTuple):
     lines: list[str]
 
 
-async def overview(database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
-    summary = await summarise(database, run, given)
-    positions = await database.read(positions_by_seed, run.id, SEED_ROWS)
-    lines = summary_lines(summary, await database.read(slots_at, run.id, positions))
-    return Overview(summary, summary.to_dict(), lines)
-
-
 class RunKind:
-    """A run of `eval`. The module `<kind>/kind.py` holds the `KIND` of any other."""
+    """A run of `eval`. Another kind overrides what it does differently, and is listed in KINDS."""
+
+    caution: str | None = None  # Shown above the usual summary on its page.
 
     def restore(self, run: Run, given: Mapping[str, Any]) -> "Job":
+        """The job that goes on with the run."""
         from synth_ai.engine.stored_job import restore_job
 
         return restore_job(run, given)
 
+    def stopwatch(self, run: Run) -> Stopwatch:
+        return UNTIMED
+
     async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
-        return await overview(database, run, given)
+        """What the commands print."""
+        summary = await summarise(database, run, given)
+        positions = await database.read(positions_by_seed, run.id, SEED_ROWS)
+        lines = summary_lines(summary, await database.read(slots_at, run.id, positions))
+        return Overview(summary, summary.to_dict(), lines)
+
+    async def figures(self, database: Database, run: Run) -> Any:
+        """What pages and exports show beyond the summary, if anything."""
 
     async def write_files(self, database: Database, run: Run) -> None:
         """Called after every sitting, whatever the run's status."""
 
 
+# Imported when a run of that kind is met.
+KINDS = {
+    "eval": f"{__name__}:RunKind",
+    "bench": "synth_ai.bench.kind:BenchKind",
+    "paired": "synth_ai.paired.kind:PairedKind",
+}
+
+
 def kind_of(run: Run) -> RunKind:
-    kind: RunKind = (
-        RunKind() if run.kind == "eval" else import_module(f"synth_ai.{run.kind}.kind").KIND
-    )
+    kind: RunKind = resolve_name(KINDS[run.kind])()
     return kind

@@ -15,7 +15,8 @@ from synth_ai.config.settings import Settings
 from synth_ai.report.summary import summarise
 from synth_ai.store.batches import Attempt, Batch, Score, save_batch
 from synth_ai.store.database import open_database
-from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, list_runs
+from synth_ai.store.record import AppInfo, Run, RunArm
+from synth_ai.store.runs import PlannedSlot, Task, create_run, list_runs
 
 WORDS = ["lever", "lantern", "pull", "dark", "light", "row", "flip", "plan", "next", "again"]
 _AT_ONCE = 2000
@@ -28,16 +29,15 @@ async def store_run(location, name, rollouts, *, judges=(), metrics=(), arms=1, 
         kind="eval",
         app_id="large",
         name=name,
-        arms=[{"name": f"arm{place}", "model": "scripted"} for place in range(arms)],
+        arms=[RunArm(f"arm{place}", "scripted") for place in range(arms)],
         settings=Settings(group_by="topic" if judges else None).model_dump(),
-        origin={},
-        app_info={"hashes_tasks": True},
+        app_info=AppInfo(hashes_tasks=True),
         judges=dict.fromkeys(judges, "1"),
         status="complete",
     )
     seeds = range(rollouts // arms // repeats)
     layout = itertools.product(range(repeats), seeds, run.arms)
-    slots = [PlannedSlot(arm["name"], seed, repeat) for repeat, seed, arm in layout]
+    slots = [PlannedSlot(arm.name, seed, repeat) for repeat, seed, arm in layout]
     tasks = (Task(s, None, f"{s:016x}", {"topic": f"t{s % 20}", "size": s}, None) for s in seeds)
     async with open_database(location) as database:
         await database.write(create_run, run, tasks, slots)

@@ -6,7 +6,7 @@ from synth_ai.bench.design import Design
 from synth_ai.bench.measures import ModelMeasures
 from synth_ai.report.plain import count, one_line
 from synth_ai.stats.moments import mean
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 _NAMES_LISTED = 6
 _NOTICEABLE_MS = 10
@@ -25,12 +25,12 @@ def cautions(run: Run, models: Sequence[ModelMeasures]) -> list[str]:
         found += [prefix + text for text in (*_of_answers(model), *_of_timings(model))]
     if small := small_clusters(design):
         found.append(small)
-    if (now := run.settings["concurrency"]) != design.concurrency:
+    if (now := run.terms.concurrency) != design.concurrency:
         found.append(
             f"The run began at a concurrency of {design.concurrency} and went on at {now}, so "
             "its timings mix the two."
         )
-    if run.settings.get("max_per_minute"):
+    if run.terms.max_per_minute:
         found.append("Requests were paced by max_per_minute, which limits throughput and load.")
     return found
 

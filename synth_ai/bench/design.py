@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from synth_ai.datasets.rows import Dataset
 from synth_ai.jsontext import fingerprint
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Design:
         return cls(**{**stored, "outputs": Outputs(**stored["outputs"])})
 
     def as_extra(self) -> dict[str, Any]:
-        """`timed` and `warmup` are the engine's to read."""
+        """For `Run.extra`."""
         return {"timed": True, "warmup": self.warmup, "design": dataclasses.asdict(self)}
 
     @property
@@ -64,7 +64,7 @@ def layout_hash(dataset: Dataset, rows_spanned: int) -> str:
 
 def model_names(run: Run) -> dict[str, str]:
     """Each arm's name in tables and files: its model's, unless two arms share a model."""
-    models = {arm["name"]: arm["model"] for arm in run.arms}
+    models = {arm.name: str(arm.model) for arm in run.arms}
     return models if len(set(models.values())) == len(models) else {arm: arm for arm in models}
 
 

@@ -19,7 +19,7 @@ from synth_ai.bench.stats_file import check_stats, rounded, update_stats
 from synth_ai.bench.waves import answer_of, each_wave
 from synth_ai.errors import DataError
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.textfiles import replacing
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ def _stems(run: Run, models: list[ModelMeasures]) -> list[str]:
     names = [_file_safe(model.overall.model) for model in models]
     if len({name.lower() for name in names}) < len(names):
         names = [f"{name}-{place}" for place, name in enumerate(names, start=1)]
-    return [f"{_file_safe(run.settings['dataset']['name'])}_{name}_{time}" for name in names]
+    return [f"{_file_safe(run.terms.dataset['name'])}_{name}_{time}" for name in names]
 
 
 def _file_safe(name: str) -> str:

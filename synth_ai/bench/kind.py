@@ -8,13 +8,15 @@ from synth_ai.bench.cautions import cautions
 from synth_ai.bench.design import Design
 from synth_ai.bench.files import write_files
 from synth_ai.bench.measures import Measures, ModelMeasures, model_measures
+from synth_ai.bench.stopwatch import BenchStopwatch
+from synth_ai.engine.stopwatch import Stopwatch
 from synth_ai.kinds import Overview, RunKind
 from synth_ai.report.model import Latency, Summary
 from synth_ai.report.plain import count, interval, number, one_line, printable, table
 from synth_ai.report.summary import summarise
 from synth_ai.report.text.terminal import summary_lines
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 if TYPE_CHECKING:
     from synth_ai.job import Job
@@ -26,7 +28,7 @@ _ACCURACY = (
 _LATENCY = ("Time (ms)", *(f for n in ("TTFT", "TPOT", "ITL", "E2EL") for f in (n, "p50", "p95")))
 
 
-class _Bench(RunKind):
+class BenchKind(RunKind):
     def restore(self, run: Run, given: Mapping[str, Any]) -> "Job":
         from synth_ai.bench.plan import check_layout, check_measurable
 
@@ -38,11 +40,15 @@ class _Bench(RunKind):
     async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
         return await bench_overview(database, run, given)
 
+    def stopwatch(self, run: Run) -> Stopwatch:
+        return BenchStopwatch(Design.of(run).warmup)
+
+    async def figures(self, database: Database, run: Run) -> "BenchFigures":
+        models = await model_measures(database, run)
+        return BenchFigures(models, cautions(run, models))
+
     async def write_files(self, database: Database, run: Run) -> None:
         await write_files(database, run)
-
-
-KIND = _Bench()
 
 
 async def bench_overview(database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
@@ -50,11 +56,11 @@ async def bench_overview(database: Database, run: Run, given: Mapping[str, Any])
     design, warnings = Design.of(run), cautions(run, models)
     document = summary.to_dict() | {
         "bench": {
-            "task": run.settings["dataset"]["name"],
-            "grader": run.settings["dataset"]["grader"],
+            "task": run.terms.dataset["name"],
+            "grader": run.terms.dataset["grader"],
             "dataset_hash": design.dataset_hash,
             "scorer_version": design.scorer_version,
-            "runs": run.settings["repeats"],
+            "runs": run.terms.repeats,
             "concurrency": design.concurrency,
             "clusters": [dataclasses.asdict(each) for model in models for each in model.clusters],
             "overall": [dataclasses.asdict(model.overall) for model in models],
@@ -74,10 +80,10 @@ def _rest(summary: Summary) -> Summary:
 
 
 def _tables(model: ModelMeasures, run: Run) -> Iterator[str]:
-    dataset, rows = run.settings["dataset"], [*model.clusters, model.overall]
+    dataset, rows = run.terms.dataset, [*model.clusters, model.overall]
     yield (
         f"{one_line(model.overall.model, 100)} on {one_line(dataset['name'], 60)}: "
-        f"{count(run.settings['repeats'], 'run')} at a concurrency of "
+        f"{count(run.terms.repeats, 'run')} at a concurrency of "
         f"{Design.of(run).concurrency}, graded by `{dataset['grader']}`"
     )
     for header, cells in ((_ACCURACY, _accuracy_cells), (_LATENCY, _latency_cells)):
@@ -122,8 +128,3 @@ def _percent(share: float | None) -> str:
 class BenchFigures(NamedTuple):
     models: list[ModelMeasures]
     warnings: list[str]
-
-
-async def bench_figures(database: Database, run: Run) -> BenchFigures:
-    models = await model_measures(database, run)
-    return BenchFigures(models, cautions(run, models))

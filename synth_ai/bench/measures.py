@@ -22,8 +22,8 @@ from synth_ai.report.source import Keeper, read_figures
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean, percentile, percentile_of_counts
 from synth_ai.store.database import Database
+from synth_ai.store.record import Run
 from synth_ai.store.results import ArmResults
-from synth_ai.store.runs import Run
 
 Waves = Sequence[Wave]
 
@@ -89,7 +89,7 @@ async def model_measures(database: Database, run: Run) -> list[ModelMeasures]:
 
     def read(keeper: Keeper) -> list[ModelMeasures]:
         def work_out() -> list[ModelMeasures]:
-            return [_model(keeper.connection, run, arm["name"]) for arm in run.arms]
+            return [_model(keeper.connection, run, arm.name) for arm in run.arms]
 
         return keeper.get([run], "bench", list[ModelMeasures], work_out)
 
@@ -99,7 +99,7 @@ async def model_measures(database: Database, run: Run) -> list[ModelMeasures]:
 def _model(connection: Connection, run: Run, arm: str) -> ModelMeasures:
     clusters = read_clusters(connection, run, arm)
     results = ArmResults(connection, run.id, arm).official
-    related = read_labels(connection, run.id, "cluster_by", run.settings.get("cluster_by"))
+    related = read_labels(connection, run.id, "cluster_by", run.terms.cluster_by)
     labels = Labels({seed: name for name, cluster in clusters.items() for seed in cluster.seeds})
     accuracies = estimate_groups(results, DEFAULT_SCORE_RANGE, related, labels)
     measure = partial(_measures, arm, model_names(run)[arm])

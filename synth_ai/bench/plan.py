@@ -11,6 +11,7 @@ from typing import Any
 from synth_ai.bench.cautions import small_clusters
 from synth_ai.bench.design import Design, Outputs, layout_hash
 from synth_ai.bench.files import check_outputs
+from synth_ai.bench.stopwatch import BenchStopwatch
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.layers import check, resolve_table
 from synth_ai.config.seeds import ALL
@@ -24,7 +25,8 @@ from synth_ai.engine.setup import Setup
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.job import Job
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
-from synth_ai.store.runs import PlannedSlot, Run
+from synth_ai.store.record import Run
+from synth_ai.store.runs import PlannedSlot
 from synth_ai.tomlfiles import trace_db_location
 
 _DEFAULTS = {
@@ -106,7 +108,12 @@ async def plan_bench(
     check_outputs(run)
     if caution := small_clusters(design):
         log.warning(caution)
-    return Plan(run, tasks, _waves(clusters, [arm.name for arm in setup.arms], settings.repeats))
+    return Plan(
+        run,
+        tasks,
+        _waves(clusters, [arm.name for arm in setup.arms], settings.repeats),
+        BenchStopwatch(warmup),
+    )
 
 
 def check_layout(run: Run, job: Job) -> None:

@@ -13,7 +13,7 @@ from synth_ai.bench.design import Design, model_names
 from synth_ai.bench.measures import ModelMeasures
 from synth_ai.errors import DataError
 from synth_ai.jsontext import finite, mapping
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.textfiles import MIB, read_text, replacing
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def _entry(run: Run, model: ModelMeasures) -> dict[str, Any]:
     } | {
         "scorer_version": design.scorer_version,
         "dataset_hash": design.dataset_hash,
-        "grader": run.settings["dataset"]["grader"],
+        "grader": run.terms.dataset["grader"],
         "concurrency": design.concurrency,
         "run_id": run.id,
         "run_created_at": run.created_at,

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from synth_ai.bench.design import Design
 from synth_ai.datasets.rows import chat_text
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import WaveSlot, wave_slots
 from synth_ai.targets.replies import Reply
 

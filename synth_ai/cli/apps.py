@@ -10,6 +10,7 @@ from synth_ai.cli import options
 def command(as_json: bool) -> None:
     """List the task apps below the working directory, without running them."""
     from synth_ai import jsontext
+    from synth_ai.apps.built_in import BUILT_IN_APPS
     from synth_ai.apps.discovery import find_apps
     from synth_ai.report.plain import one_line, table
 
@@ -39,4 +40,5 @@ def command(as_json: bool) -> None:
     else:
         click.echo("No task app was found here. `synth-ai init` writes one.", err=True)
     if not as_json:
-        click.echo("Built in: `dataset`, for a file of questions (--dataset FILE).", err=True)
+        for each in BUILT_IN_APPS:
+            click.echo(f"Built in: `{each.id}`, for {each.purpose}.", err=True)

@@ -56,6 +56,7 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
     """
     from synth_ai.cli.results import run_and_arm, with_store
     from synth_ai.export.request import Export, opened
+    from synth_ai.kinds import kind_of
     from synth_ai.store.database import Database
 
     suffix = Path(output).suffix.lower()
@@ -75,11 +76,9 @@ def command(run: str, form: str | None, output: str, trace_db: str | None, **fla
         found, arm = await run_and_arm(database, run)
         if arm is not None and form not in _WITHOUT_SUMMARY:
             raise click.UsageError(f"{form} covers every arm of a run. Leave out `:{arm}`.")
-        bench = None
-        if form in ("html", "markdown") and found.kind == "bench":
-            from synth_ai.bench.kind import bench_figures
-
-            bench = await bench_figures(database, found)
+        bench = (
+            await kind_of(found).figures(database, found) if form in ("html", "markdown") else None
+        )
         export = Export(database, found, given, min_score, limit, bench, arm)
         await export.check_score()
         with opened(output, database.path) as file:

@@ -10,7 +10,8 @@ from synth_ai import jsontext
 from synth_ai.engine.matchups import find_sides
 from synth_ai.report.model import Gate
 from synth_ai.store.database import Database, open_database
-from synth_ai.store.runs import Run, find_run
+from synth_ai.store.record import Run
+from synth_ai.store.runs import find_run
 from synth_ai.tomlfiles import trace_db_location
 
 INCOMPLETE = 3

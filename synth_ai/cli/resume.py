@@ -41,6 +41,12 @@ def command(
         given = as_stored(options.given(flags))
         stored, location = stored_run(trace_db, run)
         with in_folder_of(stored):
-            job = kind_of(stored).restore(stored, given)
+            kind = kind_of(stored)
+            job, stopwatch = kind.restore(stored, given), kind.stopwatch(stored)
             console.hide_keys_of(job.settings)
-            work(job, console, resume_run(stored.id, allow_changed=allow_changed), location)
+            work(
+                job,
+                console,
+                resume_run(stored.id, allow_changed=allow_changed, stopwatch=stopwatch),
+                location,
+            )

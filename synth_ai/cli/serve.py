@@ -78,9 +78,9 @@ def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> 
     """The built-in app, if that is the one meant. Sampling flags are its defaults."""
     from pathlib import Path
 
-    from synth_ai.config.discovery import discover_config, is_for_dataset
+    from synth_ai.apps.built_in import built_in_app
+    from synth_ai.config.discovery import discover_config
     from synth_ai.config.layers import merge, resolve_settings
-    from synth_ai.datasets.settings import load_dataset_app
     from synth_ai.defaults import DATASET_APP
 
     given = options.given_with_dataset(flags)
@@ -90,9 +90,9 @@ def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> 
     if app != DATASET_APP and not config:
         return None
     file = Path(config).expanduser() if config else discover_config(app)
-    table = resolve_settings(file, given).dataset
-    if is_for_dataset(app, table):
-        return load_dataset_app(table or {}, file)[0]
+    settings = vars(resolve_settings(file, given))
+    if built_in := built_in_app(app, settings):
+        return built_in.load(settings[built_in.id], file)[0]
     if config:
         raise click.UsageError("--config is for the app `dataset`, and needs [eval.dataset].")
     return None

@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from synth_ai.config.discovery import is_for_dataset
+from synth_ai.apps.built_in import built_in_app
 from synth_ai.config.layers import POLICY_KEYS, merge
 from synth_ai.config.settings import ArmSettings, Settings
 from synth_ai.defaults import DEFAULT_ARM
@@ -92,7 +92,7 @@ def _resolve(name: str, own: ArmSettings, run: Settings) -> Arm:
     same_url = policy_config.get("inference_url") == shared_policy.get("inference_url")
     target = own if own.url or own.command else run
     seed = mapping(mapping(run.dataset).get("extra_body")).get("seed")
-    if seed is not None and is_for_dataset(run.app_id, run.dataset):
+    if seed is not None and bool(built_in_app(run.app_id, vars(run))):
         policy_config.setdefault("seed", seed)  # So that it counts up with the repeats.
     return Arm(
         name=name,

@@ -3,10 +3,9 @@
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from synth_ai.apps.discovery import find_apps, locate_app, search_roots, walk
-from synth_ai.defaults import DATASET_APP
+from synth_ai.apps.built_in import BUILT_IN_APPS
+from synth_ai.apps.discovery import locate_app, search_roots, walk
 from synth_ai.errors import SynthError
 from synth_ai.tomlfiles import DEFAULT_CONFIG, eval_table
 
@@ -23,20 +22,13 @@ def discover_config(app: str | None) -> Path | None:
                 raise
             log.warning("Skipped a config: %s", error)
             continue
-        named = table.get("app_id", DATASET_APP if "dataset" in table else None)
+        named = table.get("app_id", next((it.id for it in BUILT_IN_APPS if it.id in table), None))
         if app is not None and named is None and "command" in table:
             continue  # Its program would run in place of the app.
         if app is None or named is None or _same_app(app, str(named)):
             log.info("Using %s", path)
             return path
     return None
-
-
-def is_for_dataset(app: str | None, dataset: dict[str, Any] | None) -> bool:
-    """Whether the built-in app is meant. With no dataset set, a user's app may have its id."""
-    if dataset is not None:
-        return app in (None, DATASET_APP)
-    return app == DATASET_APP and not any(app in (it.app_id, *it.aliases) for it in find_apps())
 
 
 def _candidates() -> Iterator[Path]:

@@ -17,7 +17,6 @@ from synth_ai.defaults import DATASET_APP
 from synth_ai.errors import DataError
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.jsontext import finite, mapping
-from synth_ai.task._answering import WARMUP_KEY, on_answered
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task.decorator import task_app
 from synth_ai.task.episode import Episode
@@ -108,13 +107,13 @@ def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig
             dataset.rows[episode.seed],
             asker.parameters(policy.config, episode.repeat),
         )
-        if episode.config.get(WARMUP_KEY):
+        if policy._context.is_warm_up:
             await asker.warm_up(policy, parameters)
             return False
         reply = await asker.ask(policy, row, parameters)
         answered_at = time.time()
-        is_timed = on_answered.get() is not None
-        if tell_the_engine := on_answered.get():
+        is_timed = policy._context.on_answered is not None
+        if tell_the_engine := policy._context.on_answered:
             tell_the_engine()
         opened = asker.is_pre_rendered and opens_thinking(row.prompt) and not reply.reasoning
         verdict = await grader.agrade(

@@ -9,12 +9,13 @@ from typing import Any
 from synth_ai.config.settings import Settings
 from synth_ai.engine.budget import Budget, priced
 from synth_ai.engine.setup import Executor
+from synth_ai.engine.stopwatch import Stopwatch
 from synth_ai.engine.writer import Writer
 from synth_ai.redaction import Redactor
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import OpenSlot
 from synth_ai.targets.outcomes import Spend
 
@@ -100,6 +101,7 @@ class Sitting:
     control: Control
     budget: Budget
     writer: Writer
+    stopwatch: Stopwatch
 
     def spend(self, usage: Spend, model: str | None, must_measure: str | None) -> Spend:
         """Price and charge the usage. `must_measure` names it, if a budget needs it known."""

@@ -17,8 +17,8 @@ from synth_ai.stats.paired import ALPHA
 from synth_ai.stats.sequential import BettingSequence
 from synth_ai.store import figures
 from synth_ai.store.figures import SlotResult
+from synth_ai.store.record import Run
 from synth_ai.store.results import ArmResults
-from synth_ai.store.runs import Run
 
 _FIRST_PAGE = 64
 _LARGEST_PAGE = 4096
@@ -37,11 +37,11 @@ class Lane:
 class Race:
     def __init__(self, connection: Connection, run: Run, matchups: Sequence[Matchup]) -> None:
         """The `matchups` are the run's own."""
-        score = run.settings["score"]
+        score = run.terms.score
         self._run = run
         self._score = score_named(run, score)
         self._low, self._high = score_range(run, score)
-        self._baseline_arm = run.arms[0]["name"]
+        self._baseline_arm = run.arms[0].name
         earlier = {side.reference: side for side, _, _ in matchups if side.run.id != run.id}
         stored = {key: _stored_means(connection, side, run, score) for key, side in earlier.items()}
         self._position = -1

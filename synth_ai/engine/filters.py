@@ -9,7 +9,7 @@ from typing import Any
 from synth_ai import jsontext
 from synth_ai.errors import ConfigError
 from synth_ai.store.runs import Task
-from synth_ai.targets.catalog import FIXED_COLUMNS
+from synth_ai.targets.target import FIXED_COLUMNS
 from synth_ai.textfiles import MIB
 from synth_ai.tomlfiles import nearest
 

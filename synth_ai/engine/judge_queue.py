@@ -37,11 +37,11 @@ class Finished(NamedTuple):
 
 
 class JudgeQueue:
-    def __init__(self, context: Sitting, judges: Sequence[Judge]) -> None:
-        concurrency = context.settings.concurrency
-        self._context = context
+    def __init__(self, sitting: Sitting, judges: Sequence[Judge]) -> None:
+        concurrency = sitting.settings.concurrency
+        self._sitting = sitting
         self._judges = judges
-        self._models = {arm["name"]: arm["model"] for arm in context.run.arms}
+        self._models = sitting.run.models
         self._gate = Limit(_AUTO_CONCURRENCY if concurrency == "auto" else concurrency)
         self._backlog: deque[Finished] = deque()
         self._backlog_bytes = 0
@@ -51,14 +51,14 @@ class JudgeQueue:
 
     async def add_stored(self) -> None:
         """Queue what earlier sittings left unjudged. Call this before any new rollout."""
-        database, run, after = self._context.database, self._context.run, -1
+        database, run, after = self._sitting.database, self._sitting.run, -1
         names = [judge.name for judge in self._judges]
         while page := await database.read(unfinished_positions, run.id, names, after):
             self._in_store.extend(page)
             after = page[-1]
 
     def add(self, slot: Finished) -> None:
-        if self._context.run.is_timed:
+        if self._sitting.stopwatch.is_on:
             self._in_store.append(slot.position)  # Its trace rows, too, wait for the last request.
         elif not self._judges:
             self._add_trace(slot, {})
@@ -73,7 +73,7 @@ class JudgeQueue:
         self._has_work.set()
 
     async def work(self) -> None:
-        crew = Crew(self._context.control)
+        crew = Crew(self._sitting.control)
         try:
             while self._backlog or self._in_store or not self._is_closed:
                 if self._backlog:
@@ -98,37 +98,37 @@ class JudgeQueue:
     async def _load_some(self) -> None:
         count = min(REPLY_PAGE, len(self._in_store))
         positions = [self._in_store.popleft() for _ in range(count)]
-        for slot in await self._context.database.read(slots_at, self._context.run.id, positions):
+        for slot in await self._sitting.database.read(slots_at, self._sitting.run.id, positions):
             self._hold(_from_store(slot))
 
     async def _judge(self, slot: Finished) -> None:
-        context = self._context
+        sitting = self._sitting
         scores = {name: score.value for name, score in slot.judged.items()}
         try:
             for judge in self._judges:
                 is_affordable = not (
-                    judge.is_paid and (context.budget.exhausted or context.control.error)
+                    judge.is_paid and (sitting.budget.exhausted or sitting.control.error)
                 )
                 if scores.get(judge.name) is None and is_affordable:
                     scores[judge.name] = await self._ask(judge, slot)
             if slot.session_id:
-                context.writer.add_rejudged(slot.session_id, scores)
+                sitting.writer.add_rejudged(slot.session_id, scores)
             else:
                 self._add_trace(slot, scores)
-            await context.writer.keep_up()
+            await sitting.writer.keep_up()
         finally:
             self._gate.leave()
 
     async def _ask(self, judge: Judge, slot: Finished) -> float | None:
-        context = self._context
-        verdict = await context.executor.judge(judge, Case(slot.seed, slot.text, slot.task))
+        sitting = self._sitting
+        verdict = await sitting.executor.judge(judge, Case(slot.seed, slot.text, slot.task))
         usage = Spend()
         if verdict.usage:
             must_measure = None if verdict.error else f"judge `{judge.name}`"
-            usage = context.spend(verdict.usage, verdict.model, must_measure)
+            usage = sitting.spend(verdict.usage, verdict.model, must_measure)
         if earlier := slot.judged.get(judge.name):
             usage = usage.plus(Spend(earlier.input_tokens, earlier.output_tokens, earlier.cost_usd))
-        redact = context.redactor.message if verdict.error else context.redactor.text
+        redact = sitting.redactor.message if verdict.error else sitting.redactor.text
         reason, error = (text and redact(text) for text in (verdict.reason, verdict.error))
         score = Score(
             slot.position,
@@ -142,19 +142,19 @@ class JudgeQueue:
             usage.output_tokens,
             usage.cost_usd,
         )
-        context.writer.add_score(score, replaces=judge.name in slot.judged)
-        context.observer.judged(slot.seed, score)
+        sitting.writer.add_score(score, replaces=judge.name in slot.judged)
+        sitting.observer.judged(slot.seed, score)
         return verdict.value
 
     def _add_trace(self, slot: Finished, scores: dict[str, float | None]) -> None:
-        labels = {
+        labels: dict[str, object] = {
             "eval_seed": slot.seed,
             "model": self._models[slot.arm],
             "arm": slot.arm,
             "repeat": slot.repeat,
         }
-        trace = derive_trace(self._context.run.id, slot.position, labels, slot.reply, scores)
-        self._context.writer.add_trace(slot.position, trace, len(slot.text))
+        trace = derive_trace(self._sitting.run.id, slot.position, labels, slot.reply, scores)
+        self._sitting.writer.add_trace(slot.position, trace, len(slot.text))
 
 
 def _from_store(slot: StoredSlot) -> Finished:

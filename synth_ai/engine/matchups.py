@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -11,7 +11,8 @@ from synth_ai.errors import DataError, StoreError
 from synth_ai.store import figures
 from synth_ai.store.database import Database
 from synth_ai.store.lookups import ScoreName
-from synth_ai.store.runs import Run, find_run
+from synth_ai.store.record import Run
+from synth_ai.store.runs import find_run
 
 DEFAULT_SCORE_RANGE = (0.0, 1.0)
 
@@ -35,17 +36,16 @@ class Matchup(NamedTuple):
 
 
 def own_sides(run: Run) -> list[Side]:
-    return [Side(run, arm["name"]) for arm in run.arms]
+    return [Side(run, arm.name) for arm in run.arms]
 
 
 def match_up(baselines: Sequence[Side], arms: Sequence[Side]) -> list[Matchup]:
     """Across runs an arm meets its namesake, or else the first. Within one, all meet the first."""
     first, by_name = baselines[0], {side.arm: side for side in baselines}
+    by_identity = {_identity(side): side for side in baselines}
     matchups = []
     for arm in arms:
-        # The arm of a run with one model has no name, but that model's arm elsewhere has its.
-        name = arm.run.arms[0]["model"] if arm.arm == DEFAULT_ARM else arm.arm
-        namesake = by_name.get(arm.arm) or by_name.get(name)
+        namesake = by_name.get(arm.arm) or by_identity.get(_identity(arm))
         if arm.run.id == first.run.id:
             matchups += [Matchup(first, arm)] * (arm != first)
         elif namesake or (len(baselines) == 1 and (len(first.run.arms) > 1 or len(arms) == 1)):
@@ -59,9 +59,15 @@ def match_up(baselines: Sequence[Side], arms: Sequence[Side]) -> list[Matchup]:
     return matchups
 
 
+def _identity(side: Side) -> tuple[str, str | None]:
+    """An arm's name holds its model, as in `terse/large`, only where the run has several."""
+    model = side.run.models[side.arm]
+    return "" if side.arm in (model, DEFAULT_ARM) else side.arm.removesuffix(f"/{model}"), model
+
+
 async def own_matchups(database: Database, run: Run) -> list[Matchup]:
     """With the run's `baseline`, or else among its arms."""
-    reference, sides = run.settings.get("baseline"), own_sides(run)
+    reference, sides = run.terms.baseline, own_sides(run)
     return match_up(await find_sides(database, reference) if reference else sides, sides)
 
 
@@ -74,7 +80,7 @@ async def find_sides(database: Database, reference: str) -> list[Side]:
             raise
         reference, _, arm = reference.partition(":")
         run = await find_run(database, reference)
-    names = [each["name"] for each in run.arms]
+    names = list(run.models)
     if arm is not None and arm not in names:
         raise StoreError(f"Run {run.id} has no arm `{arm}`. It has: {', '.join(names)}.")
     return [Side(run, name) for name in names if arm in (None, name)]
@@ -86,9 +92,9 @@ def score_named(run: Run, name: str) -> ScoreName:
 
 def score_range(run: Run, score: str) -> tuple[float, float]:
     """The settings' range is that of the score compared on, and the app's that of its own."""
-    stated: Any = run.settings.get("score_range") if score == run.settings.get("score") else None
+    stated = run.terms.score_range if score == run.terms.score else None
     if not stated and score == OFFICIAL:
-        stated = run.app_info.get("score_range")
+        stated = run.app_info.score_range
     return (stated[0], stated[1]) if stated else DEFAULT_SCORE_RANGE
 
 
@@ -96,15 +102,15 @@ def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, in
     """For each seed of `run`, in rising order, the baseline's seed for the same task."""
     refusal = f"Runs {baseline.id} and {run.id} cannot be compared"
     # Hashes of whole tasks prove them equal. Lacking those, everything around them must be.
-    is_exact = baseline.app_info.get("hashes_tasks") and run.app_info.get("hashes_tasks")
+    is_exact = baseline.app_info.hashes_tasks and run.app_info.hashes_tasks
     if not is_exact:
         for what, one, other in (
             ("apps", baseline.app_id, run.app_id),
-            ("splits", baseline.app_info.get("split"), run.app_info.get("split")),
+            ("splits", baseline.app_info.split, run.app_info.split),
         ):
             if one != other and None not in (one, other):
                 raise DataError(f"{refusal}: they are of different {what}, {one} and {other}.")
-        if baseline.app_info.get("data") != run.app_info.get("data"):
+        if baseline.app_info.data != run.app_info.data:
             raise DataError(f"{refusal}: the app described a different task set in each.")
     theirs = {
         seed if key is None else key: (seed, digest)

@@ -5,18 +5,18 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from synth_ai import jsontext
 from synth_ai.config.secrets import secret_sources, without_secrets
 from synth_ai.config.settings import Settings
 from synth_ai.engine.seeds import TaskSpool, choose_seeds
 from synth_ai.engine.setup import Setup
+from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
 from synth_ai.job import Job
 from synth_ai.jsontext import mapping
-from synth_ai.runtime.programs import FILES
-from synth_ai.store.runs import PlannedSlot, Run, Task
+from synth_ai.store.record import AppInfo, Run, RunArm
+from synth_ai.store.runs import PlannedSlot, Task
 from synth_ai.task.policy import SAMPLING
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class Plan:
     run: Run
     tasks: Iterable[Task]
     slots: Iterable[PlannedSlot]
+    stopwatch: Stopwatch = UNTIMED
 
 
 async def plan_eval(job: Job, setup: Setup, tasks: TaskSpool) -> Plan:
@@ -47,33 +48,32 @@ def new_run(kind: str, job: Job, setup: Setup) -> Run:
         kind=kind,
         app_id=job.app.config.app_id if job.app else catalog.app_id or settings.app_id,
         name=settings.name,
-        arms=[{"name": arm.name, "model": arm.model} for arm in setup.arms],
+        arms=[RunArm(arm.name, arm.model) for arm in setup.arms],
         settings=without_secrets(settings.model_dump(), setup.redactor),
-        origin={**job.origin, "secrets": secret_sources(settings)},
+        origin=replace(job.origin, secrets=secret_sources(settings)),
         app_info=describe_app(job, setup),
         judges={judge.name: judge.version for judge in setup.judges},
     )
 
 
-def describe_app(job: Job, setup: Setup) -> dict[str, Any]:
+def describe_app(job: Job, setup: Setup) -> AppInfo:
     catalog = setup.catalogs[0]
-    return {
-        "code": job.code_fingerprint,
-        "modules": job.modules,
-        "files": setup.redactor.tree(_program_files(setup)),
-        "service": jsontext.fingerprint([each.info.get("service") for each in setup.catalogs]),
-        "data": jsontext.fingerprint(catalog.taskset),
-        "content": catalog.taskset.get("content_hash"),
-        "hashes_tasks": catalog.hashes_tasks,
-        "split": setup.arms[0].split,
-        "score_range": catalog.score_range,
-        "rubric": setup.redactor.tree(mapping(catalog.info.get("rubrics"))),
-    }
+    return AppInfo(
+        code=job.code_fingerprint,
+        modules=job.modules,
+        files=setup.redactor.tree(_program_files(setup)),
+        service=jsontext.fingerprint([each.info.get("service") for each in setup.catalogs]),
+        data=jsontext.fingerprint(catalog.taskset),
+        content=catalog.taskset.get("content_hash"),
+        hashes_tasks=catalog.hashes_tasks,
+        split=setup.arms[0].split,
+        score_range=catalog.score_range,
+        rubric=setup.redactor.tree(mapping(catalog.info.get("rubrics"))),
+    )
 
 
 def _program_files(setup: Setup) -> dict[str, str]:
-    files = (mapping(catalog.info.get(FILES)) for catalog in setup.catalogs)
-    return {name: digest for each in files for name, digest in each.items()}
+    return {name: digest for each in setup.catalogs for name, digest in each.files.items()}
 
 
 def count_repeats(seeds: Sequence[int], settings: Settings) -> dict[int, int]:

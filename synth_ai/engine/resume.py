@@ -18,6 +18,7 @@ from synth_ai.engine.plan import count_repeats, describe_app, lay_out
 from synth_ai.engine.run import Ending, Work, work_on
 from synth_ai.engine.seeds import TaskSpool, check_size, choose_seeds
 from synth_ai.engine.setup import Setup, set_up, set_up_judges
+from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
 from synth_ai.engine.stored_job import follow_move
 from synth_ai.errors import ConfigError
 from synth_ai.job import Job
@@ -26,9 +27,10 @@ from synth_ai.judges.versions import are_alike
 from synth_ai.runtime.host import Host
 from synth_ai.store import batches, figures
 from synth_ai.store.database import Database
-from synth_ai.store.runs import PlannedSlot, Run, Task, extend_run, find_run, save_run
+from synth_ai.store.record import Change, Run
+from synth_ai.store.runs import PlannedSlot, Task, extend_run, find_run, save_run
 from synth_ai.store.slots import repeats_by_seed, tasks_after
-from synth_ai.targets.catalog import SEEDS_AT_ONCE
+from synth_ai.targets.target import SEEDS_AT_ONCE
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +46,9 @@ _FREE_SETTINGS = frozenset(
 )
 
 
-def resume_run(run_id: str, *, allow_changed: bool = False) -> Work:
+def resume_run(run_id: str, *, allow_changed: bool = False, stopwatch: Stopwatch = UNTIMED) -> Work:
     """The work of finishing the run's rollouts and judgements."""
-    return partial(_resume, run_id, allow_changed)
+    return partial(_resume, run_id, allow_changed, stopwatch)
 
 
 def rescore_run(run_id: str, *, force: bool = False) -> Work:
@@ -55,11 +57,17 @@ def rescore_run(run_id: str, *, force: bool = False) -> Work:
 
 
 async def _resume(
-    run_id: str, allow_changed: bool, job: Job, database: Database, host: Host, observer: Observer
+    run_id: str,
+    allow_changed: bool,
+    stopwatch: Stopwatch,
+    job: Job,
+    database: Database,
+    host: Host,
+    observer: Observer,
 ) -> Ending:
     async with _taken(database, run_id) as run, set_up(job, host) as setup:
         follow_move(run)
-        if [arm.model for arm in setup.arms] != [arm["model"] for arm in run.arms]:
+        if [arm.model for arm in setup.arms] != [arm.model for arm in run.arms]:
             # Not even with --allow-changed: the new rollouts would go by the old model's name.
             raise ConfigError(f"The `model` of run {run.id} cannot change. Start a new run.")
         with contextlib.closing(TaskSpool()) as tasks:
@@ -79,19 +87,18 @@ async def _resume(
                         f"Run {run.id} cannot go on, since {' and '.join(changes)} changed. "
                         "Undo that, start a new run, or pass --allow-changed to mix the results."
                     )
-                run.changes.append({"at": time.time(), "changed": changes})
+                run.changes.append(Change(time.time(), changes))
             new_slots = await _extension(database, run, setup, settings, tasks)
             run.settings = settings
-            run.origin |= {"secrets": secret_sources(setup.settings)}
-            run.origin["env_files"] = list(
-                dict.fromkeys(job.origin["env_files"] + run.origin["env_files"])
-            )
-            # A file that a command has made meanwhile, such as its log, is no part of it.
-            same_files = {} if changes or mended else {"files": run.app_info.get("files", {})}
-            run.app_info = describe_app(job, setup) | same_files
+            run.origin.secrets = secret_sources(setup.settings)
+            run.origin.env_files = list(dict.fromkeys(job.origin.env_files + run.origin.env_files))
+            files, run.app_info = run.app_info.files, describe_app(job, setup)
+            if not (changes or mended):
+                # A file that a command has made meanwhile, such as its log, is no part of it.
+                run.app_info.files = files
             retired = _adopt(run, setup.judges)
             await database.write(_update, run, retired, changed_seeds, tasks, new_slots)
-        return Ending(run, await work_on(database, run, setup, host, observer))
+        return Ending(run, await work_on(database, run, setup, host, observer, stopwatch))
 
 
 async def _rescore(
@@ -99,7 +106,7 @@ async def _rescore(
 ) -> Ending:
     async with (
         _taken(database, run_id) as run,
-        set_up_judges(job, run.app_info.get("rubric"), host) as setup,
+        set_up_judges(job, run.app_info.rubric, host) as setup,
     ):
         stored = without_secrets(setup.settings.model_dump(), setup.redactor)
         by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
@@ -141,25 +148,25 @@ async def _has_scores(database: Database, run: Run) -> bool:
 def _changed_means(run: Run, job: Job, setup: Setup, settings: dict[str, object]) -> list[str]:
     """Changes in what gives the results, which leave the plan as it is."""
     before, now, changes = run.app_info, describe_app(job, setup), []
-    if job.app and job.modules and before.get("modules"):
+    if job.app and job.modules and before.modules:
         files = [
             os.path.normpath(job.app.path if name == "." else job.app.path.parent / name)
-            for name, digest in before["modules"].items()
+            for name, digest in before.modules.items()
             if job.modules.get(name, digest) != digest
         ]
         code = f"the app's code ({', '.join(files)})" if files else None
-    elif before["code"] != now["code"]:  # All that a run of 1.1.0 has.
+    elif before.code != now.code:  # All that a run of 1.1.0 has.
         code = f"the app's code ({job.app.path})" if job.app else "the app"
     else:
         code = None
     if code:
         changes.append(code)
-    elif before["service"] != now["service"]:
+    elif before.service != now.service:
         changes.append("the app's id or version")
     changes += [
         f"the program ({name})"
-        for name, digest in before.get("files", {}).items()
-        if now["files"].get(name) != digest
+        for name, digest in before.files.items()
+        if now.files.get(name) != digest
     ]
     if run.settings["inference_url"] != settings["inference_url"]:
         changes.append("the setting `inference_url`")
@@ -173,9 +180,9 @@ def _changes(
     if tasks:
         seeds = format_seeds(parse_seeds([task.seed for task in tasks[:20]]))
         changes.append(f"the data (seed {seeds}{' and more' if len(tasks) > 20 else ''})")
-    elif before.get("content") != now["content"]:
+    elif before.content != now.content:
         changes.append("the dataset")
-    elif before["data"] != now["data"] and not (before["hashes_tasks"] and now["hashes_tasks"]):
+    elif before.data != now.data and not (before.hashes_tasks and now.hashes_tasks):
         changes.append("the data (the app's task set)")
     changes += [f"judge `{judge.name}`" for judge in setup.judges if _has_changed(run, judge)]
     return changes + [
@@ -211,16 +218,16 @@ async def _extension(
     first = list(itertools.islice(slots, 1))
     if first and await _has_scores(database, run):
         # Whoever extends a run may have seen its scores, which a comparison must allow for.
-        run.extra.setdefault("extended_at", []).append(time.time())
+        run.extended_at.append(time.time())
     return itertools.chain(first, slots)
 
 
 def _check_extension(run: Run, settings: Settings) -> None:
     if run.kind != "eval":
         raise ConfigError(f"A {run.kind} run has a fixed design, and cannot be extended.")
-    if settings.repeats < run.settings["repeats"]:
-        raise ConfigError(f"Run {run.id} already has {run.settings['repeats']} repeats.")
-    if settings.stop_when_decided and settings.repeats != run.settings["repeats"]:
+    if settings.repeats < run.terms.repeats:
+        raise ConfigError(f"Run {run.id} already has {run.terms.repeats} repeats.")
+    if settings.stop_when_decided and settings.repeats != run.terms.repeats:
         raise ConfigError("A run that stops when decided can take more seeds, but no more repeats.")
 
 

@@ -28,6 +28,7 @@ from synth_ai.engine.plan import Plan, plan_eval
 from synth_ai.engine.scheduler import Scheduler
 from synth_ai.engine.seeds import TaskSpool
 from synth_ai.engine.setup import Setup, set_up
+from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
 from synth_ai.engine.writer import Writer
 from synth_ai.errors import StoreError, SynthError
 from synth_ai.job import Job
@@ -36,7 +37,8 @@ from synth_ai.store import batches, figures
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.lookups import ScoreName
-from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, save_run
+from synth_ai.store.record import Run
+from synth_ai.store.runs import PlannedSlot, Task, create_run, save_run
 from synth_ai.store.slots import repeats_by_seed
 
 Planner = Callable[[Job, Setup, TaskSpool], Awaitable[Plan]]
@@ -60,8 +62,9 @@ async def start_run(
             run = plan.run
             async with database.exclusive(run.lock_name):
                 await database.write(_store, run, plan.tasks, plan.slots, baseline)
+                stopwatch = plan.stopwatch
                 del plan
-                return Ending(run, await work_on(database, run, setup, host, observer))
+                return Ending(run, await work_on(database, run, setup, host, observer, stopwatch))
 
 
 async def dry_run(job: Job, host: Host) -> dict[str, Any]:
@@ -110,7 +113,12 @@ def _store(
 
 
 async def work_on(
-    database: Database, run: Run, setup: Setup, host: Host, observer: Observer
+    database: Database,
+    run: Run,
+    setup: Setup,
+    host: Host,
+    observer: Observer,
+    stopwatch: Stopwatch = UNTIMED,
 ) -> SynthError | None:
     """Work on a run whose lock is held, and update `run`. With no arms in `setup`, only judge.
 
@@ -118,7 +126,7 @@ async def work_on(
     """
     control, settings = Control(), setup.settings
     host.on_interrupt = control.interrupt
-    context = Sitting(
+    sitting = Sitting(
         database,
         run,
         settings,
@@ -128,18 +136,19 @@ async def work_on(
         control,
         Budget(settings),
         Writer(database, run),
+        stopwatch,
     )
     matchups = await own_matchups(database, run) if settings.stop_when_decided else []
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
-    race = await database.write(_begin, context, setup.arms, matchups)
+    race = await database.write(_begin, sitting, setup.arms, matchups)
     observer.began(run, await database.read(figures.arm_counts, run.id))
     try:
-        await _work(context, setup, race)
+        await _work(sitting, setup, race)
     finally:
         observer.ended()
-    run.elapsed_s = context.writer.elapsed_s
+    run.elapsed_s = sitting.writer.elapsed_s
     try:
-        await database.write(_conclude, context, matchups)
+        await database.write(_conclude, sitting, matchups)
     except StoreError as error:
         control.stop(None, error)
         run.status = "interrupted"
@@ -149,58 +158,58 @@ async def work_on(
 
 
 def _begin(
-    connection: Connection, context: Sitting, arms: Sequence[Arm], matchups: Sequence[Matchup]
+    connection: Connection, sitting: Sitting, arms: Sequence[Arm], matchups: Sequence[Matchup]
 ) -> Race | None:
-    run, settings = context.run, context.settings
-    first_models = {arm["name"]: arm["model"] for arm in run.arms}
+    run, settings = sitting.run, sitting.settings
+    first_models = run.models
     for arm in arms:
         # After --allow-changed, some of the tokens may be another model's.
         if arm.model == first_models[arm.name] and (price := settings.prices.get(arm.model or "")):
             batches.apply_price(connection, run.id, arm.name, price.cost)
-    context.budget.count_stored(connection, run.id)
-    race = _replay(connection, context, matchups)
+    sitting.budget.count_stored(connection, run.id)
+    race = _replay(connection, sitting, matchups)
     if arms and run.retry_failed and not (race and race.is_decided):
         # A decision stands on the results that it was made on.
         batches.reopen_failed(connection, run.id, race.last_decision if race else -1)
-        race = _replay(connection, context, matchups)
+        race = _replay(connection, sitting, matchups)
     save_run(connection, run)
     return race
 
 
-def _replay(connection: Connection, context: Sitting, matchups: Sequence[Matchup]) -> Race | None:
-    if not context.settings.stop_when_decided:
+def _replay(connection: Connection, sitting: Sitting, matchups: Sequence[Matchup]) -> Race | None:
+    if not sitting.settings.stop_when_decided:
         return None
-    race = Race(connection, context.run, matchups)
+    race = Race(connection, sitting.run, matchups)
     race.catch_up(connection)
     return race
 
 
-async def _work(context: Sitting, setup: Setup, race: Race | None) -> None:
-    control, writer = context.control, context.writer
-    judging = JudgeQueue(context, setup.judges)
+async def _work(sitting: Sitting, setup: Setup, race: Race | None) -> None:
+    control, writer = sitting.control, sitting.writer
+    judging = JudgeQueue(sitting, setup.judges)
     checks_tasks = all(catalog.checks_tasks for catalog in setup.catalogs)
     is_wanted = race.wants if race else lambda _: True
-    scheduler = Scheduler(context, setup.arms, judging, is_wanted, checks_tasks)
+    scheduler = Scheduler(sitting, setup.arms, judging, is_wanted, checks_tasks)
     crew, writing = Crew(control), Crew(control)
 
     async def roll_out_and_judge() -> None:
         await judging.add_stored()
         # In a timed run the judges wait, as they would compete with what is being measured.
-        judged = None if context.run.is_timed else crew.start(judging.work())
+        judged = None if sitting.stopwatch.is_on else crew.start(judging.work())
         if setup.arms:
             await scheduler.work()
         await writer.flush()
         judging.close()
         await (judged or judging.work())
 
-    if reason := context.budget.exhausted:
+    if reason := sitting.budget.exhausted:
         control.stop(reason)
     writing.start(writer.work())
     if race:
         _stop_if_over(race, control)
-        crew.start(_follow(race, context))
-    if setup.arms and (seconds := context.settings.budget_seconds):
-        crew.start(_keep_time(seconds, context))
+        crew.start(_follow(race, sitting))
+    if setup.arms and (seconds := sitting.settings.budget_seconds):
+        crew.start(_keep_time(seconds, sitting))
     ends = [crew.start(roll_out_and_judge()), crew.start(_wait_for(control.aborting))]
     await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     await crew.cancel()
@@ -212,17 +221,17 @@ async def _wait_for(event: asyncio.Event) -> None:
     await event.wait()
 
 
-async def _keep_time(seconds: float, context: Sitting) -> None:
-    if (left := seconds - context.writer.elapsed_s) > 0:
+async def _keep_time(seconds: float, sitting: Sitting) -> None:
+    if (left := seconds - sitting.writer.elapsed_s) > 0:
         await asyncio.sleep(left)
-    context.control.abort(f"The budget of {seconds:g} s is spent (--budget-seconds).")
+    sitting.control.abort(f"The budget of {seconds:g} s is spent (--budget-seconds).")
 
 
-async def _follow(race: Race, context: Sitting) -> None:
-    while not context.control.stopping.is_set():
-        await context.writer.next_commit()
-        await context.database.read(race.catch_up)
-        _stop_if_over(race, context.control)
+async def _follow(race: Race, sitting: Sitting) -> None:
+    while not sitting.control.stopping.is_set():
+        await sitting.writer.next_commit()
+        await sitting.database.read(race.catch_up)
+        _stop_if_over(race, sitting.control)
 
 
 def _stop_if_over(race: Race, control: Control) -> None:
@@ -230,24 +239,24 @@ def _stop_if_over(race: Race, control: Control) -> None:
         control.stop(None, race.problem)
 
 
-def _conclude(connection: Connection, context: Sitting, matchups: Sequence[Matchup]) -> None:
-    run, control = context.run, context.control
+def _conclude(connection: Connection, sitting: Sitting, matchups: Sequence[Matchup]) -> None:
+    run, control = sitting.run, sitting.control
     batches.close_unreached(connection, run.id)
     # From the start, as a report does: a judge's errors may have become scores meanwhile.
-    if race := _replay(connection, context, matchups):
+    if race := _replay(connection, sitting, matchups):
         _stop_if_over(race, control)
     arms = figures.arm_counts(connection, run.id)
-    if problem := context.budget.saw_nothing(arms.values()):
+    if problem := sitting.budget.saw_nothing(arms.values()):
         control.stop(None, problem)
     is_decided = race is not None and race.is_decided
     shortfall = (
-        (None if is_decided else _missing_rollouts(arms, context.settings.max_error_rate, race))
+        (None if is_decided else _missing_rollouts(arms, sitting.settings.max_error_rate, race))
         or _missing_judgements(connection, run, arms)
-        or _errors_of_the_score(connection, context, arms, is_decided)
+        or _errors_of_the_score(connection, sitting, arms, is_decided)
     )
     run.stop_reason = None
     if control.error:
-        run.status, run.stop_reason = "incomplete", context.redactor.text(str(control.error))
+        run.status, run.stop_reason = "incomplete", sitting.redactor.text(str(control.error))
     elif shortfall is None:
         run.status = "decided" if is_decided else "complete"
     elif control.is_interrupted:
@@ -291,10 +300,10 @@ def _missing_judgements(
 
 
 def _errors_of_the_score(
-    connection: Connection, context: Sitting, arms: Mapping[str, ArmCounts], is_decided: bool
+    connection: Connection, sitting: Sitting, arms: Mapping[str, ArmCounts], is_decided: bool
 ) -> str | None:
     """A gate or a comparison is as blind to a reply that its score failed on as to no reply."""
-    run, settings = context.run, context.settings
+    run, settings = sitting.run, sitting.settings
     score = score_named(run, settings.score)
     is_relied_on = settings.fail_under is not None or settings.baseline or len(arms) > 1
     if score == ScoreName() or not is_relied_on:

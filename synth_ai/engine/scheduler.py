@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,14 +16,13 @@ from synth_ai.engine.judge_queue import Finished, JudgeQueue
 from synth_ai.engine.limits import AutoLimit, Limit, Pace
 from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
-from synth_ai.jsontext import finite
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
 from synth_ai.store.remarks import WARNING, Remarks
 from synth_ai.store.slots import OpenSlot, open_slots
 from synth_ai.targets.outcomes import Failure, Outcome
-from synth_ai.task._answering import WARMUP_KEY, on_answered
 from synth_ai.task._callbacks import WrongThread
+from synth_ai.task._context import RolloutContext
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +30,6 @@ log = logging.getLogger(__name__)
 _LEAST_FAILURE_STREAK = 20
 # Refusals that `auto` provokes by probing are not the slot's fault, up to this many.
 _FORGIVEN_REFUSALS = 8
-# In a timed run, so many answers may await their grading before requests wait for it too.
-_MOST_AHEAD_OF_GRADING = 256
-# By default, the thread that times the model's chunks may wait 5 ms for the interpreter's lock.
-_TIMED_SWITCH_SECONDS = 0.0005
 _MOST_WARNINGS = 10
 
 
@@ -60,16 +54,16 @@ class _Place:
 class Scheduler:
     def __init__(
         self,
-        context: Sitting,
+        sitting: Sitting,
         arms: Sequence[Arm],
         judging: JudgeQueue,
         is_wanted: Callable[[str], bool],
         checks_tasks: bool,
     ) -> None:
         """`is_wanted` says whether an arm still needs rollouts."""
-        settings = context.settings
-        self._context = context
-        self._control = context.control
+        settings = sitting.settings
+        self._sitting = sitting
+        self._control = sitting.control
         self._arms = {arm.name: arm for arm in arms}
         self._judging = judging
         self._is_wanted = is_wanted
@@ -79,68 +73,65 @@ class Scheduler:
         self._pace = Pace(settings.max_per_minute) if settings.max_per_minute else None
         self._streaks: Counter[str] = Counter()
         self._arms_that_scored: set[str] = set()
-        self._warmed_arms: set[str] = set()
         self._at_work = 0
 
     async def work(self) -> None:
-        crew, wave, switch_seconds = Crew(self._control), None, sys.getswitchinterval()
-        if self._context.run.is_timed:
-            sys.setswitchinterval(_TIMED_SWITCH_SECONDS)
+        crew, wave, stopwatch = Crew(self._control), None, self._sitting.stopwatch
         try:
-            async for slot in self._pending():
-                if slot.wave != wave:
-                    wave = slot.wave
-                    await crew.finish()
-                    if self._context.run.is_timed and not self._control.stopping.is_set():
-                        await self._prepare_to_time(slot)
-                await self._gate.enter()
-                if self._control.stopping.is_set():
-                    self._gate.leave()
-                    break
-                crew.start(self._work_on(slot))
-            await crew.finish()
+            with stopwatch.running():
+                async for slot in self._pending():
+                    if slot.wave != wave:
+                        wave = slot.wave
+                        await crew.finish()
+                        await self._sitting.writer.flush()
+                        if not self._control.stopping.is_set():
+                            await stopwatch.before_wave(slot.arm, partial(self._warm_up, slot))
+                    await self._gate.enter()
+                    if self._control.stopping.is_set():
+                        self._gate.leave()
+                        break
+                    crew.start(self._work_on(slot))
+                await crew.finish()
         finally:
-            if self._context.run.is_timed:
-                sys.setswitchinterval(switch_seconds)
             await crew.cancel()
 
     async def _pending(self) -> AsyncIterator[OpenSlot]:
-        database, run, after = self._context.database, self._context.run, -1
+        database, run, after = self._sitting.database, self._sitting.run, -1
         while page := await database.read(open_slots, run.id, after):
             for slot in page:
                 yield slot
             after = page[-1].position
 
-    async def _prepare_to_time(self, slot: OpenSlot) -> None:
-        """Let the last wave's writing end, and warm up a server that this sitting has not used."""
-        context, arm = self._context, self._arms[slot.arm]
-        await context.writer.flush()
-        if arm.name in self._warmed_arms:
-            return
-        self._warmed_arms.add(arm.name)
-        arm = replace(arm, env_config={**arm.env_config, WARMUP_KEY: True}, retries=0)
-        turns = iter(range(context.run.extra.get("warmup", 0)))
+    async def _warm_up(self, slot: OpenSlot, count: int) -> None:
+        sitting, arm, turns = (
+            self._sitting,
+            replace(self._arms[slot.arm], retries=0),
+            iter(range(count)),
+        )
 
         async def send() -> None:
             for _ in turns:
-                request = arm.request(slot.seed, slot.repeat)
-                await context.executor.rollout(arm.name, request, context.settings.timeout)
+                request, timeout = arm.request(slot.seed, slot.repeat), sitting.settings.timeout
+                await sitting.executor.rollout(
+                    arm.name, request, timeout, RolloutContext(is_warm_up=True)
+                )
 
         await asyncio.gather(*(send() for _ in range(self._gate.limit)))
 
     def _let_the_next_one_in(self, place: _Place) -> None:
-        if self._at_work <= self._gate.limit + _MOST_AHEAD_OF_GRADING:
+        if self._sitting.stopwatch.may_run_ahead(self._at_work - self._gate.limit):
             place.leave()
 
     async def _work_on(self, slot: OpenSlot) -> None:
         """Entered with a place at the gate, which is kept while waiting to retry."""
-        context, gate = self._context, self._gate
-        retries = context.settings.retries if context.run.retry_failed else 0
+        sitting, gate = self._sitting, self._gate
+        retries = sitting.settings.retries if sitting.run.retry_failed else 0
         forgiven = _FORGIVEN_REFUSALS if isinstance(gate, AutoLimit) and retries else 0
         failures, place = 0, _Place(gate)
-        if context.run.is_timed:
+        on_answered = None
+        if sitting.stopwatch.is_on:
             soon = asyncio.get_running_loop().call_soon_threadsafe
-            on_answered.set(partial(soon, self._let_the_next_one_in, place))
+            on_answered = partial(soon, self._let_the_next_one_in, place)
         self._at_work += 1
         try:
             while self._is_wanted(slot.arm):
@@ -149,10 +140,13 @@ class Scheduler:
                 if self._control.stopping.is_set():
                     return
                 started, limit = time.monotonic(), gate.limit
-                outcome = await context.executor.rollout(
-                    slot.arm, self._request(slot), context.settings.timeout
+                outcome = await sitting.executor.rollout(
+                    slot.arm,
+                    self._request(slot),
+                    sitting.settings.timeout,
+                    RolloutContext(on_answered=on_answered),
                 )
-                reading = read_result(outcome.result, context.redactor)
+                reading = read_result(outcome.result, sitting.redactor)
                 failure = reading.failure
                 overloaded = failure is not None and failure.overloaded
                 gate.observe(started, None if failure else outcome.latency_s, overloaded)
@@ -164,7 +158,7 @@ class Scheduler:
                     self._watch_for_an_outage(slot, failure)
                 retry_after = failure.retry_after if failure else None
                 del outcome, reading
-                await context.writer.keep_up(gate.limit)
+                await sitting.writer.keep_up(gate.limit)
                 if not again:
                     return
                 failures += 1
@@ -193,27 +187,27 @@ class Scheduler:
     def _record(
         self, slot: OpenSlot, number: int, outcome: Outcome, reading: Intake, again: bool
     ) -> None:
-        context, failure = self._context, reading.failure
+        sitting, failure = self._sitting, reading.failure
         reply = None if failure else reading.reply
         remarks = reading.remarks or {}
         self._warn(remarks)
         is_silent = MAYBE_NO_CALLS in remarks
-        usage = context.spend(
+        usage = sitting.spend(
             reading.usage,
             self._arms[slot.arm].model,
             f"the reply for seed {slot.seed}" if reply and not is_silent else None,
         )
-        if problem := context.budget.watch_silence(slot.position, usage, is_silent and not failure):
+        if problem := sitting.budget.watch_silence(slot.position, usage, is_silent and not failure):
             self._control.stop(None, problem)
         latency_s = outcome.latency_s
-        if context.run.is_timed and reply and reply.calls:
-            latency_s = finite(reply.calls[-1].get("e2el_s"))  # The rest is our own grading.
+        if reply:
+            latency_s = sitting.stopwatch.latency_of(reply, latency_s)
         task_id = reply.label("task_id") if reply else None
         attempt = Attempt(
             slot.position,
             number,
             slot.arm,
-            context.run.sittings,
+            sitting.run.sittings,
             outcome.started_at,
             latency_s,
             usage.input_tokens,
@@ -234,16 +228,16 @@ class Scheduler:
         if reply and reading.text:
             for name, value in reply.metrics.items():
                 error = "not a finite number" if value is None else None
-                context.writer.add_score(Score(slot.position, name, True, value, error=error))
+                sitting.writer.add_score(Score(slot.position, name, True, value, error=error))
             finished = Finished(
                 slot.position, slot.arm, slot.seed, slot.repeat, slot.task, reading.text, reply
             )
             then = partial(self._judging.add, finished)
-        context.writer.add_attempt(attempt, then)
-        context.observer.attempted(slot, attempt)
+        sitting.writer.add_attempt(attempt, then)
+        sitting.observer.attempted(slot, attempt)
 
     def _watch_for_an_outage(self, slot: OpenSlot, failure: Failure | None) -> None:
-        context = self._context
+        sitting = self._sitting
         if failure is None:
             self._streaks[slot.arm] = 0
             self._arms_that_scored.add(slot.arm)
@@ -252,7 +246,7 @@ class Scheduler:
         elif failure.misconfigured and slot.arm not in self._arms_that_scored:
             problem = f"Seed {slot.seed} failed, and so would the rest: {failure.message}"
             self._control.abort(None, AppError(problem if problem[-1] in ".?" else f"{problem}."))
-        elif context.run.retry_failed and context.settings.max_error_rate < 1:
+        elif sitting.run.retry_failed and sitting.settings.max_error_rate < 1:
             self._streaks[slot.arm] += 1
             streak = self._streaks[slot.arm]
             if streak >= max(_LEAST_FAILURE_STREAK, 2 * self._gate.limit):

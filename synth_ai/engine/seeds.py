@@ -15,7 +15,7 @@ from synth_ai.errors import ConfigError, DataError
 from synth_ai.runtime.threads import run_in_thread
 from synth_ai.store.bulk import chunks
 from synth_ai.store.runs import Task
-from synth_ai.targets.catalog import FIXED_COLUMNS, SEEDS_AT_ONCE, Catalog
+from synth_ai.targets.target import FIXED_COLUMNS, SEEDS_AT_ONCE, Catalog
 from synth_ai.textfiles import MIB
 
 log = logging.getLogger(__name__)

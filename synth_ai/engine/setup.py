@@ -19,8 +19,9 @@ from synth_ai.redaction import Redactor
 from synth_ai.runtime.children import allow_open_files
 from synth_ai.runtime.host import Host
 from synth_ai.runtime.threads import run_in_thread
-from synth_ai.targets.catalog import Catalog
-from synth_ai.targets.outcomes import Outcome, Target
+from synth_ai.targets.outcomes import Outcome
+from synth_ai.targets.target import Catalog, Target
+from synth_ai.task._context import RolloutContext
 
 if TYPE_CHECKING:
     from synth_ai.workers.ray.targets import Hosting
@@ -42,8 +43,10 @@ class Executor:
         self._targets = targets
         self._judges = judges
 
-    async def rollout(self, arm: str, request: dict[str, Any], timeout: float) -> Outcome:
-        return await self._targets[arm].rollout(request, timeout)
+    async def rollout(
+        self, arm: str, request: dict[str, Any], timeout: float, context: RolloutContext
+    ) -> Outcome:
+        return await self._targets[arm].rollout(request, timeout, context)
 
     async def judge(self, judge: Judge, case: Case) -> Judgement:
         return await self._judges.judge(judge, case)
@@ -73,7 +76,7 @@ async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
         targets = job.targets or await _open_targets(job, arms, host, ray, resources)
         timeout = startup_seconds(settings)
         distinct = {target.name: target for target in targets.values()}.values()
-        catalogs = [await Catalog(target, arms[0].split, timeout).read() for target in distinct]
+        catalogs = [await target.describe(arms[0].split, timeout) for target in distinct]
         if any(arm.model is None and not arm.command for arm in arms) and not job.targets:
             settings = settings.model_copy(update={"model": await _model(job, catalogs[0])})
         rubric = mapping(catalogs[0].info.get("rubrics"))

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from synth_ai.apps.built_in import built_in_app
 from synth_ai.apps.discovery import locate_app
 from synth_ai.apps.loader import LoadedApp, load_app
 from synth_ai.config.arms import resolve_arms
-from synth_ai.config.discovery import is_for_dataset
 from synth_ai.config.layers import check, lay_over, read_judges, refuse_unknown, resolve_table
 from synth_ai.config.models import expand_models
 from synth_ai.config.secrets import with_secrets
@@ -20,7 +20,7 @@ from synth_ai.errors import AppError, ConfigError, SynthError
 from synth_ai.job import Functions, Job, load_job, load_judges
 from synth_ai.redaction import MASK
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
-from synth_ai.store.runs import Run
+from synth_ai.store.record import AppInfo, Origin, Run
 
 _FOR_JUDGING = ("judges", "env_file", "prices")
 
@@ -32,7 +32,7 @@ _PATH_SETTINGS = ("app_id", "env_file", "command", "dataset")
 def in_folder_of(run: Run) -> Iterator[None]:
     """The app and the judges may open files by relative paths."""
     follow_move(run)
-    with contextlib.chdir(run.origin["folder"]):
+    with contextlib.chdir(run.origin.folder):
         yield
 
 
@@ -46,14 +46,14 @@ def restore_job(
     """`given` is laid over the stored settings."""
     settings = restore_settings(run, given)
     needs_app = app is None and any(arm.is_in_process for arm in resolve_arms(settings))
-    if needs_app and not is_for_dataset(settings.app_id, settings.dataset):
-        if not run.origin["app"]:
+    if needs_app and not built_in_app(settings.app_id, vars(settings)):
+        if not run.origin.app:
             raise AppError(
                 f"The app of run {run.id} was a function given to evaluate(), and has no file to "
                 f"be loaded from. Call evaluate() with it again, and with resume={run.id!r}."
             )
-        app = load_app(locate_app(run.origin["app"]), env_files=_env_files(run))
-    config_file = run.origin["config_file"]
+        app = load_app(locate_app(run.origin.app), env_files=_env_files(run))
+    config_file = run.origin.config_file
     return load_job(settings, Path(config_file) if config_file else None, app=app, judges=judges)
 
 
@@ -92,11 +92,11 @@ def restore_settings(run: Run, given: Mapping[str, Any]) -> Settings:
     expand_models(given)
     table = lay_over(table, given)
     originals = []
-    if MASK in repr(table) and run.origin["config_file"]:
+    if MASK in repr(table) and run.origin.config_file:
         with contextlib.suppress(SynthError):
-            originals.append(resolve_table(Path(run.origin["config_file"]), {}))
-    settings = check(with_secrets(table, run.origin["secrets"], originals), None, given)
-    if [arm.name for arm in resolve_arms(settings)] != [arm["name"] for arm in run.arms]:
+            originals.append(resolve_table(Path(run.origin.config_file), {}))
+    settings = check(with_secrets(table, run.origin.secrets, originals), None, given)
+    if [arm.name for arm in resolve_arms(settings)] != [arm.name for arm in run.arms]:
         raise ConfigError(
             "A run's arms cannot change. Start a new run, with --baseline if you like."
         )
@@ -105,12 +105,12 @@ def restore_settings(run: Run, given: Mapping[str, Any]) -> Settings:
 
 def _env_files(run: Run) -> list[Path]:
     """One that is gone is no error here, since its keys may be in the environment by now."""
-    return [Path(file) for file in run.origin["env_files"] if os.path.isfile(file)]
+    return [Path(file) for file in run.origin.env_files if os.path.isfile(file)]
 
 
 def follow_move(run: Run) -> None:
     """If the run's folder is gone, take the working directory for it. Fingerprints still apply."""
-    folder = run.origin["folder"]
+    folder = run.origin.folder
     if os.path.isdir(folder):
         return
     here, old = os.getcwd(), re.compile(rf"^(-[^=]*=)?{re.escape(folder)}(?=/|$)")
@@ -122,7 +122,11 @@ def follow_move(run: Run) -> None:
             return list(map(moved, value))
         return old.sub(lambda at: (at[1] or "") + here, value) if isinstance(value, str) else value
 
-    run.origin, run.extra, run.app_info = map(moved, (run.origin, run.extra, run.app_info))
+    run.origin, run.app_info = (
+        Origin(**moved(vars(run.origin))),
+        AppInfo(**moved(vars(run.app_info))),
+    )
+    run.extra = moved(run.extra)
     for table in (run.settings, *run.settings["arms"].values()):
         table |= {key: moved(table[key]) for key in _PATH_SETTINGS if key in table}
     for judge in run.settings["judges"]:

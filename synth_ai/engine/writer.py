@@ -8,7 +8,7 @@ from functools import partial
 
 from synth_ai.store.batches import Attempt, Batch, Score, save_batch
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.traces.derived import DerivedTrace
 from synth_ai.textfiles import MIB
 

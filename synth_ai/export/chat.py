@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 async def write(export: Export, file: TextIO) -> None:
     run = export.run
-    models = {arm["name"]: arm["model"] for arm in run.arms}
+    models = run.models
     written, left_out = 0, Counter[str]()
     async for slot, score in export.scored_slots():
         if slot.status != "scored":

@@ -12,7 +12,7 @@ from synth_ai.engine.matchups import score_named
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.report.criteria import Criteria
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.search import metric_names
 from synth_ai.store.slots import StoredSlot, each_slot
 from synth_ai.textfiles import replacing
@@ -28,7 +28,7 @@ class Export:
     given: dict[str, Any]  # Flags that say what to measure.
     min_score: float | None = None
     limit: int | None = None
-    bench: Any = None  # The `BenchFigures` of a bench run, whose package this one may not import.
+    bench: Any = None  # What `RunKind.figures` gave.
     arm: str | None = None  # Only this arm's rollouts.
 
     @property

@@ -3,8 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from contextvars import ContextVar
-from types import MappingProxyType
 from urllib.parse import urlsplit
 
 from synth_ai.errors import ConfigError
@@ -15,11 +13,6 @@ _VENDOR_VARIABLES = {
     "https://api.openai.com": "OPENAI_API_KEY",
     "https://api.groq.com": "GROQ_API_KEY",
 }
-
-# Origin to key. It reaches an in-process app beside the request, so no request holds a key.
-granted_keys: ContextVar[Mapping[str, str]] = ContextVar(
-    "granted_keys", default=MappingProxyType({})
-)
 
 OPENAI_URL = "https://api.openai.com/v1"
 
@@ -72,13 +65,13 @@ def grant(url: str | None, api_key_env: str | None) -> dict[str, str]:
     return {origin(url): key} if url and key and origin(url) else {}
 
 
-def key_for(url: str) -> str | None:
-    """The key that belongs to this URL's origin, if any does."""
+def key_for(url: str, granted: Mapping[str, str] = {}) -> str | None:
+    """The key that belongs to this URL's origin, if any does. `granted` is from `grant`."""
     where = origin(url)
     if not where:
         return None
-    if granted := granted_keys.get().get(where):
-        return granted
+    if where in granted:
+        return granted[where]
     if where in _VENDOR_VARIABLES and (key := _variable(_VENDOR_VARIABLES[where])):
         return key
     if where == origin(os.environ.get("INFERENCE_URL", "")):

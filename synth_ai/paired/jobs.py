@@ -17,8 +17,8 @@ from synth_ai.paired.stored import protocol_of
 from synth_ai.paired.target import AdapterTarget
 from synth_ai.redaction import secret_variables
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
-from synth_ai.store.runs import Run
-from synth_ai.targets.outcomes import Target
+from synth_ai.store.record import Run
+from synth_ai.targets.target import Target
 from synth_ai.tomlfiles import trace_db_location
 
 MAX_TIMEOUT_SECONDS = 86_400
@@ -54,9 +54,7 @@ def restored_job(run: Run, given: Mapping[str, Any], adapter: Adapter | None = N
     """Without `adapter`, the run's own is read again."""
     _check_given(given)
     settings, protocol = restore_settings(run, given), protocol_of(run)
-    adapter = adapter or load_adapter(
-        Path(run.extra["adapter"]), protocol, Path(run.origin["folder"])
-    )
+    adapter = adapter or load_adapter(Path(run.extra["adapter"]), protocol, Path(run.origin.folder))
     return _job(settings, protocol, adapter)
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from synth_ai.kinds import Overview, RunKind, overview
+from synth_ai.kinds import Overview, RunKind
 from synth_ai.paired.output import write_records
 from synth_ai.paired.stored import stored_report
 from synth_ai.paired.terminal import report_lines, run_lines
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 if TYPE_CHECKING:
     from synth_ai.job import Job
@@ -17,13 +17,18 @@ REPORT = "paired"
 
 
 class PairedKind(RunKind):
+    caution = (
+        "These figures describe the run. The protocol's own verdict comes from "
+        "`synth-ai paired report`."
+    )
+
     def restore(self, run: Run, given: Mapping[str, Any]) -> "Job":
         from synth_ai.paired.jobs import restored_job
 
         return restored_job(run, given)
 
     async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
-        summary, document, lines = await overview(database, run, given)
+        summary, document, lines = await super().overview(database, run, given)
         report = await stored_report(database, run)
         # The report has no place for judges or groups, so the usual summary then follows it.
         rest = lines if run.judges or given else run_lines(summary, run.extra["output"])
@@ -31,6 +36,3 @@ class PairedKind(RunKind):
 
     async def write_files(self, database: Database, run: Run) -> None:
         await write_records(database, run)
-
-
-KIND = PairedKind()

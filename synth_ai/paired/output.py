@@ -16,7 +16,7 @@ from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.bulk import chunks
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import REPLY_PAGE, OpenSlot, slots_at
 from synth_ai.textfiles import replacing
 

@@ -26,7 +26,8 @@ from synth_ai.paired.stored import KIND, describe
 from synth_ai.runtime.host import Host
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.location import parse_location
-from synth_ai.store.runs import PlannedSlot, Run, find_run, list_runs, save_run
+from synth_ai.store.record import Run
+from synth_ai.store.runs import PlannedSlot, find_run, list_runs, save_run
 from synth_ai.tomlfiles import trace_db_location
 
 

@@ -12,7 +12,7 @@ from synth_ai.paired.matching import Matcher
 from synth_ai.paired.protocol import Protocol
 from synth_ai.paired.report import build_report
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot, each_slot
 
 KIND = "paired"
@@ -60,7 +60,7 @@ async def stored_report(database: Database, run: Run) -> Json:
         matcher.add(record)
         records_hash.update(json_line(record))
         outcomes[record["runner"]["status"]] += 1
-    files = dict(run.app_info["files"])
+    files = dict(run.app_info.files)
     adapter_hash = files.pop(ADAPTER_FILE)
     return build_report(matcher.finish()) | {
         "input_file_sha256": {
@@ -74,7 +74,7 @@ async def stored_report(database: Database, run: Run) -> Json:
             "file_sha256": files,
             "knowledge_sha256": protocol.spec["knowledge_sha256"],
             "outcomes": dict(sorted(outcomes.items())),
-            "timeout_seconds": run.settings["timeout"],
+            "timeout_seconds": run.terms.timeout,
             "sittings": run.sittings,
             "homes": "independent_temporary_workspace_ALP_HOME_CODEX_HOME_HOME",
             "limitation": "Fresh folders separate the runs' inputs. They are no sandbox.",

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from synth_ai.paired.protocol import WITH_MEMORY, Protocol, Slot
 from synth_ai.paired.staging import stage
 from synth_ai.redaction import Redactor, secrets_in
 from synth_ai.runtime.children import ProcessResult, run_process
-from synth_ai.runtime.programs import FILES, stderr_end, with_last_line
+from synth_ai.runtime.programs import stderr_end, with_last_line
 from synth_ai.runtime.threads import run_in_thread
 from synth_ai.runtime.workspace import Workspace, fresh_workspace
+from synth_ai.store.runs import Task
 from synth_ai.targets.outcomes import Failure, Outcome, Spend
+from synth_ai.targets.target import Catalog, Target
+from synth_ai.task._context import RolloutContext
 from synth_ai.textfiles import MIB
 
 MAX_STDOUT_BYTES = 2 * MIB
@@ -36,7 +40,7 @@ _INSTRUCTION = (
 )
 
 
-class AdapterTarget:
+class AdapterTarget(Target):
     def __init__(self, protocol: Protocol, adapter: Adapter, arm: str, concurrency: Any) -> None:
         self.name = f"the adapter {adapter.path}"
         self._protocol = protocol
@@ -46,7 +50,9 @@ class AdapterTarget:
         self._tasks = list(protocol.tasks.values())
         self._redactor = Redactor.from_environment(*secrets_in(adapter.argv, "command"))
 
-    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
+    async def rollout(
+        self, request: dict[str, Any], timeout: float, context: RolloutContext
+    ) -> Outcome:
         """Raises DataError, which stops the run, if a snapshot or a dataset has changed."""
         task, run_id = self._tasks[request["env"]["seed"]], str(uuid.uuid4())
         slot = Slot(task["id"], request["repeat"] + 1, self._arm)
@@ -68,12 +74,9 @@ class AdapterTarget:
             )
         return Outcome(started_at, child.wall_seconds, self._result(slot, run_id, child, timeout))
 
-    async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
-        adapter = self._adapter
-        if path == "/info":
-            return jsontext.dumps({FILES: {ADAPTER_FILE: adapter.sha256, **adapter.files}})
-        tasks = [self._tasks[seed] for key, seed in query if key == "seed"]
-        return jsontext.dumps(list(map(_task_info, tasks)) or {"size": len(self._tasks)})
+    async def describe(self, split: str, timeout: float) -> Catalog:
+        files = {ADAPTER_FILE: self._adapter.sha256, **self._adapter.files}
+        return _FrozenTasks(self.name, self._tasks, files)
 
     def _stage(self, task: Json, workspace: Workspace) -> Path | None:
         if dataset := self._adapter.datasets.get(task["id"]):
@@ -142,6 +145,14 @@ class AdapterTarget:
         return self._redactor.message(message).encode(errors="backslashreplace").decode()
 
 
-def _task_info(task: Json) -> Json:
-    metadata = {"task_id": task["id"]}
-    return {"task_key": task["id"], "task_hash": fingerprint(task), "task_metadata": metadata}
+class _FrozenTasks(Catalog):
+    def __init__(self, name: str, tasks: list[Json], files: dict[str, str]) -> None:
+        super().__init__(name, size=len(tasks), files=files)
+        self.hashes_tasks, self._tasks = True, tasks
+
+    async def tasks(self, seeds: Sequence[int]) -> list[Task]:
+        return [
+            Task(seed, task["id"], fingerprint(task), {"task_id": task["id"]}, None)
+            for seed in seeds
+            for task in [self._tasks[seed]]
+        ]

@@ -90,7 +90,7 @@ def _work_out(reading: Source, side: Side) -> ArmFigures:
         headline.mean_first_try = mean_first_try(official, erred)
     summary = ArmSummary(
         name=side.arm,
-        model=next(arm["model"] for arm in run.arms if arm["name"] == side.arm),
+        model=run.models[side.arm],
         planned=counts.planned,
         scored=counts.scored,
         failed=counts.failed,

@@ -19,7 +19,7 @@ from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
 from synth_ai.stats.results import Results
 from synth_ai.stats.sequential import extended_test, pairs_needed_by_extending
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 MOST_FLIPS_LISTED = 100
 ANYTIME_VALID = "anytime-valid"
@@ -63,7 +63,7 @@ class Pairing:
         self._matches: Mapping[int, int] | None = None
         if baseline.run.id != arm.run.id:
             self._matches = reading.matches(baseline.run, arm.run)
-            if not arm.run.app_info.get("hashes_tasks"):
+            if not arm.run.app_info.hashes_tasks:
                 check_task_ids(reading.connection, baseline, arm, self._matches)
         scores = self._shared(reading.results(baseline), reading.results(arm))
         self._scores = scores if raced is None else [side.whole() for side in scores]
@@ -171,10 +171,10 @@ def _work_out(reading: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
 def _race(reading: Source, matchups: Sequence[Matchup]) -> Race | None:
     """The run's race, if these are the very comparisons on which it could stop."""
     earlier, run = matchups[0].baseline.run, matchups[0].arm.run
-    settings = run.settings
-    if not settings.get("stop_when_decided") or reading.criteria.score != settings["score"]:
+    terms = run.terms
+    if not terms.stop_when_decided or reading.criteria.score != terms.score:
         return None
-    stored = settings["baseline"] or run.id
+    stored = terms.baseline or run.id
     baselines = [side for side in own_sides(earlier) if stored in (earlier.id, side.reference)]
     raced = match_up(baselines, own_sides(run)) if baselines else []
     if not all(any(each[:2] == other[:2] for other in raced) for each in matchups):
@@ -186,7 +186,7 @@ def _race(reading: Source, matchups: Sequence[Matchup]) -> Race | None:
 
 def _was_extended(one: Run, other: Run) -> bool:
     """Whether either got more slots when both were there to be compared."""
-    moments = [*one.extra.get("extended_at", ()), *other.extra.get("extended_at", ())]
+    moments = [*one.extended_at, *other.extended_at]
     return any(moment > max(one.created_at, other.created_at) for moment in moments)
 
 

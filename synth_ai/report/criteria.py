@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from synth_ai.defaults import OFFICIAL
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Criteria:
 
     @classmethod
     def of(cls, run: Run, given: Mapping[str, Any] | None = None) -> "Criteria":
-        stored, given = dict(run.settings), given or {}
+        stored, given = vars(run.terms).copy(), given or {}
         if given.get("score", stored.get("score")) != stored.get("score"):
             # These were said of the run's own score, and need not hold for another.
             for key in ("lower_is_better", "fail_under", "margin"):

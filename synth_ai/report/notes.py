@@ -10,7 +10,7 @@ from synth_ai.report.plain import count, number, one_line
 from synth_ai.store import remarks
 from synth_ai.store.database import Database
 from synth_ai.store.location import parse_location
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.tomlfiles import trace_db_location
 
 _ENDINGS = {
@@ -23,10 +23,10 @@ _MOST_WARNINGS = 5
 
 def run_notes(run: Run) -> list[str]:
     notes = [
-        f"Run {run.id} went on after {' and '.join(change['changed'])} had changed."
+        f"Run {run.id} went on after {' and '.join(change.changed)} had changed."
         for change in run.changes
     ]
-    if run.extra.get("synthetic"):
+    if run.is_synthetic:
         notes.append(f"Run {run.id} is declared synthetic, so its results are no evidence.")
     if run.status == "decided":
         notes.append(
@@ -55,7 +55,7 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
             yield f"{judge.unjudged:,} of {arm.scored:,} replies are not judged by `{name}` yet."
         elif judge.unjudged and name == score:
             yield f"{judge.unjudged:,} of {arm.scored:,} rollouts have no `{name}`."
-    has_budget = run.settings.get("budget_tokens") or run.settings.get("budget_usd")
+    has_budget = run.terms.budget_tokens or run.terms.budget_usd
     if has_budget and arm.scored and arm.usage_reported.input_tokens is None:
         yield "No tokens were reported, so the budget has counted none."
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.jsontext import finite, mapping, sequence
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Message, Reply
 
@@ -22,7 +22,7 @@ def rollout_record(run: Run, slot: StoredSlot, reply: Reply) -> dict[str, Any]:
     return {
         "run_id": run.id,
         "arm": slot.arm,
-        "model": next(arm["model"] for arm in run.arms if arm["name"] == slot.arm),
+        "model": run.models[slot.arm],
         "seed": slot.seed,
         "repeat": slot.repeat,
         "status": slot.status,

@@ -14,7 +14,7 @@ from synth_ai.report.summary import iso_time
 from synth_ai.store import figures
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 
 @dataclass
@@ -46,7 +46,7 @@ class ListedRun:
 async def list_entry(database: Database, run: Run) -> ListedRun:
     def read(keeper: Keeper) -> list[ListedArm]:
         reading = Source(keeper, Criteria.of(run))
-        return [_listed_arm(reading, Side(run, arm["name"]), arm["model"]) for arm in run.arms]
+        return [_listed_arm(reading, Side(run, arm.name), arm.model) for arm in run.arms]
 
     arms = await read_figures(database, read)
     created, age = iso_time(run.created_at), time.time() - run.created_at

@@ -20,8 +20,8 @@ from synth_ai.store import figures, kept
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.lookups import ScoreName
+from synth_ai.store.record import Run
 from synth_ai.store.results import ArmResults, Judged
-from synth_ai.store.runs import Run
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ async def read_figures(database: Database, read: Callable[[Keeper], T]) -> T:
 
 
 def _stamp(runs: Sequence[Run], question: Any) -> str:
-    return jsontext.fingerprint([_CODE, [vars(run) for run in runs], question])
+    return jsontext.fingerprint([_CODE, [run.as_row() for run in runs], question])
 
 
 class Source:

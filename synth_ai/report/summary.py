@@ -17,7 +17,7 @@ from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.source import Keeper, Source, read_figures
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.tomlfiles import nearest
 
 
@@ -37,7 +37,7 @@ async def summarise_with_shapes(
         matchups = await own_matchups(database, run)
     except StoreError:
         matchups = match_up(sides, sides)
-        notes.append(f"The baseline {run.settings['baseline']} is no longer in this database.")
+        notes.append(f"The baseline {run.terms.baseline} is no longer in this database.")
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
@@ -65,7 +65,7 @@ async def matchups_named(database: Database, first: str, second: str | None) -> 
     run = sides[0].run
     if second is not None:
         matchups = match_up(sides, await find_sides(database, second))
-    elif reference := run.settings.get("baseline"):
+    elif reference := run.terms.baseline:
         matchups = match_up(await find_sides(database, reference), sides)
     else:
         matchups = match_up(sides, sides)
@@ -127,7 +127,7 @@ def _describe(reading: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
         stop_reason=run.stop_reason,
         created_at=iso_time(run.created_at),
         elapsed_s=run.elapsed_s,
-        split=run.app_info.get("split"),
+        split=run.app_info.split,
         score=criteria.score,
         group_by=criteria.group_by,
         cluster_by=criteria.cluster_by,

@@ -10,9 +10,6 @@ from pathlib import Path
 from synth_ai.errors import AppError, DataError
 from synth_ai.runtime.children import STDERR_TAIL_BYTES, ProcessResult
 
-# Where a target's `/info` holds the hashes of the files that it runs, by name.
-FILES = "synth_ai_files"
-
 _LINE_WIDTH = 300
 
 Find = Callable[[str], Path]

@@ -1,11 +1,7 @@
 """Creating, finding, changing and deleting runs."""
 
-import dataclasses
 import itertools
-import secrets
-import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Table, delete, func, insert, select, update
@@ -14,42 +10,13 @@ from synth_ai.errors import StoreError
 from synth_ai.store import tables
 from synth_ai.store.bulk import insert_rows
 from synth_ai.store.database import Database
+from synth_ai.store.record import Run
 from synth_ai.store.traces.derived import delete_sessions
 
 LATEST = "latest"
 _ROWS_AT_ONCE = 1024
 
 _runs = tables.runs
-
-
-@dataclass
-class Run:
-    kind: str
-    app_id: str | None
-    name: str | None
-    arms: list[dict[str, Any]]  # `name` and `model`; the first is the baseline.
-    settings: dict[str, Any]  # Without keys.
-    origin: dict[str, Any]  # The folder, config file, app file and env files that it came from.
-    app_info: dict[str, Any]  # Fingerprints of the app and its data, and the range of its scores.
-    judges: dict[str, str | None] = field(default_factory=dict)  # Name to version; None if retired.
-    changes: list[dict[str, Any]] = field(default_factory=list)  # What --allow-changed let through.
-    extra: dict[str, Any] = field(default_factory=dict)  # For the run's kind.
-    retry_failed: bool = True  # Whether a failed slot may ever be tried again.
-    id: str = field(default_factory=lambda: secrets.token_hex(6))
-    status: str = "running"
-    stop_reason: str | None = None
-    created_at: float = field(default_factory=time.time)
-    elapsed_s: float = 0.0
-    sittings: int = 0  # How many times a process has worked on it.
-
-    @property
-    def lock_name(self) -> str:
-        return f"run {self.id}"
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether it measures the model server's speed, which our own work must not disturb."""
-        return bool(self.extra.get("timed"))
 
 
 class Task(NamedTuple):
@@ -77,7 +44,7 @@ class PlannedSlot(NamedTuple):
 def create_run(
     connection: Connection, run: Run, tasks: Iterable[Task], slots: Iterable[PlannedSlot]
 ) -> None:
-    connection.execute(insert(_runs).values(dataclasses.asdict(run)))
+    connection.execute(insert(_runs).values(run.as_row()))
     extend_run(connection, run.id, tasks, slots)
 
 
@@ -101,7 +68,7 @@ def extend_run(
 
 
 def save_run(connection: Connection, run: Run) -> None:
-    connection.execute(update(_runs).where(_runs.c.id == run.id).values(dataclasses.asdict(run)))
+    connection.execute(update(_runs).where(_runs.c.id == run.id).values(run.as_row()))
     _forget_figures(connection, run.id)
 
 
@@ -161,7 +128,7 @@ def _matching(connection: Connection, reference: str) -> list[Run]:
 def _newest(connection: Connection, limit: int | None, *conditions: Any) -> list[Run]:
     query = select(_runs).where(*conditions).order_by(_runs.c.created_at.desc())
     query = query.limit(limit and min(limit, 2**31 - 1))
-    return [Run(**row) for row in connection.execute(query).mappings()]
+    return [Run.from_row(row) for row in connection.execute(query).mappings()]
 
 
 def _insert(

@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,6 @@ from fastapi import FastAPI
 
 from synth_ai import jsontext
 from synth_ai.errors import AppError
-from synth_ai.inference.servers import granted_keys
 from synth_ai.runtime.tracebacks import describe, user_traceback
 from synth_ai.runtime.user_loop import DeadlinePassed, LoopStuck, UserLoop
 from synth_ai.targets.outcomes import (
@@ -28,8 +27,8 @@ from synth_ai.targets.outcomes import (
     timed_out,
     too_large,
 )
-from synth_ai.task._answering import on_answered
-from synth_ai.task._spending import Meter, meters
+from synth_ai.targets.target import AppTarget
+from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task.auth import normalize_environment_api_key
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ class _TooLarge(Exception):
     pass
 
 
-class AsgiTarget:
+class AsgiTarget(AppTarget):
     def __init__(self, app: FastAPI, name: str, loop: UserLoop, keys: Mapping[str, str]) -> None:
         """`keys` are those of model servers, which reach the app beside the request."""
         self.name = name
@@ -56,43 +55,41 @@ class AsgiTarget:
         key = (normalize_environment_api_key() or "").encode(errors="surrogateescape")
         self._headers = httpx.Headers({b"x-api-key": key, b"content-type": b"application/json"})
 
-    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
+    async def rollout(
+        self, request: dict[str, Any], timeout: float, context: RolloutContext
+    ) -> Outcome:
         body = jsontext.encode(request)
-        return await self._call("POST", _ROLLOUT_URL, body, timeout)
+        context.keys = self._keys
+        outcome = await self._call("POST", _ROLLOUT_URL, body, timeout, context)
+        if isinstance(outcome.result, Failure) and (report := context.report):
+            usage, report = Spend.read(report["usage"]), report | outcome.result.report
+            return outcome._replace(result=replace(outcome.result, usage=usage, report=report))
+        return outcome
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
         url = _BASE_URL.copy_with(path=path, params=query)
-        return (await self._call("GET", url, b"", timeout)).result
+        return (await self._call("GET", url, b"", timeout, RolloutContext(self._keys))).result
 
-    async def _call(self, method: str, url: httpx.URL, body: bytes, timeout: float) -> Outcome:
+    async def _call(
+        self, method: str, url: httpx.URL, body: bytes, timeout: float, context: RolloutContext
+    ) -> Outcome:
         queued_at = time.time()
-        spent: list[Meter] = []
-        answered = on_answered.get()
-
-        def start() -> Awaitable[Outcome]:
-            on_answered.set(answered)  # The app's loop does not inherit the engine's context.
-            return self._send(method, url, body, spent)
-
         try:
-            outcome = await self._loop.run(start, timeout)
+            return await self._loop.run(lambda: self._send(method, url, body, context), timeout)
         except DeadlinePassed:
-            outcome = Outcome(queued_at, timeout, timed_out(timeout))
+            return Outcome(queued_at, timeout, timed_out(timeout))
         except LoopStuck:
             raise AppError(
                 f"Stopped, since {self.name} blocks its event loop with a call that cannot be "
                 "interrupted. Make the callback a plain `def`, or serve the app and use --url."
             ) from None
         except Exception as error:
-            outcome = Outcome(queued_at, None, _raised(error))
-        if spent and isinstance(outcome.result, Failure):
-            report = spent[0]() | outcome.result.report
-            failure = replace(outcome.result, usage=Spend.read(report["usage"]), report=report)
-            return outcome._replace(result=failure)
-        return outcome
+            return Outcome(queued_at, None, _raised(error))
 
-    async def _send(self, method: str, url: httpx.URL, body: bytes, spent: list[Meter]) -> Outcome:
-        granted_keys.set(self._keys)
-        meters.set(spent)
+    async def _send(
+        self, method: str, url: httpx.URL, body: bytes, context: RolloutContext
+    ) -> Outcome:
+        current_context.set(context)
         request = httpx.Request(method, url, headers=self._headers, content=body)
         started_at, started = time.time(), time.perf_counter()
         result: str | Failure

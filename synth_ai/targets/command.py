@@ -10,7 +10,6 @@ from typing import Any
 from synth_ai import jsontext
 from synth_ai.runtime.children import ProcessResult, run_process
 from synth_ai.runtime.programs import (
-    FILES,
     file_sha256,
     find_program,
     named_files,
@@ -22,16 +21,20 @@ from synth_ai.runtime.threads import run_in_thread
 from synth_ai.runtime.workspace import fresh_workspace
 from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, Outcome, timed_out, too_large
 from synth_ai.targets.replies import Reply
+from synth_ai.targets.target import Catalog, Target
+from synth_ai.task._context import RolloutContext
 
 
-class CommandTarget:
+class CommandTarget(Target):
     def __init__(self, argv: Sequence[str]) -> None:
         """Raises AppError if there is no such program."""
         self._written = with_absolute_paths(argv)
         self._argv = [find_program(self._written[0]), *self._written[1:]]
         self.name = f"the command `{shlex.join(argv)}`"
 
-    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
+    async def rollout(
+        self, request: dict[str, Any], timeout: float, context: RolloutContext
+    ) -> Outcome:
         async with fresh_workspace() as workspace:
             started_at = time.time()
             child = await run_process(
@@ -44,11 +47,9 @@ class CommandTarget:
             )
         return Outcome(started_at, child.wall_seconds, self._result(child, timeout))
 
-    async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
+    async def describe(self, split: str, timeout: float) -> Catalog:
         """A program is never asked about its tasks, so each seed has no metadata."""
-        if path == "/info":
-            return jsontext.dumps({FILES: await run_in_thread(self._hash_files)})
-        return jsontext.dumps([{} for key, _ in query if key == "seed"] or {})
+        return Catalog(self.name, files=await run_in_thread(self._hash_files))
 
     def _hash_files(self) -> dict[str, str]:
         paths = {self._written[0]: self._argv[0]} | {f: f for f in named_files(self._argv[1:])}

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
@@ -56,17 +56,6 @@ class Outcome(NamedTuple):
     started_at: float
     latency_s: float | None
     result: str | Failure  # The reply's text, if there is one to read.
-
-
-class Target(Protocol):
-    """Where rollouts happen."""
-
-    name: str
-
-    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome: ...
-
-    async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
-        """The text of one of the protocol's GET routes."""
 
 
 def timed_out(timeout: float) -> Failure:

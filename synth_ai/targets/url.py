@@ -25,6 +25,8 @@ from synth_ai.targets.outcomes import (
     timed_out,
     too_large,
 )
+from synth_ai.targets.target import AppTarget
+from synth_ai.task._context import RolloutContext
 from synth_ai.task.auth import normalize_environment_api_key
 
 _MAX_REDIRECTS = 10
@@ -34,7 +36,7 @@ _CONNECT_SECONDS = 30
 _KEEP_ALIVE_SECONDS = 4
 
 
-class UrlTarget:
+class UrlTarget(AppTarget):
     def __init__(self, base: URL, session: aiohttp.ClientSession) -> None:
         self.name = hide_url_secrets(str(base))
         self._base = base
@@ -47,7 +49,9 @@ class UrlTarget:
                 raise ConfigError("ENVIRONMENT_API_KEY holds characters that no header can carry.")
             self._headers["X-API-Key"] = key
 
-    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
+    async def rollout(
+        self, request: dict[str, Any], timeout: float, context: RolloutContext
+    ) -> Outcome:
         outcome = await self._call(self._rollout_url, jsontext.encode(request), timeout)
         failure = outcome.result
         if isinstance(failure, Failure) and failure.kind in ("HTTP 404", "HTTP 405", "HTTP 501"):

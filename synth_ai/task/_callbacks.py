@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Callable, Iterator
 from typing import Any
 
 from synth_ai.runtime.threads import needs_main_thread, run_in_thread, sets_signal_handlers
-from synth_ai.task._spending import has_model_answered
+from synth_ai.task._context import current_context
 
 ONE_AT_A_TIME = (
     "The app is a plain `def` that needs the main thread, so its rollouts run one at a time. "
@@ -50,7 +50,7 @@ class Callback:
                 if not _needs_the_loop(error):
                     raise
                 self.keep_on_loop()
-                if has_model_answered():
+                if (context := current_context.get()) and context.has_model_answered:
                     raise WrongThread(
                         f"{error}. The model had answered, so the function was not run again. "
                         "Later rollouts get the main thread, as this one will on `resume`"

@@ -16,8 +16,8 @@ from synth_ai import jsontext
 from synth_ai.runtime.tracebacks import describe, user_traceback
 from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback, WrongThread
 from synth_ai.task._config import TaskAppConfig
+from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task._secrets import BODY
-from synth_ai.task._spending import has_model_answered, meters
 from synth_ai.task.auth import normalize_environment_api_key, require_api_key_dependency
 from synth_ai.task.contracts import RolloutRequest, RolloutResponse, TaskInfo
 from synth_ai.task.errors import http_exception
@@ -117,21 +117,20 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
 
     async def rollout_endpoint(rollout_request: RolloutRequest, request: Request) -> Response:
         nonlocal has_warned
-        if is_served := meters.get() is None:
-            meters.set([])
+        is_served = current_context.get() is None
+        token = current_context.set(context := current_context.get() or RolloutContext())
         if rollout_request.main_thread:
             handler.keep_on_loop()
         try:
             reply = await handler(rollout_request, request)
         except Exception as error:
-            if _says_whether_to_retry(error) or not has_model_answered():
+            if _says_whether_to_retry(error) or not context.has_model_answered:
                 raise
             if is_served:
                 log.exception("Seed %s failed", rollout_request.env.seed)
-            raise _final(error) from None
+            raise _final(error, context.report) from None
         finally:
-            if is_served:
-                meters.set(None)
+            current_context.reset(token)
         if handler.is_serialised and not has_warned:
             has_warned = True
             log.warning(ONE_AT_A_TIME)
@@ -178,9 +177,8 @@ def _says_whether_to_retry(error: Exception) -> bool:
     return "retryable" in jsontext.mapping(jsontext.mapping(detail).get("error"))
 
 
-def _final(error: Exception) -> HTTPException:
+def _final(error: Exception, report: dict[str, Any]) -> HTTPException:
     """Another try would be another chance for the model, whose answer may be the cause."""
-    report = next(each for meter in meters.get() or () if (each := meter())["calls"])
     raised = {"type": type(error).__name__, "traceback": user_traceback(error)}
     extra = {"retryable": False, "exception": raised, **report}
     if not isinstance(error, WrongThread):

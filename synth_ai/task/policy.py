@@ -1,7 +1,6 @@
 """The model's side of one rollout of a `@task_app`."""
 
 import asyncio
-import contextvars
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +12,8 @@ from synth_ai.inference import client
 from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.servers import key_for
+from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task._conversation import Conversation
-from synth_ai.task._spending import meters
 from synth_ai.task.proxy import inject_system_hint
 
 SAMPLING = frozenset(
@@ -81,14 +80,12 @@ class Policy:
         self.model: str | None = self.config.get("model") or model
         self._retries = client.DEFAULT_RETRIES if retries is None else retries
         self._conversation = Conversation()
-        # Keys are granted through the context, which the app's own threads do not inherit.
-        self._context = contextvars.copy_context()
+        self._context = current_context.get() or RolloutContext()
         self._lock = threading.Lock()
         self._calls_started = 0
         self._in_flight: set[Future[Completion]] = set()
         self._ended = False
-        if (watching := meters.get()) is not None:
-            watching.append(self._report)
+        self._context.meters.append(self._report)
 
     async def chat(self, messages: Messages, *, tools: Tools = None, **sampling: Any) -> Completion:
         """Ask the model, and record the exchange in the trace. Raises ModelError.
@@ -141,7 +138,7 @@ class Policy:
     @contextmanager
     def _started(self, body: dict[str, Any]) -> Iterator[Future[Completion]]:
         url = client.resolve_url(str(self.config.get("inference_url") or ""))
-        key = self._context.copy().run(key_for, url)
+        key = key_for(url, self._context.keys)
         limit, retries = self._whole_number("max_llm_calls"), self._whole_number("retries")
         with self._lock:
             if self._ended:

@@ -22,7 +22,7 @@ from synth_ai.report.rollouts import (
     steps_of,
     tool_calls_of,
 )
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Message, text_of
 
@@ -63,7 +63,7 @@ class RolloutView:
     def __init__(self, run: Run, slot: StoredSlot, attempts: list[dict[str, Any]]) -> None:
         self.run, self.slot, self.attempts = run, slot, attempts
         self.reply = reply_of(slot)
-        self.model = next(arm["model"] for arm in run.arms if arm["name"] == slot.arm)
+        self.model = run.models[slot.arm]
         self.judges = [score for score in slot.scores if not score.is_metric]
         self.metrics = [score for score in slot.scores if score.is_metric]
         self.notes = list(remark_notes(slot.remarks or {}))

@@ -11,7 +11,7 @@ from synth_ai.report.model import Summary
 from synth_ai.report.plain import count
 from synth_ai.report.shapes import Bin
 from synth_ai.stats.intervals import Interval
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 
 UNKNOWN = "–"
 # A report is sent to others, who have no use for the paths of this machine.

@@ -13,6 +13,7 @@ from synth_ai.errors import AppError
 from synth_ai.redaction import Redactor
 from synth_ai.runtime.programs import with_absolute_paths
 from synth_ai.targets.command import CommandTarget
+from synth_ai.task._context import RolloutContext
 from synth_ai.tomlfiles import find_path
 from tests.command.processes import assert_ends, written_pid
 
@@ -21,7 +22,7 @@ KEY = "sk-live-4f9a1c7e2b8d6035aa71"
 
 def roll_out(command, timeout=60, request=None):
     target = CommandTarget(["sh", "-c", command] if isinstance(command, str) else command)
-    outcome = asyncio.run(target.rollout(request or {}, timeout))
+    outcome = asyncio.run(target.rollout(request or {}, timeout, RolloutContext()))
     return read_result(outcome.result, Redactor.from_environment())
 
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from synth_ai import task_app
-from synth_ai.inference.servers import granted_keys
 from synth_ai.task import RolloutResponse
+from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task.policy import CallLimitError, ModelError
 from tests.decorator.driving import client_for, request_body, roll
 from tests.model_server import ModelServer, once_all_are_open, refusal, says
@@ -253,9 +253,9 @@ def test_a_granted_key_reaches_the_apps_own_threads():
             return len(list(pool.map(policy.chat_sync, "ab")))
 
     with ModelServer() as server:
-        token = granted_keys.set({server.origin: "granted-key"})
+        token = current_context.set(RolloutContext({server.origin: "granted-key"}))
         reply = roll(pooled, inference_url=server.url)
-        granted_keys.reset(token)
+        current_context.reset(token)
     assert [each.headers["authorization"] for each in server.requests] == ["Bearer granted-key"] * 2
     assert "granted-key" not in json.dumps(reply)
 

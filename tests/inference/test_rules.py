@@ -1,6 +1,5 @@
 """Keys, URLs and waits."""
 
-import contextvars
 import random
 import time
 from email.utils import formatdate
@@ -12,7 +11,7 @@ from hypothesis import strategies as st
 from synth_ai.errors import ConfigError
 from synth_ai.inference.backoff import backoff_seconds, is_retryable_status, parse_retry_after
 from synth_ai.inference.errors import ModelError
-from synth_ai.inference.servers import endpoint, grant, granted_keys, key_for, origin, resolve_url
+from synth_ai.inference.servers import endpoint, grant, key_for, origin, resolve_url
 
 
 @pytest.mark.parametrize(
@@ -47,10 +46,9 @@ def test_a_grant_ties_a_variable_to_the_operators_url(monkeypatch):
     assert grant("http://a.test/v1", None) == {"http://a.test": "general"}
     assert grant(None, None) == {}
 
-    context = contextvars.copy_context()
-    context.run(granted_keys.set, grant("http://a.test/v1", "MINE"))
-    assert context.run(key_for, "http://a.test:80/x") == "mine"
-    assert context.run(key_for, "http://b.test/v1") is None
+    granted = grant("http://a.test/v1", "MINE")
+    assert key_for("http://a.test:80/x", granted) == "mine"
+    assert key_for("http://b.test/v1", granted) is None
     assert key_for("http://a.test/v1") is None
 
 

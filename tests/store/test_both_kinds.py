@@ -16,7 +16,8 @@ from synth_ai.errors import Busy, StoreError
 from synth_ai.store import migrations, tables
 from synth_ai.store.batches import Attempt, Batch, Score, save_batch
 from synth_ai.store.database import Database, open_database
-from synth_ai.store.runs import PlannedSlot, Run, Task, create_run, delete_run, find_run, list_runs
+from synth_ai.store.record import Run, RunArm
+from synth_ai.store.runs import PlannedSlot, Task, create_run, delete_run, find_run, list_runs
 from synth_ai.store.slots import slots_at
 from tests.app_server import AppServer, scored
 from tests.databases import change, sql
@@ -35,7 +36,7 @@ def store(trace_db):
 
 
 def new_run(name):
-    return Run("eval", name, name, [{"name": name}], {name: name}, {}, {})
+    return Run("eval", name, name, [RunArm(name)], {name: name})
 
 
 @pytest.mark.slow

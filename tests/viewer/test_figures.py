@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from synth_ai.report.labels import NO_LABEL, Labels, read_labels
 from synth_ai.report.shapes import score_bins
 from synth_ai.store.database import open_database
-from synth_ai.store.runs import Run, Task, create_run
+from synth_ai.store.record import Run
+from synth_ai.store.runs import Task, create_run
 from synth_ai.web.charts import Scale
 
 ANY = st.floats(allow_nan=False, allow_infinity=False)
@@ -29,7 +30,7 @@ def test_labels_are_read_across_pages_gaps_and_types(trace_db):
     tasks = [Task(seed, None, None, {"kind": values[seed % 5]}, None) for seed in seeds]
     tasks[0] = Task(-3, None, None, {"kind": "own"}, {"kind": "from the taskset"})
     tasks[1] = Task(-2, None, None, None, None)
-    run = Run("eval", None, None, [], {}, {}, {})
+    run = Run("eval", None, None, [], {})
 
     async def labels():
         async with open_database(trace_db) as database:

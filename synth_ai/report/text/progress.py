@@ -9,7 +9,7 @@ from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.plain import cause, count, duration, one_line
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import ArmCounts
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import OpenSlot
 from synth_ai.targets.replies import Reply
 
@@ -38,9 +38,9 @@ class Progress(Observer):
         self._failed = sum(arm.failed for arm in counts.values())
         self._done = self._done_before = self._failed + sum(arm.scored for arm in counts.values())
         self._totals = {
-            arm["name"]: (each.with_score, each.total_score or 0)
+            arm.name: (each.with_score, each.total_score or 0)
             for arm in run.arms
-            for each in [counts[arm["name"]]]
+            for each in [counts[arm.name]]
         }
         self._has_arms = len(counts) > 1
         self._began_at = self._last_line_at = time.monotonic()

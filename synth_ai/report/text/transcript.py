@@ -9,7 +9,7 @@ from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause, duration, number, one_line, printable
 from synth_ai.report.rollouts import reply_of, rollout_record
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Message, text_of
 

@@ -9,7 +9,7 @@ from synth_ai.engine.matchups import score_named
 from synth_ai.errors import ConfigError
 from synth_ai.report.criteria import Criteria
 from synth_ai.store.lookups import ScoreName
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.search import Condition, Selection, find_rollouts, measure_of
 from synth_ai.store.slots import StoredSlot, attempts_of, slots_at
 from synth_ai.web.rollout import RolloutView

@@ -5,12 +5,14 @@ from functools import partial
 
 from starlette.responses import Response
 
-from synth_ai.bench.kind import BenchFigures, bench_figures
+from synth_ai.bench.kind import BenchFigures
 from synth_ai.engine.filters import as_text
+from synth_ai.kinds import kind_of
 from synth_ai.report.notes import command_on, command_to_go_on
 from synth_ai.report.run_list import list_entry
 from synth_ai.report.summary import summarise_with_shapes
-from synth_ai.store.runs import Run, list_runs
+from synth_ai.store.record import Run
+from synth_ai.store.runs import list_runs
 from synth_ai.store.scoring.results import scoring_results
 from synth_ai.store.search import Selection
 from synth_ai.store.slots import tasks_after
@@ -28,7 +30,7 @@ _MOST_KEYS_OFFERED = 8
 async def overview(visit: Visit) -> Response:
     run, given = await visit.run(), visit.measuring()
     measure = partial(summarise_with_shapes, visit.database, run, given)
-    if run.settings.get("baseline"):  # It depends on that run too, so it is not held on to.
+    if run.terms.baseline:  # It depends on that run too, so it is not held on to.
         summary, shapes = await measure()
     else:
         summary, shapes = await visit.figures.get([run], ("summary", *given.items()), measure)
@@ -39,6 +41,7 @@ async def overview(visit: Visit) -> Response:
         shapes=shapes,
         command=command_to_go_on(visit.database, run, summary),
         links=RunLinks(run),
+        caution=kind_of(run).caution,
         bench=await bench_of(visit, run),
         keys=await keys_to_group_by(visit, run),
         rollouts=await listed(visit, run, Selection(), 1, _FIRST_ROLLOUTS),
@@ -46,9 +49,9 @@ async def overview(visit: Visit) -> Response:
 
 
 async def bench_of(visit: Visit, run: Run) -> BenchFigures | None:
-    if run.kind != "bench":
-        return None
-    return await visit.figures.get([run], "bench", partial(bench_figures, visit.database, run))
+    figures = partial(kind_of(run).figures, visit.database, run)
+    found: BenchFigures | None = await visit.figures.get([run], "kind", figures)
+    return found
 
 
 async def keys_to_group_by(visit: Visit, run: Run) -> list[str]:
@@ -86,6 +89,6 @@ async def runs(visit: Visit) -> Response:
 
 
 def _searched(run: Run) -> str:
-    arms = (value for arm in run.arms for value in (arm["name"], arm["model"]))
+    arms = (value for arm in run.arms for value in (arm.name, arm.model))
     parts = (run.id, run.name, run.kind, run.app_id, run.status, *arms)
     return " ".join(filter(None, parts)).casefold()

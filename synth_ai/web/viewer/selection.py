@@ -13,7 +13,7 @@ from synth_ai.report.labels import NO_LABEL, Labels, read_labels
 from synth_ai.store.bulk import chunks
 from synth_ai.store.failures import causes
 from synth_ai.store.figures import task_identities
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.search import (
     MEASURES,
     OPERATORS,
@@ -114,7 +114,7 @@ def _holding(run: Run, number: str, connection: Connection) -> set[int]:
 
 
 def _failed_alike(connection: Connection, run: Run, cause_id: str) -> set[int]:
-    found = (cause for arm in run.arms for cause in causes(connection, run.id, arm["name"]))
+    found = (cause for arm in run.arms for cause in causes(connection, run.id, arm.name))
     return {position for cause in found if cause.id == cause_id for position in cause.positions}
 
 

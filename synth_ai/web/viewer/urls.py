@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from synth_ai.report.shapes import Bin
-from synth_ai.store.runs import Run
+from synth_ai.store.record import Run
 from synth_ai.store.search import Measure
 from synth_ai.web.links import Links
 

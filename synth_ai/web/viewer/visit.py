@@ -14,7 +14,8 @@ from synth_ai import jsontext
 from synth_ai.errors import StoreError, SynthError
 from synth_ai.store import migrations
 from synth_ai.store.database import Database
-from synth_ai.store.runs import Run, find_run
+from synth_ai.store.record import Run
+from synth_ai.store.runs import find_run
 from synth_ai.web.pages import templates
 from synth_ai.web.viewer.urls import RunLinks, url
 
@@ -35,7 +36,7 @@ class Memo:
     async def get(self, runs: Sequence[Run], what: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         if any(run.status == "running" for run in runs):
             return await make()
-        key = (jsontext.fingerprint([vars(run) for run in runs]), what)
+        key = (jsontext.fingerprint([run.as_row() for run in runs]), what)
         value: T = self._kept.pop(key) if key in self._kept else await make()
         self._kept[key] = value
         if len(self._kept) > self._size:

@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from synth_ai.apps.built_in import built_in_app
 from synth_ai.apps.discovery import FoundApp, root_of
-from synth_ai.config.discovery import is_for_dataset
 from synth_ai.config.settings import ArmSettings, JudgeSettings, Settings
 from synth_ai.errors import AppError
 from synth_ai.job import Job
@@ -48,7 +48,7 @@ class Assignment:
 def assign_app(job: Job) -> Assignment:
     assert job.app is not None
     found = app_file(job)
-    is_loadable = found or is_for_dataset(job.settings.app_id, job.settings.dataset)
+    is_loadable = found or built_in_app(job.settings.app_id, vars(job.settings))
     objects = None if is_loadable else _pickled("The app", job.app.config)
     return _assignment(APP, job.settings, found, objects, None)
 

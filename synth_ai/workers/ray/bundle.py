@@ -100,7 +100,7 @@ def _wanted(job: Job) -> tuple[list[Path], set[Path]]:
 def _chosen(job: Job, folders: list[Path], needed: set[Path]) -> list[Path]:
     assert job.settings.ray is not None
     patterns = [*_NEVER, *(p.removeprefix("./").strip("/") for p in job.settings.ray.exclude)]
-    private = {os.path.realpath(file) for file in (*job.origin["env_files"], job.config_file or "")}
+    private = {os.path.realpath(file) for file in (*job.origin.env_files, job.config_file or "")}
     sizes = {path: path.stat().st_size for path in needed}
     total = sum(sizes.values())
     _check_size(sizes, total)

@@ -9,32 +9,36 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from synth_ai.config.settings import Settings
+from synth_ai.config.settings import MOST_WITH_AUTO, Settings
 from synth_ai.job import Job
 from synth_ai.judges.loader import Judge
 from synth_ai.judges.runner import Case, Judgement
 from synth_ai.runtime.threads import run_in_thread
 from synth_ai.targets.asgi import environment_key
 from synth_ai.targets.outcomes import Failure, Outcome, timed_out
+from synth_ai.targets.target import AppTarget
+from synth_ai.task._context import RolloutContext
 from synth_ai.workers.channel import Ended
-from synth_ai.workers.pool import Pool
 from synth_ai.workers.ray.assignment import Assignment, assign_app, assign_judges
 from synth_ai.workers.ray.bundle import write_bundle
 from synth_ai.workers.ray.cluster import RayCluster, check_reachable, join
+from synth_ai.workers.ray.pool import Pool
 
 log = logging.getLogger(__name__)
 
 
-class RayTarget:
+class RayTarget(AppTarget):
     def __init__(self, pool: Pool, arm: str, name: str) -> None:
         self.name = name
         self._pool = pool
         self._arm = arm
 
-    async def rollout(self, request: dict[str, Any], timeout: float) -> Outcome:
+    async def rollout(
+        self, request: dict[str, Any], timeout: float, context: RolloutContext
+    ) -> Outcome:
         queued_at = time.time()
         result: Outcome | Ended = await self._pool.perform(
-            (self._arm, "rollout", request, timeout), timeout
+            (self._arm, "rollout", request, timeout, RolloutContext()), timeout
         )
         if isinstance(result, Ended):
             latency = timeout if result.how == "frozen" else None
@@ -95,7 +99,7 @@ async def on_ray(job: Job, startup_s: float) -> AsyncIterator[Hosting]:
     assert settings.ray is not None
     await check_reachable(settings.ray)
     is_limited = "concurrency" in settings.model_fields_set
-    most = most_in_flight(settings.concurrency if is_limited else "auto")
+    most = settings.most_in_flight if is_limited else MOST_WITH_AUTO
     if settings.workers and settings.workers > most:
         log.warning("At a concurrency of %d, some of the %d workers idle.", most, settings.workers)
     async with contextlib.AsyncExitStack() as resources:

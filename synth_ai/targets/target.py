@@ -1,7 +1,8 @@
-"""What an app says of itself and of its tasks."""
+"""A target, and what it says of itself and of its tasks."""
 
 import asyncio
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from synth_ai import jsontext
@@ -9,7 +10,8 @@ from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.jsontext import finite, mapping, sequence
 from synth_ai.store.runs import Task
-from synth_ai.targets.outcomes import Failure, Target
+from synth_ai.targets.outcomes import Failure, Outcome
+from synth_ai.task._context import RolloutContext
 
 SEEDS_AT_ONCE = 200
 ID_LISTS = {"scenario_id": "scenario_ids", "loop_id": "loop_ids", "thread_id": "thread_ids"}
@@ -18,34 +20,25 @@ _TRIES = 3
 
 
 class Catalog:
-    def __init__(self, target: Target, split: str, timeout: float) -> None:
-        self.name = target.name
-        self._target = target
-        self._split = split
-        self._timeout = timeout
-        self.taskset: dict[str, Any] = {}
-        self.info: dict[str, Any] = {}
-        # Why the app gives no metadata for single seeds, once that is known.
-        self.metadata_problem: str | None = None
-        # Whether the app hashes each whole task, so that equal hashes prove equal tasks.
-        self.hashes_tasks = False
-        # Whether it holds a rollout to the hash that its request names.
-        self.checks_tasks = False
-        self._undescribed: list[int] = []
-        self._has_described_seeds = False
+    """That of a target which has nothing to say of single tasks."""
 
-    async def read(self) -> "Catalog":
-        """Raises AppError if the URL, the key or the split is wrong."""
-        answer = await self._get("/task_info", [("split", self._split)])
-        if isinstance(answer, Failure):
-            unreachable = answer.kind in ("connection", "timeout", "not JSON")
-            if unreachable or answer.misconfigured or answer.kind.startswith("HTTP 400"):
-                raise AppError(f"Cannot use {self.name}: {answer.message.rstrip('.')}.")
-            self.metadata_problem = f"GET /task_info gave {answer.kind}: {answer.message[:200]}"
-        else:
-            self.taskset = mapping(mapping(answer).get("taskset", answer))
-            self.info = mapping(await self._get("/info", []))
-        return self
+    def __init__(
+        self, name: str, *, size: int | None = None, files: Mapping[str, str] = {}
+    ) -> None:
+        self.name = name
+        self.files = files  # Hashes of what a program runs, by name.
+        self.taskset: dict[str, Any] = {} if size is None else {"size": size}
+        self.info: dict[str, Any] = {}
+        # Why there is no metadata for single seeds, once that is known.
+        self.metadata_problem: str | None = None
+        # Whether each whole task is hashed, so that equal hashes prove equal tasks.
+        self.hashes_tasks = False
+        # Whether the target holds a rollout to the hash that its request names.
+        self.checks_tasks = False
+
+    async def tasks(self, seeds: Sequence[int]) -> list[Task]:
+        """One task for each of at most SEEDS_AT_ONCE seeds."""
+        return [Task(seed, None, None, None, None) for seed in seeds]
 
     @property
     def app_id(self) -> str | None:
@@ -90,8 +83,32 @@ class Catalog:
         ]
         return list(dict.fromkeys(name for name in offered if name and isinstance(name, str)))
 
+
+class AppCatalog(Catalog):
+    """What a task app answers at `/info` and `/task_info`."""
+
+    def __init__(self, target: "AppTarget", split: str, timeout: float) -> None:
+        super().__init__(target.name)
+        self._target = target
+        self._split = split
+        self._timeout = timeout
+        self._undescribed: list[int] = []
+        self._has_described_seeds = False
+
+    async def read(self) -> "Catalog":
+        """Raises AppError if the URL, the key or the split is wrong."""
+        answer = await self._get("/task_info", [("split", self._split)])
+        if isinstance(answer, Failure):
+            unreachable = answer.kind in ("connection", "timeout", "not JSON")
+            if unreachable or answer.misconfigured or answer.kind.startswith("HTTP 400"):
+                raise AppError(f"Cannot use {self.name}: {answer.message.rstrip('.')}.")
+            self.metadata_problem = f"GET /task_info gave {answer.kind}: {answer.message[:200]}"
+        else:
+            self.taskset = mapping(mapping(answer).get("taskset", answer))
+            self.info = mapping(await self._get("/info", []))
+        return self
+
     async def tasks(self, seeds: Sequence[int]) -> list[Task]:
-        """One task for each of at most SEEDS_AT_ONCE seeds."""
         tasks = []
         for seed, info in zip(seeds, await self._task_infos(seeds), strict=True):
             metadata, row = mapping(info.get("task_metadata")), self._taskset_row(seed)
@@ -149,3 +166,29 @@ class Catalog:
             return jsontext.loads(str(answer))
         except ValueError:
             return Failure("not JSON", f"GET {path} gave no JSON, so this is not a task app")
+
+
+class Target(ABC):
+    """Where rollouts happen."""
+
+    name: str
+
+    @abstractmethod
+    async def rollout(
+        self, request: dict[str, Any], timeout: float, context: RolloutContext
+    ) -> Outcome: ...
+
+    @abstractmethod
+    async def describe(self, split: str, timeout: float) -> Catalog:
+        """Raises AppError if the target cannot be used."""
+
+
+class AppTarget(Target):
+    """A target that has the protocol's routes."""
+
+    @abstractmethod
+    async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
+        """The text of one of the GET routes."""
+
+    async def describe(self, split: str, timeout: float) -> Catalog:
+        return await AppCatalog(self, split, timeout).read()

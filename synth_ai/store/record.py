@@ -1,0 +1,146 @@
+"""A run's record: what it is of, where it came from, and how it stands."""
+
+import dataclasses
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from synth_ai.defaults import OFFICIAL
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RunArm:
+    name: str
+    model: str | None = None
+
+
+@dataclass
+class Origin:
+    """What `resume` needs to load the same again."""
+
+    folder: str = ""
+    config_file: str | None = None
+    app: str | None = None  # As `file.py:id`.
+    env_files: list[str] = field(default_factory=list)
+    secrets: dict[str, str] = field(default_factory=dict)  # The variable behind a masked setting.
+
+
+@dataclass
+class AppInfo:
+    """Fingerprints of the app and its data, and what it says of its scores."""
+
+    code: str | None = None
+    modules: dict[str, str] = field(default_factory=dict)  # By path. Runs of 1.1.0 have none.
+    files: dict[str, str] = field(default_factory=dict)  # Those of a program, by name.
+    service: str | None = None
+    data: str | None = None
+    content: str | None = None
+    hashes_tasks: bool = False
+    split: str | None = None
+    score_range: tuple[float, float] | None = None
+    rubric: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What --allow-changed let through."""
+
+    at: float
+    changed: list[str]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The stored settings by which results are read."""
+
+    repeats: int = 1
+    baseline: str | None = None
+    score: str = OFFICIAL
+    score_range: tuple[float, float] | None = None
+    lower_is_better: bool = False
+    group_by: str | None = None
+    cluster_by: str | None = None
+    stop_when_decided: bool = False
+    fail_under: float | None = None
+    fail_on_regression: bool = False
+    margin: float = 0
+    max_error_rate: float = 0
+    concurrency: int | str = 1
+    timeout: float = 0
+    max_per_minute: float | None = None
+    budget_tokens: int | None = None
+    budget_usd: float | None = None
+    dataset: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Run:
+    kind: str
+    app_id: str | None
+    name: str | None
+    arms: list[RunArm]  # The first is the baseline.
+    settings: dict[str, Any]  # The whole table, without keys, to be laid under a resume's flags.
+    origin: Origin = field(default_factory=Origin)
+    app_info: AppInfo = field(default_factory=AppInfo)
+    judges: dict[str, str | None] = field(default_factory=dict)  # Name to version; None if retired.
+    changes: list[Change] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)  # Its kind gives this a type of its own.
+    extended_at: list[float] = field(default_factory=list)  # When it got slots after a result.
+    retry_failed: bool = True  # Whether a failed slot may ever be tried again.
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    status: str = "running"
+    stop_reason: str | None = None
+    created_at: float = field(default_factory=time.time)
+    elapsed_s: float = 0.0
+    sittings: int = 0  # How many times a process has worked on it.
+
+    @classmethod
+    def from_row(cls, row: Mapping[Any, Any]) -> Self:
+        extra = dict(row["extra"])
+        typed = {
+            "arms": [typed_from(RunArm, arm) for arm in row["arms"]],
+            "origin": typed_from(Origin, row["origin"]),
+            "app_info": typed_from(AppInfo, row["app_info"]),
+            "changes": [typed_from(Change, change) for change in row["changes"]],
+            "extended_at": extra.pop("extended_at", []),
+            "extra": extra,
+        }
+        return cls(**{**row, **typed})
+
+    def as_row(self) -> dict[str, Any]:
+        row = dataclasses.asdict(self)
+        if moments := row.pop("extended_at"):
+            row["extra"]["extended_at"] = moments
+        return row
+
+    @property
+    def terms(self) -> Terms:
+        return typed_from(Terms, self.settings)
+
+    @property
+    def models(self) -> dict[str, str | None]:
+        """By the name of the arm."""
+        return {arm.name: arm.model for arm in self.arms}
+
+    @property
+    def lock_name(self) -> str:
+        return f"run {self.id}"
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it measured the model server's speed."""
+        return bool(self.extra.get("timed"))
+
+    @property
+    def is_synthetic(self) -> bool:
+        return bool(self.extra.get("synthetic"))
+
+
+def typed_from(kind: type[T], stored: Mapping[str, Any]) -> T:
+    """A dataclass from the keys that it knows. One that is missing or null has its default."""
+    names = kind.__annotations__
+    return kind(**{key: stored[key] for key in names if stored.get(key) is not None})

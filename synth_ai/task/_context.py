@@ -1,0 +1,31 @@
+"""What travels with one attempt, beside its request."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class RolloutContext:
+    """The engine passes it to the target. A served app makes its own for each request."""
+
+    # Of model servers, by origin. They go this way so that no request holds one.
+    keys: Mapping[str, str] = field(default_factory=dict)
+    # In a timed run, to be called from any thread once the server has answered.
+    on_answered: Callable[[], object] | None = None
+    is_warm_up: bool = False
+    # Each Policy adds a function that gives its `usage`, `calls` and `warnings` so far.
+    meters: list[Callable[[], dict[str, Any]]] = field(default_factory=list)
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return self.meters[0]() if self.meters else {}
+
+    @property
+    def has_model_answered(self) -> bool:
+        return any(meter()["calls"] for meter in self.meters)
+
+
+# The last step, into users' code: an app may make a Policy itself, with no context to give it.
+current_context: ContextVar[RolloutContext | None] = ContextVar("rollout", default=None)
