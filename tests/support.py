@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.forks import Forked, can_fork
+
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
@@ -24,17 +26,11 @@ def need(present, why):
         (pytest.fail if os.environ.get("SYNTH_TEST_ALL") else pytest.skip)(why)
 
 
-def run_cli(*args, cwd=None, env=None, expect=0, timeout=120, input=""):
+def run_cli(*args, expect=0, timeout=120, input="", **options):
     """Run `synth-ai` in a process of its own, and check its exit code unless `expect` is None."""
-    result = subprocess.run(
-        [*COMMAND, *map(str, args)],
-        cwd=cwd,
-        env={**os.environ, **(env or {})},
-        input=input,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    with started(*args, stdin=subprocess.PIPE, **options) as process:
+        printed = process.communicate(input, timeout)
+    result = subprocess.CompletedProcess(process.args, process.returncode, *printed)
     if expect is not None:
         assert result.returncode == expect, f"{result.stdout}\n{result.stderr}"
     return result
@@ -48,17 +44,21 @@ def strict_json(text):
 
 
 @contextlib.contextmanager
-def started(*args, cwd=None, env=None, output=subprocess.PIPE):
-    """`synth-ai` in the background, killed on leaving if it still runs."""
-    with subprocess.Popen(
-        [*COMMAND, *map(str, args)],
-        cwd=cwd,
-        env={**os.environ, **(env or {})},
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        text=True,
-    ) as process:
+def started(
+    *args, cwd=None, env=None, stdin=subprocess.DEVNULL, output=subprocess.PIPE, fresh=False
+):
+    """`synth-ai` in the background, killed on leaving if it still runs.
+
+    It is a fork that has everything imported, unless `fresh` asks for a new interpreter or a
+    variable was changed that only a new one would read.
+    """
+    args, env = list(map(str, args)), {**os.environ, **(env or {})}
+    options = {"cwd": cwd, "env": env, "stdin": stdin, "stdout": output, "stderr": output}
+    if fresh or os.environ.get("SYNTH_TEST_FRESH") or not can_fork(env):
+        process = subprocess.Popen([*COMMAND, *args], text=True, **options)
+    else:
+        process = Forked(args, **options)
+    with process:
         try:
             yield process
         finally:

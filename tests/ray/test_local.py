@@ -42,7 +42,8 @@ def test_it_reports_nothing_and_ends_with_a_driver_that_is_killed(ray_folder, tm
         "    time.sleep(600 * seed)\n    return 1"
     )
     env = {"MARKER": str(tmp_path), "SOME_API_KEY": "sk-never-in-rays-environment"}
-    with started("eval", "app.py", "--ray", "local", "--workers", 1, env=env) as driver:
+    args = ("eval", "app.py", "--ray", "local", "--workers", 1)
+    with started(*args, env=env, fresh=True) as driver:
         wait_until(lambda: count_scored() == 1 and Path("home").read_text(), seconds=240)
         of_ray = processes_of(f"MARKER={tmp_path}")
         del of_ray[driver.pid]

@@ -45,11 +45,11 @@ class Vendor(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(folder, *args, env=None):
+def serving(folder, *args, env=None, fresh=False):
     log = folder / "serve.log"
     with (
         log.open("w") as output,
-        started(*args, "--port", 0, cwd=folder, env=env, output=output) as process,
+        started(*args, "--port", 0, cwd=folder, env=env, output=output, fresh=fresh) as process,
     ):
         wait_until(lambda: "startup complete" in log.read_text() or process.poll(), "the server")
         url = re.search(r"at (http://\S+\d)", log.read_text())
@@ -211,7 +211,7 @@ def test_tracing_flags_logs_without_keys_and_ctrl_c(tiny):
 
 
 def test_reload_picks_up_an_edit(tiny):
-    with serving(tiny, "serve", "--reload") as served:
+    with serving(tiny, "serve", "--reload", fresh=True) as served:
         app = tiny / "tiny_app.py"
         edited = app.read_text().replace("SIZE = 12", "SIZE = 2")
 

@@ -5,22 +5,21 @@ SYNTH_TEST_DRAWS=500 draws more. A new feature of the engine belongs in `World.d
 
 import os
 import sqlite3
+import subprocess
 from collections import Counter
 from functools import reduce
 from operator import getitem
 
 import pytest
 
-from tests.forks import forked
 from tests.model_server import ModelServer
-from tests.support import query, strict_json, wait_until
+from tests.support import query, run_cli, started, strict_json, wait_until
 from tests.truth.expected import Expected
 from tests.truth.world import World
 
 
 def sit(*args):
-    with forked(*args, "--json") as process:
-        result = process.finish()
+    result = run_cli(*args, "--json", expect=None)
     assert result.stdout, result.stderr
     return result.returncode, strict_json(result.stdout)
 
@@ -38,7 +37,7 @@ def killed(world, *args):
         return planned and done == len(world.entries()) >= world.kill_after
 
     world.hangs_after = world.kill_after
-    with forked(*args) as process:
+    with started(*args, output=subprocess.DEVNULL) as process:
         wait_until(lambda: process.poll() is not None or is_stuck(), "the moment to kill")
     world.hangs_after = None
 
