@@ -34,8 +34,10 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
 
     async def compare(database: Database) -> Summary:
         matchups = await matchups_named(database, run, other)
-        return await summarise_comparison(database, matchups, options.given(flags))
+        is_one_run = other is None and matchups[0].baseline.run.id == matchups[0].arm.run.id
+        given = options.given(flags)
+        return await summarise_comparison(database, matchups, given, gates_baseline=is_one_run)
 
     summary = with_store(trace_db, compare)
     print_result(as_json, summary.to_dict(), comparison_lines(summary))
-    raise SystemExit(gate_code(summary.gates))
+    raise SystemExit(gate_code(summary))

@@ -1,14 +1,14 @@
 """What the commands share to read the store, print a result and exit with its code."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 import click
 
 from synth_ai import jsontext
 from synth_ai.engine.matchups import find_sides
-from synth_ai.report.model import Gate
+from synth_ai.report.model import Summary
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.record import Run
 from synth_ai.store.runs import find_run
@@ -21,8 +21,9 @@ INTERRUPTED = 130
 T = TypeVar("T")
 
 
-def gate_code(gates: Sequence[Gate]) -> int:
-    if not all(gate.decided for gate in gates):
+def gate_code(summary: Summary) -> int:
+    gates = summary.gates
+    if summary.lacks_score or not all(gate.decided for gate in gates):
         return INCOMPLETE
     return 0 if all(gate.passed for gate in gates) else GATE_FAILED
 

@@ -77,7 +77,7 @@ def show_dry_run(job: Job, console: Console) -> NoReturn:
 def exit_code(summary: Summary, *, was_interrupted: bool) -> int:
     if summary.status in ("incomplete", "interrupted"):
         return INTERRUPTED if was_interrupted else INCOMPLETE
-    return gate_code(summary.gates)
+    return gate_code(summary)
 
 
 def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> NoReturn:

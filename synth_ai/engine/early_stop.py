@@ -32,13 +32,14 @@ class Lane:
     stored: Mapping[int, float] | None  # The means of a baseline from an earlier run.
     seeds: "array[int]" = field(default_factory=lambda: array("q"))  # Counted, or skipped.
     last_position: int = -1
+    is_decided: bool = False
 
 
 class Race:
     def __init__(self, connection: Connection, run: Run, matchups: Sequence[Matchup]) -> None:
         """The `matchups` are the run's own."""
         score = run.terms.score
-        self._run = run
+        self._run, self._terms = run, run.terms
         self._score = score_named(run, score)
         self._low, self._high = score_range(run, score)
         self._baseline_arm = run.arms[0].name
@@ -54,17 +55,17 @@ class Race:
 
     @property
     def is_decided(self) -> bool:
-        return all(lane.sequence.decided for lane in self.lanes.values())
+        return all(lane.is_decided for lane in self.lanes.values())
 
     @property
     def last_decision(self) -> int:
         """The position of the last slot on which a decision rests."""
-        decided = (lane.last_position for lane in self.lanes.values() if lane.sequence.decided)
+        decided = (lane.last_position for lane in self.lanes.values() if lane.is_decided)
         return max(decided, default=-1)
 
     def wants(self, arm: str) -> bool:
         lane = self.lanes.get(arm)
-        return not (lane.sequence.decided if lane else self.is_decided)
+        return not (lane.is_decided if lane else self.is_decided)
 
     def catch_up(self, connection: Connection) -> None:
         """Count every further seed, up to the first that is not finished."""
@@ -102,12 +103,22 @@ class Race:
                 return False
         self._position = slots[-1].position
         for arm, lane in self.lanes.items():
-            if not lane.sequence.decided:
+            if not lane.is_decided:
                 lane.seeds.append(seed)
                 lane.last_position = self._position
                 if (baseline := baselines[arm]) is not None and (mean := means[arm]) is not None:
                     lane.sequence.update((mean - baseline) / self.span)
+                    lane.is_decided = self._settles(lane.sequence)
         return True
+
+    def _settles(self, sequence: BettingSequence) -> bool:
+        """An arm that is worse goes on until it is known on which side of a gate's margin."""
+        terms = self._terms
+        is_worse = sequence.decided == (1 if terms.lower_is_better else -1)
+        if not (is_worse and terms.fail_on_regression and terms.margin):
+            return bool(sequence.decided)
+        least, most = sorted(abs(end) * self.span for end in sequence.interval())
+        return not least <= terms.margin <= most
 
 
 def _mean(slots: Sequence[SlotResult], arm: str) -> float | None:

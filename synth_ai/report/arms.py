@@ -43,51 +43,46 @@ class ArmFigures:
     shapes: ArmShapes
 
 
-def arm_figures(reading: Source, side: Side) -> ArmFigures:
-    work_out = partial(_work_out, reading, side)
-    return reading.keeper.get([side.run], _question(reading, side), ArmFigures, work_out)
+def arm_figures(source: Source, side: Side) -> ArmFigures:
+    work_out = partial(_work_out, source, side)
+    return source.keeper.get([side.run], _question(source, side), ArmFigures, work_out)
 
 
-def kept_arm_figures(reading: Source, side: Side) -> ArmFigures | None:
-    return reading.keeper.find([side.run], _question(reading, side), ArmFigures)
+def kept_arm_figures(source: Source, side: Side) -> ArmFigures | None:
+    return source.keeper.find([side.run], _question(source, side), ArmFigures)
 
 
-def _question(reading: Source, side: Side) -> list[str | None]:
-    criteria = reading.criteria
+def _question(source: Source, side: Side) -> list[str | None]:
+    criteria = source.criteria
     return ["arm", side.arm, criteria.score, criteria.group_by, criteria.cluster_by]
 
 
-def _work_out(reading: Source, side: Side) -> ArmFigures:
-    connection, run = reading.connection, side.run
-    clusters, labels = reading.clusters(run), reading.groups(run)
-    official, official_range = reading.columns(side).official, score_range(run, OFFICIAL)
-    times = array("d", sorted(reading.columns(side).latencies))
+def _work_out(source: Source, side: Side) -> ArmFigures:
+    connection, run = source.connection, side.run
+    clusters, labels = source.clusters(run), source.groups(run)
+    official, official_range = source.columns(side).official, score_range(run, OFFICIAL)
+    times = array("d", sorted(source.columns(side).latencies))
     only_arm = side.arm if len(run.arms) > 1 else None
-    axis = reading.latency_range(run) if only_arm is not None and times else None
+    axis = source.latency_range(run) if only_arm is not None and times else None
     shapes = arm_shapes(official, official_range, times, axis)
     scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
-    summaries, groups, counts = {}, {}, reading.counts(side)
+    summaries, groups, counts = {}, {}, source.counts(side)
     for score in (*judges, *metrics):
-        judged, bounds = reading.judged(side, score), score_range(run, score.name)
+        judged, bounds = source.judged(side, score), score_range(run, score.name)
         totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
         summaries[score] = _judge(judged, totals, bounds, clusters, counts.scored)
         if judged.own:
             grids = shapes.metrics if score.is_metric else shapes.judges
             grids[score.name] = grid(judged, official_range, bounds)
     if labels is not None:
-        bounds = score_range(run, reading.criteria.score)
-        groups = estimate_groups(reading.results(side), bounds, clusters, labels)
+        bounds = score_range(run, source.criteria.score)
+        groups = estimate_groups(source.results(side), bounds, clusters, labels)
     spent = figures.spent(connection, run.id, side.arm)
     causes = failures.causes(connection, run.id, side.arm) if counts.failed else []
     said = remarks.total_remarks(connection, run.id, side.arm)
-    headline, erred = estimate(official, official_range, clusters), []
-    if counts.attempts > counts.scored + counts.failed:
-        erred = failures.after_app_errors(connection, run.id, side.arm)
-    second_chances = sum(has_scored for _, has_scored, _ in erred)
-    if second_chances and headline.mean_failed_as_zero is not None:
-        headline.mean_first_try = mean_first_try(official, erred)
+    headline, second_chances = official_estimate(source, side)
     summary = ArmSummary(
         name=side.arm,
         model=run.models[side.arm],
@@ -117,6 +112,18 @@ def _work_out(reading: Source, side: Side) -> ArmFigures:
         },
     )
     return ArmFigures(summary, shapes)
+
+
+def official_estimate(source: Source, side: Side) -> tuple[Estimate, int]:
+    """With the number of rollouts that scored only after an error of the app."""
+    official, counts, erred = source.columns(side).official, source.counts(side), []
+    found = estimate(official, score_range(side.run, OFFICIAL), source.clusters(side.run))
+    if counts.attempts > counts.scored + counts.failed:
+        erred = failures.after_app_errors(source.connection, side.run.id, side.arm)
+    second_chances = sum(has_scored for _, has_scored, _ in erred)
+    if second_chances and found.mean_failed_as_zero is not None:
+        found.mean_first_try = mean_first_try(official, erred)
+    return found, second_chances
 
 
 def total_usage(spent: Spent, counts: ArmCounts) -> Totals:

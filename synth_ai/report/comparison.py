@@ -56,16 +56,16 @@ class Pairing:
     """
 
     def __init__(
-        self, reading: Source, baseline: Side, arm: Side, raced: Collection[int] | None = None
+        self, source: Source, baseline: Side, arm: Side, raced: Collection[int] | None = None
     ) -> None:
         self._is_timed = baseline.run.is_timed and arm.run.is_timed
-        self._columns, self._raced = (reading.columns(baseline), reading.columns(arm)), raced
+        self._columns, self._raced = (source.columns(baseline), source.columns(arm)), raced
         self._matches: Mapping[int, int] | None = None
         if baseline.run.id != arm.run.id:
-            self._matches = reading.matches(baseline.run, arm.run)
+            self._matches = source.matches(baseline.run, arm.run)
             if not arm.run.app_info.hashes_tasks:
-                check_task_ids(reading.connection, baseline, arm, self._matches)
-        scores = self._shared(reading.results(baseline), reading.results(arm))
+                check_task_ids(source.connection, baseline, arm, self._matches)
+        scores = self._shared(source.results(baseline), source.results(arm))
         self._scores = scores if raced is None else [side.whole() for side in scores]
 
     def pairs(self) -> Pairs:
@@ -123,15 +123,15 @@ class _Test:
         return test(differences, binary=binary, clusters=clusters, span=high - low)
 
 
-def compare(reading: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
+def compare(source: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
     """Of one run's arms with one run's. Raises DataError if their seeds are not the same tasks."""
-    criteria, (baseline, arm, _) = reading.criteria, matchups[0]
+    criteria, (baseline, arm, _) = source.criteria, matchups[0]
     question = [
         *("comparison", [(each.baseline.arm, each.arm.arm) for each in matchups], criteria.score),
         *(criteria.lower_is_better, criteria.group_by, criteria.cluster_by),
     ]
-    work_out = partial(_work_out, reading, matchups)
-    return reading.keeper.get([baseline.run, arm.run], question, list[Comparison], work_out)
+    work_out = partial(_work_out, source, matchups)
+    return source.keeper.get([baseline.run, arm.run], question, list[Comparison], work_out)
 
 
 def name_of(side: Side, *, across_runs: bool) -> str:
@@ -141,15 +141,15 @@ def name_of(side: Side, *, across_runs: bool) -> str:
     return f"{name}:{side.arm}" if len(side.run.arms) > 1 else name
 
 
-def _work_out(reading: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
-    criteria, earlier, run = reading.criteria, matchups[0].baseline.run, matchups[0].arm.run
-    clusters, groups = reading.clusters(run), reading.groups(run)
-    race, is_extended = _race(reading, matchups), _was_extended(earlier, run)
+def _work_out(source: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
+    criteria, earlier, run = source.criteria, matchups[0].baseline.run, matchups[0].arm.run
+    clusters, groups = source.clusters(run), source.groups(run)
+    race, is_extended = _race(source, matchups), _was_extended(earlier, run)
     bounds = score_range(run, criteria.score)
     overall, by_group = [], []
     for baseline, arm, _ in matchups:
         lane = race.lanes.get(arm.arm) if race else None
-        pairing = Pairing(reading, baseline, arm, set(lane.seeds) if lane else None)
+        pairing = Pairing(source, baseline, arm, set(lane.seeds) if lane else None)
         pairs, grouped = pairing.pairs(), {} if groups is None else pairing.by_group(groups)
         names = [name_of(side, across_runs=earlier.id != run.id) for side in (baseline, arm)]
         test = _test(names, pairs, bounds, clusters, criteria, is_extended and not lane)
@@ -168,19 +168,19 @@ def _work_out(reading: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
     return [test.result for test in overall]
 
 
-def _race(reading: Source, matchups: Sequence[Matchup]) -> Race | None:
+def _race(source: Source, matchups: Sequence[Matchup]) -> Race | None:
     """The run's race, if these are the very comparisons on which it could stop."""
     earlier, run = matchups[0].baseline.run, matchups[0].arm.run
     terms = run.terms
-    if not terms.stop_when_decided or reading.criteria.score != terms.score:
+    if not terms.stop_when_decided or source.criteria.score != terms.score:
         return None
     stored = terms.baseline or run.id
     baselines = [side for side in own_sides(earlier) if stored in (earlier.id, side.reference)]
     raced = match_up(baselines, own_sides(run)) if baselines else []
     if not all(any(each[:2] == other[:2] for other in raced) for each in matchups):
         return None
-    race = Race(reading.connection, run, raced)
-    race.catch_up(reading.connection)
+    race = Race(source.connection, run, raced)
+    race.catch_up(source.connection)
     return race
 
 

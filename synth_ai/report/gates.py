@@ -9,9 +9,10 @@ from synth_ai.report.model import ArmSummary, Comparison, Gate, JudgeSummary
 def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
     """Why too little of the score is there to gate on. `status` is that of the arm's run."""
     errors, unjudged = _missing_scores(arm, criteria.score)
-    # A run that stops when decided leaves rollouts out on purpose, and skips failed pairs.
+    # A run that stops when decided leaves rollouts out on purpose.
     pending = 0 if status in ("complete", "decided") else arm.pending
-    failed, out_of = (0, arm.scored) if status == "decided" else (arm.failed, arm.planned)
+    failed = arm.failed
+    out_of = arm.scored + failed if status == "decided" else arm.planned
     if pending or unjudged:
         return f"{pending + unjudged:,} of {out_of:,} rollouts are still to be run or judged"
     if errors + failed > 0 and (errors + failed) / out_of > criteria.max_error_rate:
@@ -34,12 +35,12 @@ def gap_in_baseline(arm: ArmSummary, criteria: Criteria, own_rate: float) -> str
 
 
 def threshold_gates(
-    arms: Sequence[ArmSummary], gaps: Sequence[str | None], criteria: Criteria
+    arms: Sequence[ArmSummary], gaps: Sequence[str | None], criteria: Criteria, *, named: bool
 ) -> Iterator[Gate]:
     if criteria.fail_under is None:
         return
     for arm, gap in zip(arms, gaps, strict=True):
-        what = f"The {criteria.score} mean" + (f" of {arm.name}" if len(arms) > 1 else "")
+        what = f"The {criteria.score} mean" + (f" of {arm.name}" if named else "")
         estimate = arm.estimate_of(criteria.score)
         mean = estimate.mean if estimate else None
         if gap:

@@ -176,6 +176,8 @@ class Summary:
     comparisons: list[Comparison]
     gates: list[Gate]
     notes: list[str]
+    # Too many replies lack the score that is compared, since its judge failed on them.
+    lacks_score: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -14,8 +14,8 @@ from synth_ai.store.record import Run
 from synth_ai.tomlfiles import trace_db_location
 
 _ENDINGS = {
-    remarks.CUT: "cut short by a token limit (finish_reason `length`)",
-    remarks.FILTERED: "blocked by the provider (finish_reason `content_filter`)",
+    remarks.CUT: "cut short by a token limit, with the finish reason `length`",
+    remarks.FILTERED: "blocked by the provider, with the finish reason `content_filter`",
     remarks.UNFINISHED: "sent without a finish reason, and so perhaps incomplete",
 }
 _MOST_WARNINGS = 5
@@ -55,6 +55,8 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
             yield f"{judge.unjudged:,} of {arm.scored:,} replies are not judged by `{name}` yet."
         elif judge.unjudged and name == score:
             yield f"{judge.unjudged:,} of {arm.scored:,} rollouts have no `{name}`."
+        if judge.errors and name == score:
+            yield f"`{name}` failed on {judge.errors:,} of {arm.scored:,} replies."
     has_budget = run.terms.budget_tokens or run.terms.budget_usd
     if has_budget and arm.scored and arm.usage_reported.input_tokens is None:
         yield "No tokens were reported, so the budget has counted none."

@@ -4,8 +4,13 @@ import time
 from dataclasses import dataclass
 
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.matchups import Side, score_range
-from synth_ai.report.arms import arm_figures, estimate, kept_arm_figures, total_usage
+from synth_ai.engine.matchups import Side
+from synth_ai.report.arms import (
+    arm_figures,
+    kept_arm_figures,
+    official_estimate,
+    total_usage,
+)
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import ArmSummary, Estimate, Totals
 from synth_ai.report.plain import brief, dollars, duration, interval, number, one_line, table
@@ -45,30 +50,36 @@ class ListedRun:
 
 async def list_entry(database: Database, run: Run) -> ListedRun:
     def read(keeper: Keeper) -> list[ListedArm]:
-        reading = Source(keeper, Criteria.of(run))
-        return [_listed_arm(reading, Side(run, arm.name), arm.model) for arm in run.arms]
+        source = Source(keeper, Criteria.of(run))
+        return [_listed_arm(source, Side(run, arm.name), arm.model) for arm in run.arms]
 
     arms = await read_figures(database, read)
     created, age = iso_time(run.created_at), time.time() - run.created_at
     return ListedRun(run.id, run.name, run.kind, run.app_id, run.status, created, age, arms)
 
 
-def _listed_arm(reading: Source, side: Side, model: str | None) -> ListedArm:
-    run, score = side.run, reading.criteria.score
-    if kept := kept_arm_figures(reading, side):
+def _listed_arm(source: Source, side: Side, model: str | None) -> ListedArm:
+    run, score = side.run, source.criteria.score
+    if kept := kept_arm_figures(source, side):
         counts: ArmSummary | ArmCounts = kept.summary
         official, usage = kept.summary.official, kept.summary.usage
     else:
-        counts = reading.counts(side)
-        results = reading.columns(side).official
-        official = estimate(results, score_range(run, OFFICIAL), reading.clusters(run))
-        usage = total_usage(figures.spent(reading.connection, run.id, side.arm), counts)
+        counts = source.counts(side)
+        official, _ = official_estimate(source, side)
+        usage = total_usage(figures.spent(source.connection, run.id, side.arm), counts)
     chosen = None
     if official.mean is None and score != OFFICIAL:
-        chosen = arm_figures(reading, side).summary.estimate_of(score)
+        chosen = arm_figures(source, side).summary.estimate_of(score)
     slots = (counts.planned, counts.scored, counts.failed, counts.pending)
     leading = (score, chosen) if chosen and chosen.n else (OFFICIAL, official)
     return ListedArm(side.arm, model, *slots, official, usage, *leading)
+
+
+def _qualifier(arm: ListedArm) -> str:
+    if arm.score != OFFICIAL:
+        return f" ({arm.score})"
+    first_try = arm.estimate.mean_first_try
+    return "" if first_try is None else f" ({number(first_try)} first try)"
 
 
 def listing_lines(runs: list[ListedRun]) -> list[str]:
@@ -87,7 +98,7 @@ def listing_lines(runs: list[ListedRun]) -> list[str]:
                 brief(arm.name, names) if len(names) > 1 else brief(arm.model or "-", ()),
                 *(f"{arm.scored:,}/{arm.planned:,}", f"{arm.failed:,}"),
                 *(
-                    number(arm.estimate.mean) + f" ({arm.score})" * (arm.score != OFFICIAL),
+                    number(arm.estimate.mean) + _qualifier(arm),
                     interval(arm.estimate.ci),
                     dollars(arm.usage.cost_usd),
                 ),

@@ -12,8 +12,9 @@ from synth_ai.report.arms import arm_figures
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
-from synth_ai.report.model import ArmSummary, Gate, Summary
+from synth_ai.report.model import ArmSummary, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
+from synth_ai.report.plain import count
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.source import Keeper, Source, read_figures
 from synth_ai.store.database import Database
@@ -41,19 +42,27 @@ async def summarise_with_shapes(
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
-        reading = Source(keeper, criteria)
-        summary, shapes = _describe(reading, sides)
+        source = Source(keeper, criteria)
+        summary, shapes = _describe(source, sides)
         summary.notes += notes + _arm_notes(sides, summary.arms, criteria)
+        earlier = [side for side in sides_of(matchups) if side.run.id != run.id]
+        theirs = [arm_figures(source, side).summary for side in earlier]
+        for side, arm in zip(earlier, theirs, strict=True):
+            name = name_of(side, across_runs=True)
+            summary.notes += [
+                f"{name}: {note}" for note in arm_notes(side.run, arm, criteria.score)
+            ]
         summary.notes += _matchup_notes(matchups, criteria)
         if problem := _unknown_score(summary.arms, criteria.score):
             if given and "score" in given:
                 raise ConfigError(problem)
             summary.notes.append(problem)
         try:
-            summary.comparisons = compare(reading, matchups) if matchups else []
+            summary.comparisons = compare(source, matchups) if matchups else []
         except DataError as error:
             summary.notes.append(str(error))
-        summary.gates = _gates(reading, summary, sides, summary.arms, matchups)
+        figures = _by_reference([*earlier, *sides], [*theirs, *summary.arms])
+        _conclude(summary, criteria, figures, sides, matchups)
         return summary, shapes
 
     return await read_figures(database, read)
@@ -84,7 +93,11 @@ def sides_of(matchups: Sequence[Matchup]) -> list[Side]:
 
 
 async def summarise_comparison(
-    database: Database, matchups: Sequence[Matchup], given: Mapping[str, Any]
+    database: Database,
+    matchups: Sequence[Matchup],
+    given: Mapping[str, Any],
+    *,
+    gates_baseline: bool = False,
 ) -> Summary:
     """Only the gates that are `given` apply. Raises if the sides cannot be compared."""
     unset = {"fail_under": None, "fail_on_regression": False}
@@ -92,10 +105,10 @@ async def summarise_comparison(
     criteria = Criteria.of(sides[-1].run, {**unset, **given})
 
     def read(keeper: Keeper) -> Summary:
-        reading = Source(keeper, criteria)
-        comparisons = compare(reading, matchups)
-        summary, _ = _describe(reading, sides[own])
-        other, _ = _describe(reading, sides[: own.start])
+        source = Source(keeper, criteria)
+        comparisons = compare(source, matchups)
+        summary, _ = _describe(source, sides[own])
+        other, _ = _describe(source, sides[: own.start])
         for each in (other, summary):
             if problem := _unknown_score(each.arms, criteria.score):
                 raise ConfigError(f"Run {each.run_id}: {problem}")
@@ -105,7 +118,8 @@ async def summarise_comparison(
         summary.notes += [note for note in other.notes if note not in summary.notes]
         summary.notes += _arm_notes(sides, summary.arms, criteria)
         summary.notes += _matchup_notes(matchups, criteria)
-        summary.gates = _gates(reading, summary, sides[own], summary.arms[own], matchups)
+        gated = sides if gates_baseline else sides[own]
+        _conclude(summary, criteria, _by_reference(sides, summary.arms), gated, matchups)
         return summary
 
     return await read_figures(database, read)
@@ -115,9 +129,9 @@ def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _describe(reading: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
-    criteria, run = reading.criteria, sides[0].run
-    arms = [arm_figures(reading, side) for side in sides]
+def _describe(source: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
+    criteria, run = source.criteria, sides[0].run
+    arms = [arm_figures(source, side) for side in sides]
     summary = Summary(
         run_id=run.id,
         name=run.name,
@@ -170,25 +184,33 @@ def _arm_notes(sides: Sequence[Side], arms: Sequence[ArmSummary], criteria: Crit
     ]
 
 
-def _gates(
-    reading: Source,
+def _by_reference(sides: Sequence[Side], arms: Sequence[ArmSummary]) -> dict[str, ArmSummary]:
+    return {side.reference: arm for side, arm in zip(sides, arms, strict=True)}
+
+
+def _conclude(
     summary: Summary,
-    sides: Sequence[Side],
-    arms: Sequence[ArmSummary],
+    criteria: Criteria,
+    figures: Mapping[str, ArmSummary],
+    gated: Sequence[Side],
     matchups: Sequence[Matchup],
-) -> list[Gate]:
-    """`arms` are the figures of the `sides`, which are those of the run that is gated."""
-    criteria, run = reading.criteria, sides[0].run
-    known = {side.reference: arm for side, arm in zip(sides, arms, strict=True)}
+) -> None:
+    """Add the gates, and what the verdicts rest on. `figures` has every side, by its reference."""
+    run = gated[-1].run
 
     def gap(side: Side) -> str | None:
-        arm = known.get(side.reference) or arm_figures(reading, side).summary
         if side.run.id == run.id:
-            return gap_in(arm, criteria, run.status)
-        return gap_in_baseline(arm, criteria, Criteria.of(side.run).max_error_rate)
+            return gap_in(figures[side.reference], criteria, run.status)
+        return gap_in_baseline(figures[side.reference], criteria, side.run.terms.max_error_rate)
 
-    gates = list(threshold_gates(arms, list(map(gap, sides)), criteria))
-    if criteria.fail_on_regression:
-        gaps = [gap(arm) or gap(baseline) for baseline, arm, _ in matchups]
-        gates += regression_gates(summary.comparisons, gaps, criteria)
-    return gates
+    for result, matchup in zip(summary.comparisons, matchups, strict=False):
+        for side in matchup[:2]:
+            judge = figures[side.reference].estimate_of(criteria.score)
+            has_errors = isinstance(judge, JudgeSummary) and judge.errors > 0
+            summary.lacks_score |= has_errors and gap(side) is not None
+        if again := sum(figures[side.reference].scored_after_error for side in matchup[:2]):
+            result.sentence += f" It counts {count(again, 'rollout')} that had a second chance."
+    arms, gaps = [figures[side.reference] for side in gated], list(map(gap, gated))
+    summary.gates += threshold_gates(arms, gaps, criteria, named=len(summary.arms) > 1)
+    gaps = [gap(arm) or gap(baseline) for baseline, arm, _ in matchups]
+    summary.gates += regression_gates(summary.comparisons, gaps, criteria)

@@ -26,10 +26,7 @@ def sentence(result: Comparison) -> str:
         else:
             text = f"It is not settled whether {arm} is better than {baseline} ({evidence})."
             if result.pairs_needed:
-                text += f" If it is real, about {result.pairs_needed:,} seeds would settle it"
-                if by_extending := result.pairs_needed_by_extending:
-                    text += f" in a new run, or {by_extending:,} in all by extending this one"
-                text += "."
+                text += f" If it is real, about {_seeds_needed(result)}."
             elif result.pairs > 1:
                 text += (
                     " They are level so far, so no number of seeds can be promised to settle it."
@@ -40,3 +37,12 @@ def sentence(result: Comparison) -> str:
         effect = "which could overturn" if result.lost_could_overturn else "too few to change"
         text += f" Failures cost {count(result.lost_pairs, 'pair')}, {effect} this."
     return text
+
+
+def _seeds_needed(result: Comparison) -> str:
+    fresh, extending = result.pairs_needed, result.pairs_needed_by_extending
+    if not extending:
+        return f"{fresh:,} seeds would settle it"
+    if result.is_extended:
+        return f"{extending:,} seeds on both sides would settle it"
+    return f"{fresh:,} seeds would settle it in a new run, or {extending:,} in all by extending both sides"

@@ -129,6 +129,49 @@ def test_a_decided_run_that_is_stopped_while_judging_is_interrupted():
     assert cli_json("resume")["status"] == "decided"
 
 
+def test_a_race_goes_on_until_it_knows_about_the_margin():
+    for margin, passes in ((0.5, False), (0.95, True)):
+        gated = {"stop_when_decided": True, "fail_on_regression": True, "margin": margin}
+        summary = run(["p20", "p4"], "all", **gated)
+        low, high = summary.comparisons[0].ci
+        assert (summary.status, summary.gates[0].passed) == ("decided", passes)
+        assert not low <= -margin <= high
+
+
+def test_a_decided_run_passes_no_gate_on_the_rollouts_that_did_not_fail():
+    Path("app.py").write_text(APP.replace("< passes", "< passes and 1 / (task % 2)"))
+    flags = ["--model", "p0", "--model", "p20", "--seeds", "all", "--stop-when-decided"]
+    summary = cli_json("eval", *flags, "--retries", 0, "--fail-on-regression", expect=3)
+    assert (summary["status"], summary["gates"][0]["decided"]) == ("decided", False)
+
+
+def test_comparing_one_run_gates_each_of_its_arms_and_needs_its_score(monkeypatch):
+    run(["p14", "p20"])
+    assert "of p14, 0.7, is under" in run_cli("compare", "--fail-under", 0.9, expect=4).stdout
+    monkeypatch.setenv("ERRS_UP_TO", "37")
+    assert run(["p14", "p20"], judge=JUDGED["judge"]).status == "complete"
+    assert "`q` failed on 36 of 100" in run_cli("compare", "--score", "q", expect=3).stdout
+
+
+def test_second_chances_show_in_the_list_the_verdict_and_a_later_runs_notes(monkeypatch):
+    Path("app.py").write_text(APP.replace("< passes", "< passes or 1 / int(os.environ['again'])"))
+    monkeypatch.setenv("again", "0")
+    run("p12", "0-19", name="n1", retries=0)
+    monkeypatch.setenv("again", "1")
+    evaluate(resume="n1")
+    assert "1.000 (0.600 first try)" in run_cli("runs").stdout
+    summary = run("p12", "0-19", baseline="n1")
+    assert summary.notes[0].startswith("n1: 8 rollouts scored only after")
+    assert "8 rollouts that had a second chance" in summary.comparisons[0].sentence
+
+
+def test_an_arm_finds_its_namesake_when_one_run_has_fewer_models():
+    Path("eval.toml").write_text('[eval]\nmodel = ["small", "large"]\narms = { a = {}, b = {} }')
+    evaluate("app.py", config="eval.toml", name="both")
+    one = evaluate("app.py", model="large", arms={"a": {}, "b": {}}, baseline="both")
+    assert [each.baseline for each in one.comparisons] == ["both:a/large", "both:b/large"]
+
+
 def test_a_gate_follows_the_corrected_verdict():
     # Six losses and no win: p is 0.031 alone, and twice that beside another arm.
     summary = run(["p20", "p14", "p19"], "0-19", fail_on_regression=True)
