@@ -73,7 +73,8 @@ def check(table: Table, config_file: Path | None, given: Mapping[str, Any]) -> S
     if path[-1:] == ["command"]:
         message += '. No shell is used, so write it as ["./agent", "--flag"]'
     if path[:1] == ["prices"]:
-        message += '. Give `input`, `output` and any `cached_input`, and put a name with a dot in quotes: "gpt-4.1"'
+        message += ". Give `input`, `output` and any `cached_input`, "
+        message += 'and put a name with a dot in quotes: "gpt-4.1"'
     raise ConfigError(f"{where}{what}{message}.")
 
 

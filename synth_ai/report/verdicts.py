@@ -45,4 +45,5 @@ def _seeds_needed(result: Comparison) -> str:
         return f"{fresh:,} seeds would settle it"
     if result.is_extended:
         return f"{extending:,} seeds on both sides would settle it"
-    return f"{fresh:,} seeds would settle it in a new run, or {extending:,} in all by extending both sides"
+    either = f"{fresh:,} seeds would settle it in a new run"
+    return f"{either}, or {extending:,} in all by extending both sides"

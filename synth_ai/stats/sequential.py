@@ -16,6 +16,8 @@ _BINS = 840
 _PRECISION = 1e-7
 # The mixture's prior weighs as much as this many pairs.
 _PRIOR_PAIRS = 4
+# The first look has spent most of the 0.05, so all later ones together get this share of it.
+_LATER_SHARE = 0.2
 
 
 def extended_test(
@@ -36,7 +38,7 @@ def extended_test(
         return test
     weight, z = test.pairs / _PRIOR_PAIRS, z_critical(min(test.p_value, 1.0))
     log_evidence = (z * z * weight / (1 + weight) - math.log1p(weight)) / 2
-    return replace(test, p_value=min(max(math.exp(-log_evidence), SMALLEST_P), 1.0))
+    return replace(test, p_value=min(max(math.exp(-log_evidence) / _LATER_SHARE, SMALLEST_P), 1.0))
 
 
 def pairs_needed_by_extending(differences: Sequence[float]) -> int | None:
@@ -49,7 +51,7 @@ def pairs_needed_by_extending(differences: Sequence[float]) -> int | None:
 def _level_after_looks(pairs: int) -> float:
     """The level at which an ordinary test meets the boundary."""
     weight = max(pairs, 1) / _PRIOR_PAIRS
-    z_squared = (1 + 1 / weight) * (math.log1p(weight) - 2 * math.log(ALPHA))
+    z_squared = (1 + 1 / weight) * (math.log1p(weight) - 2 * math.log(ALPHA * _LATER_SHARE))
     return math.erfc(math.sqrt(z_squared / 2))
 
 
