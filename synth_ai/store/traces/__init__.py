@@ -1,0 +1,1 @@
+"""The trace tables of 0.2.17."""
