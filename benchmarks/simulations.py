@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from synth_ai.stats.intervals import Interval, mean_interval
 from synth_ai.stats.paired import ALPHA, paired_test, pairs_needed
-from synth_ai.stats.sequential import BettingSequence, extended_test
+from synth_ai.stats.sequential import BettingSequence, extended_test, pairs_needed_by_extending
 
 SEEDS = (10, 20, 50, 100, 500)
 RATES = (0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 0.95)
@@ -87,7 +87,7 @@ def extended_until_settled(
 
     Each look adds the seeds that "would settle it", up to five times the present and 3,000 in all.
     """
-    looks = []
+    looks, needed = [], pairs_needed_by_extending if allows else pairs_needed
     for trial in range(trials):
         rng = random.Random(f"{first} {trial}")
         seen = draw(rng, first)
@@ -97,7 +97,7 @@ def extended_until_settled(
             if test(seen, binary=binary, span=2).p_value < ALPHA:
                 looks.append(look)
                 break
-            more = min(pairs_needed(seen) or 0, 5 * len(seen), 3000) - len(seen)
+            more = min(needed(seen) or 0, 5 * len(seen), 3000) - len(seen)
             if more <= 0:
                 break
             seen += draw(rng, more)
