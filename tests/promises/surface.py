@@ -1,23 +1,31 @@
-"""Lists all that is public, a line each: python -m tests.promises.surface > surface.txt"""
+"""Lists all that is public, a line each: python -m tests.promises.surface > surface.txt
 
+It asks only as a user can, so that no move or renaming inside the package changes a line.
+"""
+
+import contextlib
 import dataclasses
 import importlib
 import inspect
 import pkgutil
+import re
+import tempfile
+import tomllib
 
-import click
+import httpx
 from pydantic import BaseModel
 
 import synth_ai
-from docs.generate_commands import contexts
-from synth_ai.config.layers import KNOWN_KEYS
-from synth_ai.config.settings import ArmSettings, JudgeSettings, Price, RaySettings
-from synth_ai.datasets.settings import PRESETS, DatasetSettings
-from synth_ai.export.filter_settings import FilterSettings
-from synth_ai.report import model
-from synth_ai.task import create_task_app
+from tests.promises import project
+from tests.support import cli_json, run_cli
 
 SDK = ("synth_ai.task", "synth_ai.tracing_v3")
+# In these the user chooses the keys.
+NAMED = {"arms", "judge", "prices", "judges", "metrics", "groups"}
+FREE = {
+    *("env", "env_config", "policy", "policy_config", "metadata", "extra_body", "options"),
+    *("min_judge_scores", "max_judge_scores", "pass_at_k", "pass_hat_k", "warnings"),
+}
 
 
 def python_names():
@@ -72,45 +80,72 @@ def shape_of(value):
     return f": {' '.join(fields + members)}".rstrip(": ")
 
 
-def flags():
-    for context in contexts():
-        yield f"command {context.command_path}"
-        for parameter in context.command.params:
-            if isinstance(parameter, click.Option):
-                for flag in parameter.opts + parameter.secondary_opts:
-                    yield f"command {context.command_path} {flag}"
+def commands(*path):
+    name, text = " ".join(("command synth-ai", *path)), run_cli(*path, "--help").stdout
+    options, _, below = text.partition("\nOptions:\n")[2].partition("\nCommands:\n")
+    yield name
+    for spellings in re.findall(r"^  (-[\w-]+(?:(?:,| /) -[\w-]+)*)", options, re.MULTILINE):
+        flags = set(re.split(", | / ", spellings)) - {"-h", "--help"}
+        yield from (f"{name} {flag}" for flag in flags)
+    for command in re.findall(r"^  (\S+)", below, re.MULTILINE):
+        yield from commands(*path, command)
 
 
-def toml_keys():
-    tables = {
-        "eval": KNOWN_KEYS,
-        "eval.arms.*": ArmSettings.model_fields,
-        "eval.dataset": DatasetSettings.model_fields,
-        "eval.judge.*": JudgeSettings.model_fields.keys() - {"options"} | {"function"},
-        "eval.prices.*": Price.model_fields,
-        "eval.ray": RaySettings.model_fields,
-        "filter": FilterSettings.model_fields,
-    }
-    yield from (f"toml {table}.{key}" for table, keys in tables.items() for key in keys)
-    yield from (f"preset {name}" for name in PRESETS)
+def hidden_flags():
+    """Scripts written against 0.2.17 pass them. An unknown flag is refused before `--help` acts."""
+    for flag in ("--force", "--no-force"):
+        if run_cli("serve", flag, "--help", expect=None).returncode == 0:
+            yield f"command synth-ai serve {flag}"
+
+
+def paths(value, place, is_named=False):
+    """The place of every key in a document."""
+    if isinstance(value, list):
+        for item in value:
+            yield from paths(item, f"{place}[]")
+    elif isinstance(value, dict) and is_named:
+        for item in value.values():
+            yield from paths(item, f"{place}.*")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{place}.{key}"
+            if key not in FREE:
+                yield from paths(item, f"{place}.{key}", key in NAMED)
+
+
+def toml_keys(url):
+    """Those that were accepted, and those that a dry run shows. `test_configs` follows them."""
+    for config in project.CONFIGS:
+        for table in project.dry_run(config, url):
+            for path in paths(table, "eval"):
+                if not path.endswith((".options", ".expected")):  # A judge's own arguments.
+                    yield f"toml {path}"
+    yield from (f"toml {path}" for path in paths(tomllib.loads(project.FILTER)["filter"], "filter"))
+
+
+def presets():
+    refusal = run_cli("eval", "--dataset", "sums.csv", "--task", "?", "--dry-run", expect=1).stderr
+    names = re.search("Choose from (.*), name a", refusal)[1]
+    yield from (f"preset {name}" for name in names.split(", "))
 
 
 def json_fields():
     """The summary's. `test_stored_data` holds every command's JSON to its recorded fields."""
-    for name in defined_in(model):
-        if dataclasses.is_dataclass(part := getattr(model, name)):
-            yield from (f"json {name}.{field.name}" for field in dataclasses.fields(part))
+    yield from (f"json {path}" for path in paths(cli_json("eval", *project.ARMS), "summary"))
 
 
-def routes():
-    any_app = synth_ai.task_app("any", tasks=[1])(lambda task, policy: 1)
-    app = create_task_app(any_app.task_app_config)
-    for path, methods in app.openapi()["paths"].items():
+def routes(url):
+    """A task app's. `test_routes` has the viewer's and the scoring service's."""
+    for path, methods in httpx.get(f"{url}/openapi.json", trust_env=False).json()["paths"].items():
         yield from (f"route {method.upper()} {path}" for method in methods)
 
 
 def surface():
-    return sorted({*python_names(), *flags(), *toml_keys(), *json_fields(), *routes()})
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        project.write_files()
+        lines = {*python_names(), *commands(), *hidden_flags(), *presets(), *json_fields()}
+        with project.served() as url:
+            return sorted({*lines, *toml_keys(url), *routes(url)})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Data stored with a release opens whole in this one. A release's fixture is never edited."""
 
-import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-from synth_ai.store.database import open_database
 from tests.promises.record import RELEASES, STORE, readings
 from tests.support import cli_json, query, run_cli, started
 
@@ -64,12 +62,8 @@ def test_its_traces_still_filter(release):
 
 
 def test_its_schema_becomes_that_of_a_new_store(release):
-    async def open_both():
-        for location in (STORE, "new.db"):
-            async with open_database(location):
-                pass
-
-    asyncio.run(open_both())
+    for location in (STORE, "new.db"):
+        run_cli("eval", "--seeds", 1, "--trace-db", location)
     columns = "SELECT m.name, c.* FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"
     assert set(query(columns, STORE)) == set(query(columns, "new.db"))
 

@@ -1,0 +1,107 @@
+"""What scripts read: exit codes, the summary's lines, and the attributes of `evaluate`'s result."""
+
+import signal
+
+import pytest
+
+from synth_ai import SynthError, evaluate
+from tests.promises import project
+from tests.promises.surface import FREE, NAMED, paths
+from tests.support import cli_json, count_scored, run_cli, started, wait_until
+
+EVAL = "eval app.py --retries 0 --model"
+
+
+@pytest.fixture(autouse=True)
+def files(isolated):
+    project.write_files()
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        (f"{EVAL} good", 0),
+        (f"{EVAL} good --set env_config.fails=3 --max-error-rate 0.2", 0),
+        (f"{EVAL} good --fail-under 1", 0),
+        ("eval missing.py", 1),
+        (f"{EVAL} good --config missing.toml", 1),
+        ("show missing", 1),
+        ("eval --no-such-flag", 2),
+        ("no-such-command", 2),
+        (f"{EVAL} good --set env_config.fails=3", 3),
+        (f"{EVAL} good --max-per-minute 1 --budget-seconds 0.05", 3),
+        (f"{EVAL} bad --fail-under 0.9", 4),
+        (f"{EVAL} good --model bad --seeds all --fail-on-regression", 4),
+    ],
+)
+def test_exit_codes(command, code):
+    assert "Traceback" not in run_cli(*command.split(), expect=code).stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_exits_with_130_and_resumes(stop):
+    with started(*f"{EVAL} good --max-per-minute 1".split()) as process:
+        wait_until(count_scored)
+        process.send_signal(stop)
+        lines = process.communicate(timeout=60)[0].splitlines()
+    assert process.returncode == 130
+    assert lines[0] == "Eval interrupted: 1 ok, 0 failed, 4 pending; model=good, split=train"
+    run_cli("resume", "--max-per-minute", "none")
+
+
+def test_the_lines_that_0_2_17_printed(tiny):
+    result = run_cli("eval", "--config", "tiny_eval.toml", "--verbose")
+    expected = [
+        "Eval complete: 6 ok, 0 failed; model=tiny-model, split=train",
+        "Outcome summary: correct=4/6 (66.67%), mean_outcome=0.667",
+        "  Official mean: 0.667",
+        "  [exact] mean: 0.750",
+        "    Pearson r: 1.000",
+        "  [length] mean: 0.583",
+        "    Pearson r: -0.632",
+        "Seed  Prompt  Official  exact  length",
+        "2     2       0.000     0.250  0.500",
+    ]
+    for printed in (result.stdout, run_cli("show").stdout):
+        assert [line for line in printed.splitlines() if line in expected] == expected
+    attempt = "seed=2 status=200 mean_return=0.0 outcome=0.0 tool_calls=1 task_id=sum-2"
+    assert attempt in result.stderr.splitlines()
+
+
+def test_the_lines_of_a_run_with_a_failure():
+    result = run_cli(*f"{EVAL} bad --set env_config.fails=3 --verbose".split(), expect=3)
+    assert result.stdout.splitlines()[:5] == [
+        "Eval complete: 4 ok, 1 failed; model=bad, split=train",
+        "Outcome summary: correct=2/4 (50.00%), mean_outcome=0.500",
+        "  Official mean: 0.500",
+        "    95% interval: [0.150, 0.850] over 4 seeds",
+        "    With failures as zero: 0.400 (5 planned, 4 scored, 1 failed)",
+    ]
+    assert "seed=3 error=ValueError: no luck" in result.stderr.splitlines()
+
+
+def assert_attributes(document, value, is_mapping=False):
+    if isinstance(document, dict):
+        for key, item in document.items():
+            part = value[key] if is_mapping else getattr(value, key)
+            assert_attributes(item, part, key in NAMED | FREE)
+    elif isinstance(document, list):
+        for pair in zip(document, value, strict=True):
+            assert_attributes(*pair)
+    else:
+        assert value == document
+
+
+def test_every_field_of_the_json_is_an_attribute_in_python():
+    printed = cli_json("eval", *project.ARMS)
+    summary = evaluate(resume="arms")
+    document = summary.to_dict()
+    assert set(paths(document, "")) == set(paths(printed, ""))
+    assert document.pop("schema") == 1
+    assert_attributes(document, summary)
+    assert "Eval complete: 22 ok, 2 failed; model=bad, split=train" in str(summary).splitlines()
+
+
+def test_what_exits_with_1_raises_in_python():
+    with pytest.raises(SynthError, match="missing"):
+        evaluate("missing.py")
