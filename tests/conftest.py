@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import shutil
@@ -10,6 +11,8 @@ from hypothesis import HealthCheck, settings
 from tests.databases import new_database
 from tests.support import FIXTURES, SHARED, need
 
+MEMORY = "/dev/shm"
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -19,6 +22,36 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """A new store often waits for the disk, so quick runs keep their folders in memory."""
+    if config.option.basetemp or os.environ.get("SYNTH_TEST_ALL") or not os.path.isdir(MEMORY):
+        return
+    disk = os.statvfs(MEMORY)
+    # A container's is often tiny, and runs no program.
+    if disk.f_bavail * disk.f_frsize > 2**32 and not disk.f_flag & os.ST_NOEXEC:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests spend about a quarter of their time waiting, for a timeout or a retry."""
+    if os.environ.keys() & {"SYNTH_TEST_ALL", "PYTEST_XDIST_AUTO_NUM_WORKERS"}:
+        return None
+    return os.cpu_count() + 1 if os.cpu_count() <= 4 else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What loads now stays to the end, so the collector need not walk it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,7 @@ EXTRAS = {"asyncpg", "math_verify", "ray"}
 LOADED_ON_USE = (
     "aiosqlite",
     "anyio._backends._asyncio",
+    "pydantic.v1",
     "sqlalchemy.dialects.sqlite.aiosqlite",
     "uvicorn.lifespan.on",
     "uvicorn.protocols.http.auto",

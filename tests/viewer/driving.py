@@ -23,7 +23,9 @@ def viewing(trace_db, access=None):
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:
-            with httpx.Client(base_url=address, follow_redirects=True, timeout=120) as client:
+            with httpx.Client(
+                base_url=address, follow_redirects=True, timeout=120, verify=False
+            ) as client:
                 yield client
         finally:
             server.should_exit = True
