@@ -94,7 +94,7 @@ def run(
     from synth_ai.cli.console import Console
     from synth_ai.cli.work import work
     from synth_ai.paired.kind import REPORT
-    from synth_ai.paired.running import prepare
+    from synth_ai.paired.runner.plan import prepare
 
     with Console(as_json=as_json, verbose=verbose, part=REPORT) as console:
         job, action, location = prepare(

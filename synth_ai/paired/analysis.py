@@ -1,16 +1,16 @@
 """How sure a difference is, by the tests of `compare`. The task is the unit, not the repeat."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from synth_ai.jsontext import finite
-from synth_ai.paired.artifacts import declared_metrics, metric_value
-from synth_ai.paired.departures import departures
-from synth_ai.paired.documents import Json
-from synth_ai.paired.matching import Matches, Observation, Pair
+from synth_ai.paired.documents import Json, canonical
+from synth_ai.paired.matches import Matches, Observation, Pair
 from synth_ai.paired.protocol import ARMS, WITH_MEMORY
-from synth_ai.paired.records import total_tokens
+from synth_ai.paired.records import COMPLETED, COST, total_tokens
+from synth_ai.paired.rules import obeys
+from synth_ai.paired.summaries import declared_metrics, metric_value, summarise_costs
 from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, paired_test
 
@@ -25,6 +25,9 @@ _MEASURES: dict[str, Read] = {
     "total_tokens": lambda run: total_tokens(run.token_usage),
     "monetary_cost": lambda run: run.cost["amount"] if run.cost else None,
 }
+
+# What must stay the same from the first run to the last, although the protocol does not hold it.
+_SETTINGS = ("code_sha256", "timeout_seconds", "concurrency")
 
 
 def analyse(matches: Matches, paired_subset: Json, torn_line: int | None) -> Json:
@@ -141,3 +144,29 @@ def _verdict(test: PairedTest, sense: int) -> str:
     if not test.delta or test.p_value is None or test.p_value >= ALPHA:
         return "inconclusive"
     return "better" if test.delta * sense > 0 else "worse"
+
+
+def departures(matches: Matches, torn_line: int | None) -> Json:
+    """How records say that they were run, where that is not as frozen. Version 1 ignores it."""
+    runs, positions = matches.uncontested, matches.protocol.positions
+    placed = [run for run in runs if "schedule_position" in run.runner]
+    failed = [run for run in runs if run.runner.get("status", COMPLETED) != COMPLETED]
+    costs = [run.runner.get("reported_cost") for run in failed]
+    return {
+        "torn_last_line": torn_line,
+        "unknown_keys": matches.unknown_keys,
+        "order_unknown": len(runs) - len(placed),
+        "out_of_order": [
+            run.run_id
+            for run in placed
+            if run.runner["schedule_position"] != positions.get(run.slot)
+        ],
+        "failed_attempts": dict(sorted(Counter(str(r.runner["status"]) for r in failed).items())),
+        "failed_attempts_cost": summarise_costs([c if obeys(COST, c) else None for c in costs]),
+        "failed_yet_compared": [run.run_id for run in failed if not run.reasons],
+        "varied_settings": [
+            key
+            for key in _SETTINGS
+            if len({canonical(run.runner[key]) for run in runs if key in run.runner}) > 1
+        ],
+    }

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from synth_ai.kinds import Overview, RunKind
-from synth_ai.paired.output import write_records
-from synth_ai.paired.stored import stored_report
+from synth_ai.paired.runner.output import write_records
+from synth_ai.paired.runner.stored_run import stored_report
 from synth_ai.paired.terminal import report_lines, run_lines
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -23,7 +23,7 @@ class PairedKind(RunKind):
     )
 
     def restore(self, run: Run, given: Mapping[str, Any]) -> "Job":
-        from synth_ai.paired.jobs import restored_job
+        from synth_ai.paired.runner.plan import restored_job
 
         return restored_job(run, given)
 

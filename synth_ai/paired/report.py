@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from synth_ai.paired.analysis import analyse
-from synth_ai.paired.artifacts import artifact_report
 from synth_ai.paired.documents import Json
-from synth_ai.paired.jsonl import RecordReader
-from synth_ai.paired.matching import METHOD_MISMATCH, Matcher, Matches, Pair
+from synth_ai.paired.matches import METHOD_MISMATCH, Matcher, Matches, Pair
 from synth_ai.paired.protocol import ARMS, load_protocol
-from synth_ai.paired.records import RECORD
-from synth_ai.paired.summaries import OVERFLOW, summarise_arm
+from synth_ai.paired.records import RECORD, RecordReader
+from synth_ai.paired.summaries import OVERFLOW, artifact_report, summarise_arm
 from synth_ai.tomlfiles import nearest
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from synth_ai.paired.analysis import SUCCESS
 from synth_ai.paired.documents import Json
-from synth_ai.paired.matching import SYNTHETIC_INPUT
+from synth_ai.paired.matches import SYNTHETIC_INPUT
 from synth_ai.paired.protocol import ARMS
 from synth_ai.paired.report import INCOMPLETE
 from synth_ai.report.model import Summary

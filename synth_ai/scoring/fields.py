@@ -1,4 +1,4 @@
-"""A request's fields, each checked as it is taken. Unknown fields are ignored."""
+"""A request's fields, each checked as it is taken, and its refusal. Unknown ones are ignored."""
 
 import json
 import os
@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from starlette.requests import ClientDisconnect, Request
 
 from synth_ai.jsontext import finite
-from synth_ai.scoring.refusal import Refusal
 from synth_ai.scoring.settings import PathLike, real_path
 from synth_ai.textfiles import MIB
 
@@ -21,12 +20,25 @@ MAX_TEXT_LENGTH = 4096
 _MAX_DROPPED_BYTES = 256 * MIB
 
 
-class Fields:
+class Refusal(Exception):
+    """The message and the fields go to the caller, who may be the agent."""
+
+    def __init__(self, code: int, message: str, /, **fields: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reply = {**fields, "error": message}
+
+
+def stopping() -> Refusal:
+    return Refusal(503, "the service is stopping; no attempt was used, so submit again later")
+
+
+class RequestFields:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
 
     @classmethod
-    async def of(cls, request: Request) -> "Fields":
+    async def of(cls, request: Request) -> "RequestFields":
         if request.method == "GET":
             return cls(request.query_params)
         try:

@@ -7,18 +7,21 @@ saved in one transaction with the uptime that it is read against.
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from synth_ai import jsontext
 from synth_ai.errors import StoreError
 from synth_ai.runtime.threads import run_in_thread
-from synth_ai.scoring import submissions_log
 from synth_ai.scoring.clock import Clock, Moment
-from synth_ai.scoring.refusal import Refusal
+from synth_ai.scoring.fields import Refusal
 from synth_ai.store.database import Database
 from synth_ai.store.scoring import records as store
 from synth_ai.store.scoring.records import ClockState, ScoredAttempt, ScoringRun
@@ -27,6 +30,8 @@ from synth_ai.store.scoring.records import ClockState, ScoredAttempt, ScoringRun
 HEARTBEAT_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
+
+LOG_NAME = "submissions.jsonl"  # NatureBench's judge reads it. It is written from the store.
 
 
 @dataclass(eq=False)
@@ -124,7 +129,7 @@ class Ledger:
                 out_dir=out_dir,
                 token_hash=token_hash,
             )
-            if out_dir and not os.path.lexists(Path(out_dir, submissions_log.LOG_NAME)):
+            if out_dir and not os.path.lexists(Path(out_dir, LOG_NAME)):
                 run.stored = replace(run.stored, logged_attempts=0)
             self._by_token.pop(old_token_hash or "", None)
             self._index(run)
@@ -183,16 +188,57 @@ class Ledger:
         total, logged = stored.total_attempts, stored.logged_attempts
         if stored.out_dir is None or not stored.owns_log or logged == total:
             return
-        path = Path(stored.out_dir, submissions_log.LOG_NAME)
+        path = Path(stored.out_dir, LOG_NAME)
         try:
-            if logged is None and (aside := await run_in_thread(submissions_log.set_aside, path)):
+            if logged is None and (aside := await run_in_thread(_set_log_aside, path)):
                 log.warning("%s: the log of another run was moved to %s.", run.label, aside)
             if newest and logged == total - 1 and os.path.isfile(path) and not path.is_symlink():
-                await run_in_thread(submissions_log.append, path, newest)
+                await run_in_thread(_append_to_log, path, newest)
             elif total:
                 attempts = await self._database.read(store.run_attempts, stored.id)
-                await run_in_thread(submissions_log.rewrite, path, attempts)
+                await run_in_thread(_rewrite_log, path, attempts)
             await self._database.write(store.mark_logged, stored.id, total)
             run.stored = replace(stored, logged_attempts=total)
         except (OSError, StoreError) as error:
             log.warning("%s: %s is behind the database: %s", run.label, path, error)
+
+
+def _set_log_aside(log: Path) -> Path | None:
+    """Rename the log, if there is one, to the first free name of `.1`, `.2` and so on."""
+    if not os.path.lexists(log):
+        return None
+    names = (log.with_name(f"{log.name}.{number}") for number in itertools.count(1))
+    return log.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+def _append_to_log(log: Path, attempt: ScoredAttempt) -> None:
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)
+    with open(descriptor, "w", encoding="utf-8") as file:
+        file.write(_log_line(attempt))
+
+
+def _rewrite_log(log: Path, attempts: Iterable[ScoredAttempt]) -> None:
+    """Replace the log in one step, so that a reader never finds half of it."""
+    draft = log.with_name(f".{log.name}.{uuid.uuid4().hex}")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            file.writelines(map(_log_line, attempts))
+        draft.replace(log)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _log_line(attempt: ScoredAttempt) -> str:
+    row: dict[str, Any] = {
+        "type": "success" if attempt.error is None else "failure",
+        "attempt": attempt.number,
+        "timestamp": attempt.finished_at,
+        "raw_scores": attempt.raw_scores,
+        "per_instance_improvement": attempt.improvements,
+        "aggregate_improvement": attempt.aggregate,
+    }
+    if attempt.error is not None:
+        row |= {"error": attempt.error, "traceback": attempt.traceback}
+    if attempt.late:
+        row["late"] = True
+    return jsontext.dumps(row) + "\n"

@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Protocol
 
-from synth_ai.scoring.refusal import Refusal, stopping
+from synth_ai.scoring.fields import Refusal, stopping
 
 SCRATCH_PREFIX = "synth-ai-scoring-"
 MAX_FILES = 200_000

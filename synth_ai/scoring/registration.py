@@ -9,9 +9,9 @@ from pathlib import Path
 
 from synth_ai.errors import ConfigError
 from synth_ai.runtime.threads import run_in_thread
+from synth_ai.scoring.fields import Refusal
 from synth_ai.scoring.ledger import Ledger, LiveRun
 from synth_ai.scoring.package import Package, read_package
-from synth_ai.scoring.refusal import Refusal
 from synth_ai.scoring.settings import PathLike, ServiceSettings, real_path
 from synth_ai.store.scoring.records import ScoringRun
 

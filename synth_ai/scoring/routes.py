@@ -10,13 +10,11 @@ from fastapi import FastAPI, Request, Response
 
 from synth_ai import jsontext
 from synth_ai.runtime.threads import run_in_thread
-from synth_ai.scoring.access import OperatorAccess, hash_token
+from synth_ai.scoring.access import OperatorAccess, hash_token, masked
 from synth_ai.scoring.evaluations import Evaluations
-from synth_ai.scoring.fields import Fields
+from synth_ai.scoring.fields import Refusal, RequestFields, stopping
 from synth_ai.scoring.ledger import Ledger, LiveRun
-from synth_ai.scoring.masking import masked
 from synth_ai.scoring.outputs import AgentFolder, InlinePredictions, OperatorFolder, Submission
-from synth_ai.scoring.refusal import Refusal, stopping
 from synth_ai.scoring.registration import DEFAULT_BATCH, Registrar, Registration
 from synth_ai.scoring.settings import ServiceSettings
 from synth_ai.store.scoring.records import ScoredAttempt, ScoringRun
@@ -82,7 +80,7 @@ class Routes:
         }
 
     async def evaluate(self, request: Request) -> Reply:
-        fields = await Fields.of(request)
+        fields = await RequestFields.of(request)
         run, named = self._identify(fields, self._access.may_control(request))
         submission = self._submission(fields, run.stored, by_name=bool(named))
         stored, attempt = await self.evaluations.submit(run, submission)
@@ -105,7 +103,7 @@ class Routes:
         }
 
     async def best_score(self, request: Request) -> Reply:
-        fields = await Fields.of(request)
+        fields = await RequestFields.of(request)
         run, named = self._identify(fields, self._access.may_read_by_name(request))
         stored, best = run.stored, run.stored.best
         return {
@@ -118,7 +116,7 @@ class Routes:
         }
 
     async def time_remaining(self, request: Request) -> Reply:
-        fields = await Fields.of(request)
+        fields = await RequestFields.of(request)
         run, named = self._identify(fields, self._access.may_read_by_name(request))
         now, timeout = self._ledger.now(), run.stored.timeout
         remaining = run.clock.remaining(now, timeout)
@@ -170,12 +168,12 @@ class Routes:
         await self._ledger.save_clocks()
         return {"status": status, "task_name": run.stored.task_name, **reply}
 
-    async def _operator_fields(self, request: Request) -> Fields:
+    async def _operator_fields(self, request: Request) -> RequestFields:
         if not self._access.may_control(request):
             raise Refusal(404, _UNKNOWN_ENDPOINT)
-        return await Fields.of(request)
+        return await RequestFields.of(request)
 
-    def _identify(self, fields: Fields, may_use_names: bool) -> tuple[LiveRun, Reply]:
+    def _identify(self, fields: RequestFields, may_use_names: bool) -> tuple[LiveRun, Reply]:
         """The run, and what the reply says of its name: nothing, unless asked by name."""
         if token := fields.text("eval_token"):
             run = self._ledger.by_token(hash_token(token))
@@ -189,7 +187,7 @@ class Routes:
         run = self._named(fields)
         return run, {"task_name": run.stored.task_name}
 
-    def _named(self, fields: Fields) -> LiveRun:
+    def _named(self, fields: RequestFields) -> LiveRun:
         task_name = fields.required_text("task_name")
         batch_name = fields.text("batch_name") or DEFAULT_BATCH
         run = self._ledger.by_name(task_name, batch_name)
@@ -197,7 +195,7 @@ class Routes:
             raise Refusal(404, f"task {task_name!r} is not registered in batch {batch_name!r}")
         return run
 
-    def _submission(self, fields: Fields, run: ScoringRun, *, by_name: bool) -> Submission:
+    def _submission(self, fields: RequestFields, run: ScoringRun, *, by_name: bool) -> Submission:
         predictions = fields.object("predictions")
         if predictions is not None:
             if by_name and fields.has("output_dir"):

@@ -14,11 +14,7 @@ import uvicorn
 from synth_ai.defaults import TRACE_DB
 from synth_ai.errors import Busy, ConfigError, StoreError
 from synth_ai.runtime.children import allow_open_files
-from synth_ai.scoring.access import (
-    CONTROL_HEADER,
-    TOKEN_FILE_NAME,
-    load_control_token,
-)
+from synth_ai.scoring.access import CONTROL_HEADER, TOKEN_FILE_NAME, load_control_token
 from synth_ai.scoring.ledger import Ledger
 from synth_ai.scoring.routes import Routes
 from synth_ai.scoring.settings import ServiceSettings, real_path

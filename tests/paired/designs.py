@@ -5,7 +5,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from synth_ai.paired.matching import Matcher
+from synth_ai.paired.matches import Matcher
 from synth_ai.paired.protocol import Protocol
 from synth_ai.paired.records import blank_record
 from synth_ai.paired.report import build_report

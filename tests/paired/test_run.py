@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from synth_ai.errors import DataError, SynthError
-from synth_ai.paired.adapter import load_adapter
 from synth_ai.paired.documents import fingerprint, pretty
 from synth_ai.paired.protocol import Protocol
-from synth_ai.paired.running import prepare
+from synth_ai.paired.runner.adapter import load_adapter
+from synth_ai.paired.runner.plan import prepare
 from tests.command.processes import assert_ends, written_pid
 from tests.paired.designs import MEMORY, read_lines, sha, spec
 from tests.support import ROOT, cli_json, exported, run_cli, started, wait_until

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from synth_ai.errors import DataError
 from synth_ai.paired.documents import parse, pretty
-from synth_ai.paired.jsonl import RecordReader
 from synth_ai.paired.protocol import Protocol, freeze_file, load_protocol, verify
-from synth_ai.paired.records import validated
+from synth_ai.paired.records import RecordReader, validated
 from synth_ai.paired.rules import BrokenRule
 from synth_ai.paired.terminal import report_lines
 from tests.paired.designs import CASES, load, places, read_lines, report_of, spec, with_value

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synth_ai.scoring.package import read_package
-from synth_ai.scoring.references import read_reference
+from synth_ai.scoring.package import read_package, read_reference
 from tests.scoring.driving import ROOT, entry, make_package
 
 FORMS = json.loads((ROOT / "sota_forms.json").read_text(encoding="utf-8"))["cases"]

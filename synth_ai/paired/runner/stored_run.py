@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from synth_ai import jsontext
-from synth_ai.paired.adapter import ADAPTER_FILE, Adapter
-from synth_ai.paired.attempts import ATTEMPT, record_of
 from synth_ai.paired.documents import Json, canonical, json_line, parse
-from synth_ai.paired.matching import Matcher
+from synth_ai.paired.matches import Matcher
 from synth_ai.paired.protocol import Protocol
 from synth_ai.paired.report import build_report
+from synth_ai.paired.runner.adapter import ADAPTER_FILE, Adapter
+from synth_ai.paired.runner.attempts import ATTEMPT, record_of
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot, each_slot

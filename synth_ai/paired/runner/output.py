@@ -10,8 +10,8 @@ from synth_ai.engine.control import Observer
 from synth_ai.errors import DataError, SynthError
 from synth_ai.jsontext import mapping
 from synth_ai.paired.documents import json_line, new_file, sha256, writing
-from synth_ai.paired.jsonl import RecordReader
-from synth_ai.paired.stored import STORED_RUN, protocol_of, stored_record, stored_records
+from synth_ai.paired.records import RecordReader
+from synth_ai.paired.runner.stored_run import STORED_RUN, protocol_of, stored_record, stored_records
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.bulk import chunks
 from synth_ai.store.database import Database

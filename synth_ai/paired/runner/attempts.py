@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 from synth_ai.jsontext import mapping
 from synth_ai.paired import metrics, rules
-from synth_ai.paired.departures import COMPLETED
 from synth_ai.paired.documents import Json, explain, parse
 from synth_ai.paired.protocol import Protocol, Slot
-from synth_ai.paired.records import REAL, RECORD, blank_record, total_tokens
+from synth_ai.paired.records import COMPLETED, REAL, RECORD, blank_record, total_tokens
 from synth_ai.paired.rules import BrokenRule, Fields
 from synth_ai.runtime.children import ProcessResult
 

@@ -1,4 +1,4 @@
-"""`paired run` as a plan for the engine: the frozen order, with no retry."""
+"""`paired run` as the engine's job and plan, new or stored: the frozen order, with no retry."""
 
 import asyncio
 import contextlib
@@ -8,27 +8,40 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from synth_ai.config.layers import check
+from synth_ai.config.settings import Settings
 from synth_ai.engine.control import Observer
 from synth_ai.engine.plan import Plan, new_run
 from synth_ai.engine.resume import resume_run
 from synth_ai.engine.run import Ending, Work, start_run
 from synth_ai.engine.seeds import TaskSpool, collect_tasks
 from synth_ai.engine.setup import Setup
-from synth_ai.engine.stored_job import as_stored
+from synth_ai.engine.stored_job import as_stored, restore_settings
 from synth_ai.errors import ConfigError, DataError
-from synth_ai.job import Job
-from synth_ai.paired.adapter import load_adapter
-from synth_ai.paired.documents import Json, new_file, refuse_existing
-from synth_ai.paired.jobs import new_job, restored_job
-from synth_ai.paired.output import Follower, run_named_in, write_records
-from synth_ai.paired.protocol import Protocol, load_protocol
-from synth_ai.paired.stored import KIND, describe
+from synth_ai.job import Job, load_judges
+from synth_ai.paired.documents import Json, canonical, new_file, refuse_existing
+from synth_ai.paired.protocol import ARMS, Protocol, load_protocol
+from synth_ai.paired.runner.adapter import Adapter, load_adapter
+from synth_ai.paired.runner.output import Follower, run_named_in, write_records
+from synth_ai.paired.runner.stored_run import KIND, describe, protocol_of
+from synth_ai.paired.runner.target import AdapterTarget
+from synth_ai.redaction import secret_variables
+from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.host import Host
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.location import parse_location
 from synth_ai.store.record import Run
 from synth_ai.store.runs import PlannedSlot, find_run, list_runs, save_run
+from synth_ai.targets.target import Target
 from synth_ai.tomlfiles import trace_db_location
+
+MAX_TIMEOUT_SECONDS = 86_400
+# Shorter keys are stand-ins such as `lm-studio`, which a protocol may well hold as words.
+_LEAST_KEY_LENGTH = 16
+_FREE_SETTINGS = (
+    *("timeout", "concurrency", "max_per_minute", "max_error_rate", "env_file", "name", "prices"),
+    *("budget_tokens", "budget_usd", "budget_seconds", "trace_db"),
+)
 
 
 def prepare(
@@ -116,3 +129,58 @@ async def _go_on(
         await database.write(save_run, run)
     async with contextlib.aclosing(Follower(database, observer)) as follower:
         return await resume_run(run.id, allow_changed=allow_changed)(job, database, host, follower)
+
+
+def new_job(protocol: Protocol, adapter: Adapter, given: Mapping[str, Any]) -> Job:
+    table = {
+        "app_id": protocol.id,
+        "model": protocol.spec["model"]["name"],
+        "arms": {arm: {} for arm in ARMS},
+        "split": "frozen",
+        "seeds": f"0-{len(protocol.tasks) - 1}",
+        "repeats": protocol.repeats,
+        "retries": 0,
+        **given,
+        "trace_db": trace_db_location(given.get("trace_db")),
+    }
+    _check_given(given)
+    settings = check(table, None, given)
+    load_nearest_dotenv()
+    load_env_files([Path(file).expanduser() for file in settings.env_file])
+    _refuse_keys(protocol)
+    return _job(settings, protocol, adapter)
+
+
+def restored_job(run: Run, given: Mapping[str, Any], adapter: Adapter | None = None) -> Job:
+    """Without `adapter`, the run's own is read again."""
+    _check_given(given)
+    settings, protocol = restore_settings(run, given), protocol_of(run)
+    adapter = adapter or load_adapter(Path(run.extra["adapter"]), protocol, Path(run.origin.folder))
+    return _job(settings, protocol, adapter)
+
+
+def _job(settings: Settings, protocol: Protocol, adapter: Adapter) -> Job:
+    targets: dict[str, Target] = {
+        arm: AdapterTarget(protocol, adapter, arm, settings.concurrency) for arm in ARMS
+    }
+    return Job(settings, judges=load_judges(settings), targets=targets)
+
+
+def _check_given(given: Mapping[str, Any]) -> None:
+    for key in given:
+        if key not in _FREE_SETTINGS:
+            raise ConfigError(f"A paired run has a frozen design, and `{key}` cannot be set on it.")
+    timeout = given.get("timeout")
+    if isinstance(timeout, int | float) and not 0 < timeout <= MAX_TIMEOUT_SECONDS:
+        raise ConfigError(f"The timeout must be above 0 and at most {MAX_TIMEOUT_SECONDS:,} s.")
+
+
+def _refuse_keys(protocol: Protocol) -> None:
+    """A protocol is stored and copied into records as it is: masking would break its hashes."""
+    content = canonical(protocol.spec)
+    for name, value in secret_variables().items():
+        if len(value) >= _LEAST_KEY_LENGTH and os.fsencode(value) in content:
+            raise DataError(
+                f"The protocol holds the key in {name}, which would reach the database. "
+                "Take it out of the spec, and freeze again."
+            )

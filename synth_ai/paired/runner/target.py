@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.paired.adapter import ADAPTER_FILE, Adapter
-from synth_ai.paired.attempts import ATTEMPT, AdapterEnding, as_reply, read_ending
-from synth_ai.paired.departures import COMPLETED
 from synth_ai.paired.documents import Json, fingerprint, json_line
 from synth_ai.paired.protocol import WITH_MEMORY, Protocol, Slot
-from synth_ai.paired.staging import stage
+from synth_ai.paired.records import COMPLETED
+from synth_ai.paired.runner.adapter import ADAPTER_FILE, Adapter, stage
+from synth_ai.paired.runner.attempts import ATTEMPT, AdapterEnding, as_reply, read_ending
 from synth_ai.redaction import Redactor, secrets_in
 from synth_ai.runtime.children import ProcessResult, run_process
 from synth_ai.runtime.programs import stderr_end, with_last_line
