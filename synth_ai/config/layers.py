@@ -14,7 +14,7 @@ from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.runtime.programs import with_absolute_paths
 from synth_ai.tomlfiles import eval_table, find_path, nearest, read_toml, warn_unknown
-from synth_ai.validation import Table
+from synth_ai.validation import Table, violations
 
 log = logging.getLogger(__name__)
 
@@ -65,17 +65,17 @@ def check(table: Table, config_file: Path | None, given: Mapping[str, Any]) -> S
     try:
         return Settings.model_validate(table)
     except ValidationError as error:
-        problem = error.errors()[0]
-    path = [str(part) for part in problem["loc"]]
+        violation = violations(error)[0]
+    path, message = violation.path, str(violation)
     where = f"{config_file}: " if config_file and not (path and path[0] in given) else ""
-    what = f"`{'.'.join(path)}`: " if path else ""
-    message = problem["msg"].removeprefix("Value error, ")
     if path[-1:] == ["command"]:
         message += '. No shell is used, so write it as ["./agent", "--flag"]'
     if path[:1] == ["prices"]:
-        message += ". Give `input`, `output` and any `cached_input`, "
-        message += 'and put a name with a dot in quotes: "gpt-4.1"'
-    raise ConfigError(f"{where}{what}{message}.")
+        message += (
+            ". Give `input`, `output` and any `cached_input`, "
+            'and put a name with a dot in quotes: "gpt-4.1"'
+        )
+    raise ConfigError(f"{where}{message}.")
 
 
 def merge(base: Table, over: Table) -> Table:

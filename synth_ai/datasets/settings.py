@@ -12,7 +12,7 @@ from synth_ai.datasets.graders import Grader, fitting_grader
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import mapping
 from synth_ai.tomlfiles import find_path, nearest, read_toml, warn_unknown
-from synth_ai.validation import Strict, Table, Texts
+from synth_ai.validation import Strict, Table, Texts, violations
 
 _THINKING = {"temperature": 0.6, "top_p": 0.95, "top_k": 20, "min_p": 0, "max_tokens": 40960}
 _DIRECT = _THINKING | {"temperature": 0.7, "top_p": 0.8}
@@ -112,8 +112,8 @@ def _checked(table: dict[str, Any], where: str) -> DatasetSettings:
     try:
         return DatasetSettings.model_validate(table)
     except ValidationError as error:
-        problem = error.errors()[0]
-    raise ConfigError(f"{where}: `{problem['loc'][0]}`: {problem['msg']}.")
+        violation = violations(error)[0]
+    raise ConfigError(f"{where}: {violation._replace(path=violation.path[:1])}.")
 
 
 def load_dataset_app(table: Table, config_file: Path | None) -> tuple[LoadedApp, Table]:

@@ -20,6 +20,7 @@ from synth_ai.store.location import parse_location
 from synth_ai.store.traces.rows import timestamp
 from synth_ai.store.traces.sessions import StoredSession
 from synth_ai.tomlfiles import find_path, read_toml, warn_unknown
+from synth_ai.validation import violations
 
 
 def _one_or_many(value: Any) -> Any:
@@ -97,11 +98,7 @@ def read_filter_settings(path: Path, trace_db: str | None) -> FilterSettings:
     try:
         return FilterSettings.model_validate(table)
     except ValidationError as error:
-        problems = (
-            ".".join(["filter", *map(str, problem["loc"])])
-            + f": {problem['msg'].removeprefix('Value error, ')}"
-            for problem in error.errors()
-        )
+        problems = (f"{'.'.join(['filter', *v.path])}: {v.rule}" for v in violations(error))
         raise ConfigError(f"{path}: {'; '.join(problems)}.") from None
 
 

@@ -4,10 +4,15 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic import Field
+
 from synth_ai.datasets.answers import after_thinking, same_text
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.judges.inputs import (
+    TEXT,
     JudgeContext,
+    JudgeOptions,
+    Text,
     as_text,
     check_options,
     completion_of,
@@ -21,6 +26,23 @@ Options = Mapping[str, Any]
 Judge = Callable[[Payload], Any]
 
 PATTERN_CPU_SECONDS = 2
+
+
+class _MatchOptions(JudgeOptions):
+    expected: Text = Field(title="the task field that holds the answer")
+    case_sensitive: bool = Field(False, description="true or false")
+
+
+class _RegexOptions(JudgeOptions):
+    pattern: Text = Field(title="the regular expression to search for")
+
+
+class _SchemaOptions(JudgeOptions):
+    written: dict[Any, Any] | Text = Field(
+        alias="schema",
+        title="a JSON Schema, as a table, as JSON text or as the path of a file",
+        description=f"a table or {TEXT}",
+    )
 
 
 def make_builtin(name: str, options: Options, context: JudgeContext) -> Judge:
@@ -62,8 +84,7 @@ def _contains(options: Options) -> _Check:
 
 
 def _regex(options: Options) -> _Check:
-    kinds = {"pattern": (str,)}
-    check_options("regex", options, kinds, {"pattern": "the regular expression to search for"})
+    check_options("regex", options, _RegexOptions)
     pattern = options["pattern"]
     try:
         re.compile(pattern)
@@ -75,8 +96,7 @@ def _regex(options: Options) -> _Check:
 def _json_schema(options: Options) -> _Check:
     from synth_ai.judges.schema import load_schema, validations
 
-    meaning = "a JSON Schema, as a table, as JSON text or as the path of a file"
-    check_options("json_schema", options, {"schema": (dict, str)}, {"schema": meaning})
+    check_options("json_schema", options, _SchemaOptions)
     schema = load_schema(options["schema"])
 
     def check(answer: str, _: Payload) -> Any:
@@ -88,8 +108,7 @@ def _json_schema(options: Options) -> _Check:
 
 def _expected(judge: str, options: Options) -> Callable[[Payload], list[str]]:
     """Gives the texts that count as right: a task's field holds one, or a list of them."""
-    kinds = {"expected": (str,), "case_sensitive": (bool,)}
-    check_options(judge, options, kinds, {"expected": "the task field that holds the answer"})
+    check_options(judge, options, _MatchOptions)
     field = options["expected"]
 
     def texts(payload: Payload) -> list[str]:

@@ -4,19 +4,20 @@ import difflib
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
 
 from synth_ai import jsontext
 from synth_ai.errors import ConfigError, DataError
+from synth_ai.validation import fields_by_key, violations
 
-_KINDS: dict[type, str] = {
-    str: "text that is not empty",
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    list: "a list",
-    dict: "a table",
-}
+TEXT = "text that is not empty"
+Text = Annotated[str, Field(min_length=1, description=TEXT)]
+
+
+class JudgeOptions(BaseModel, strict=True, extra="forbid", allow_inf_nan=False, defer_build=True):
+    """A field's description says what it must be, and a required one's title what it is for."""
 
 
 @dataclass(frozen=True)
@@ -38,24 +39,22 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(known)}."
 
 
-def check_options(
-    judge: str,
-    options: Mapping[str, Any],
-    kinds: Mapping[str, tuple[type, ...]],
-    required: Mapping[str, str] | None = None,
-) -> None:
-    """Raises ConfigError for an unknown, mistyped or missing key. `required` says what each is."""
-    for key, value in options.items():
-        if key not in kinds:
-            raise ConfigError(
-                f"The built-in judge {judge!r} has no option {key!r}. {suggestion(key, kinds)}"
-            )
-        if not any(_is_kind(value, kind) for kind in kinds[key]):
-            wanted = " or ".join(_KINDS[kind] for kind in kinds[key])
-            raise ConfigError(f"{key!r} of the built-in judge {judge!r} must be {wanted}.")
-    for key, meaning in (required or {}).items():
-        if key not in options:
-            raise ConfigError(f"The built-in judge {judge!r} needs {key!r}: {meaning}.")
+def check_options(judge: str, options: Mapping[str, Any], model: type[JudgeOptions]) -> None:
+    """Raises ConfigError for an unknown, mistyped or missing key."""
+    try:
+        model.model_validate(dict(options))
+        return
+    except ValidationError as error:
+        # A key is often missing because it is misspelt.
+        violation = min(violations(error), key=lambda each: each.kind == "missing")
+    key, known = violation.path[0], fields_by_key(model)
+    if key not in known:
+        raise ConfigError(
+            f"The built-in judge {judge!r} has no option {key!r}. {suggestion(key, known)}"
+        )
+    if violation.kind == "missing":
+        raise ConfigError(f"The built-in judge {judge!r} needs {key!r}: {known[key].title}.")
+    raise ConfigError(f"{key!r} of the built-in judge {judge!r} {violation.must_be(model)}.")
 
 
 def completion_of(payload: Mapping[str, Any]) -> str:
@@ -80,13 +79,3 @@ def task_field(payload: Mapping[str, Any], name: str) -> Any:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _is_kind(value: Any, kind: type) -> bool:
-    if isinstance(value, bool):
-        return kind is bool
-    if kind is float:
-        return jsontext.finite(value) is not None
-    if kind is list:
-        return isinstance(value, list | tuple)
-    return isinstance(value, kind) and value != ""

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from pydantic import Field
+
 from synth_ai import jsontext
 from synth_ai.datasets.answers import after_thinking
 from synth_ai.errors import ConfigError, DataError
@@ -11,31 +13,39 @@ from synth_ai.inference.client import DEFAULT_RETRIES, Completion, complete, res
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.servers import endpoint, grant, key_for, origin
-from synth_ai.judges.inputs import JudgeContext, as_text, check_options, task_field
+from synth_ai.judges.inputs import (
+    TEXT,
+    JudgeContext,
+    JudgeOptions,
+    Text,
+    as_text,
+    check_options,
+    task_field,
+)
 from synth_ai.judges.llm_verdict import GradedCriterion, VerdictForm
 
 _JUDGE = "the built-in judge 'llm'"
-_OPTIONS: dict[str, tuple[type, ...]] = {
-    "prompt": (str,),
-    "rubric": (str, bool),
-    "expected": (str,),
-    "scale": (list,),
-    "model": (str,),
-    "inference_url": (str,),
-    "temperature": (float,),
-    "max_tokens": (int,),
-    "retries": (int,),
-}
+
+
+class _LlmOptions(JudgeOptions):
+    """Only for checking: what is left out is decided where it is used."""
+
+    prompt: Text = ""
+    rubric: Text | bool = Field(False, description=f"{TEXT} or true or false")
+    expected: Text = ""
+    scale: list[Any] | tuple[Any, ...] = Field((), description="a list")
+    model: Text = ""
+    inference_url: Text = ""
+    temperature: float = Field(0, ge=0, description="a number, at least 0")
+    max_tokens: int = Field(1, ge=1, description="a whole number, at least 1")
+    retries: int = Field(0, ge=0, description="a whole number, at least 0")
 
 
 def make_llm_judge(
     options: Mapping[str, Any], context: JudgeContext
 ) -> Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]:
     """Raises ConfigError for anything that would fail on every reply."""
-    check_options("llm", options, _OPTIONS)
-    for key, least in (("temperature", 0), ("max_tokens", 1), ("retries", 0)):
-        if options.get(key, least) < least:
-            raise ConfigError(f"{key!r} of {_JUDGE} must be at least {least}.")
+    check_options("llm", options, _LlmOptions)
     rubric = _rubric(options, context)
     form = VerdictForm(*_scale(options), _criteria(rubric))
     guidance = _guidance(options.get("prompt"), rubric.get("goal_text"), form)

@@ -9,7 +9,6 @@ from synth_ai.paired.documents import Json, canonical
 from synth_ai.paired.matches import Matches, Observation, Pair
 from synth_ai.paired.protocol import ARMS, WITH_MEMORY
 from synth_ai.paired.records import COMPLETED, COST, total_tokens
-from synth_ai.paired.rules import obeys
 from synth_ai.paired.summaries import declared_metrics, metric_value, summarise_costs
 from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, paired_test
@@ -162,7 +161,7 @@ def departures(matches: Matches, torn_line: int | None) -> Json:
             if run.runner["schedule_position"] != positions.get(run.slot)
         ],
         "failed_attempts": dict(sorted(Counter(str(r.runner["status"]) for r in failed).items())),
-        "failed_attempts_cost": summarise_costs([c if obeys(COST, c) else None for c in costs]),
+        "failed_attempts_cost": summarise_costs([c if COST.allows(c) else None for c in costs]),
         "failed_yet_compared": [run.run_id for run in failed if not run.reasons],
         "varied_settings": [
             key

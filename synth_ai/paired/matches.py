@@ -107,7 +107,7 @@ class Matcher:
             (self._duplicates if is_same else self._conflicting).add(first.run_id)
         else:
             self._kept[record["run_id"]] = self._observe(record, content)
-            self._unknown_keys |= record.keys() - RECORD.rules.keys() - {"runner"}
+            self._unknown_keys |= record.keys() - RECORD.fields.keys() - {"runner"}
 
     def finish(self) -> Matches:
         kept = [self._kept[run_id] for run_id in sorted(self._kept)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from synth_ai.paired import rules
 from synth_ai.paired.documents import Json, fingerprint
-from synth_ai.paired.rules import SHA, BrokenRule, Fields, check, nullable
+from synth_ai.paired.rules import SHA, BrokenRule, nullable
 
 _MOST_METRICS = 16
 _UNITS = {
@@ -23,12 +23,13 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 _WHOLE = rules.integer(0, 2**63 - 1)
 _VALUES = {
-    "score": rules.must("a finite number", rules.is_number),
+    "score": rules.number("a finite number"),
     "bytes": _WHOLE,
     "count": _WHOLE,
-    "ratio": rules.must("a number from 0 to 1", lambda v: rules.is_number(v) and 0 <= v <= 1),
-    "percent": rules.must("a number from 0 to 100", lambda v: rules.is_number(v) and 0 <= v <= 100),
+    "ratio": rules.number("a number from 0 to 1", 0, 1),
+    "percent": rules.number("a number from 0 to 100", 0, 100),
 }
+_UNIT_RULES = {kind: rules.one_of(*units) for kind, units in _UNITS.items()}
 _DESCRIPTOR = {
     "id": rules.pattern(r"[A-Za-z0-9_.-]{1,100}", "1 to 100 ASCII letters, digits, `_`, `.`, `-`"),
     "kind": rules.one_of(*_UNITS),
@@ -61,37 +62,40 @@ def meets(value: float, criteria: Json) -> bool:
 
 
 def _value_rule(metric: Json) -> rules.Rule:
-    check(rules.one_of(*_UNITS[metric["kind"]]), metric["unit"], "unit")
+    _UNIT_RULES[metric["kind"]].check(metric["unit"], "unit")
     return _VALUES.get(metric["unit"], rules.NUMBER)
 
 
 def _check_declared(metric: Json) -> None:
-    criteria = Fields(
+    criteria = rules.fields(
         {"operator": rules.one_of(*_OPERATORS), "value": _value_rule(metric)}, exact=True
     )
-    check(nullable(criteria), metric.get("criteria"), "criteria")
+    nullable(criteria).check(metric.get("criteria"), "criteria")
     digest = frozen_metric(metric)["criteria_sha256"]
     if metric.get("criteria_sha256", digest) != digest:
         raise BrokenRule(f"must be that of `criteria`, {digest or 'null'}", "criteria_sha256")
 
 
 def _check_observed(metric: Json) -> None:
-    check(nullable(_value_rule(metric)), metric["value"], "value")
+    rule = _value_rule(metric)
+    if metric["value"] is None:
+        return
+    rule.check(metric["value"], "value")
     for key in ("artifact_sha256", "evidence_sha256"):
-        if metric["value"] is not None and metric[key] is None:
+        if metric[key] is None:
             raise BrokenRule("must not be null when `value` is known", key)
 
 
-_DECLARED = Fields(
+_DECLARED = rules.fields(
     _DESCRIPTOR,
     {"criteria": nullable(rules.OBJECT), "criteria_sha256": nullable(SHA)},
     exact=True,
     together=_check_declared,
 )
-_OBSERVED = Fields(
+_OBSERVED = rules.fields(
     {
         **_DESCRIPTOR,
-        "value": nullable(_VALUES["score"]),
+        "value": rules.ANYTHING,  # Its unit decides.
         **dict.fromkeys(("criteria_sha256", "artifact_sha256", "evidence_sha256"), nullable(SHA)),
     },
     exact=True,

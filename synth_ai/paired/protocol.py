@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from synth_ai.errors import DataError
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.paired import metrics, rules
 from synth_ai.paired.documents import MAX_FILE_BYTES, Json, fingerprint, pretty, read_document
-from synth_ai.paired.rules import SHA, BrokenRule, Fields
+from synth_ai.paired.rules import SHA, BrokenRule
 from synth_ai.textfiles import MIB
 from synth_ai.tomlfiles import nearest, warn_unknown
 
@@ -19,10 +20,10 @@ SYNTHETIC = "synthetic_template"
 MOST_TASKS = MOST_REPEATS = 100
 
 NAME = rules.text(200)
-MODEL = Fields(
+MODEL = rules.fields(
     {"provider": NAME, "name": NAME, "version": NAME, "parameters": rules.OBJECT}, exact=True
 )
-_TASK = Fields(
+_TASK = rules.fields(
     {
         "id": NAME,
         "prompt": rules.text(100_000),
@@ -31,7 +32,7 @@ _TASK = Fields(
     },
     {"artifact_metrics": metrics.DECLARATIONS},
 )
-_SPEC = Fields(
+_SPEC = rules.fields(
     {
         "id": NAME,
         "data_class": rules.one_of("real_protocol", SYNTHETIC),
@@ -43,10 +44,10 @@ _SPEC = Fields(
         "tasks": rules.items(_TASK, 1, MOST_TASKS, unique="id"),
     }
 )
-_HEADER = Fields(
+_HEADER = rules.fields(
     {
         "kind": rules.one_of(KIND),
-        "version": rules.must("the integer 1", lambda value: type(value) is int and value == 1),
+        "version": replace(rules.integer(1, 1), must_be="the integer 1"),
     }
 )
 _POLICIES = {
@@ -65,10 +66,10 @@ class Protocol:
     """A frozen design. Making one raises BrokenRule if the spec is not valid."""
 
     def __init__(self, spec: Any) -> None:
-        _SPEC(spec)
-        fields = {key: spec[key] for key in _SPEC.rules}
+        _SPEC.check(spec)
+        fields = {key: spec[key] for key in _SPEC.fields}
         fields["tasks"] = [
-            {key: task[key] for key in _TASK.rules if key in task} for task in spec["tasks"]
+            {key: task[key] for key in _TASK.fields if key in task} for task in spec["tasks"]
         ]
         rules.hashable(fields)
         self.spec: Json = fields
@@ -149,7 +150,7 @@ def freeze_file(path: Path) -> Protocol:
         protocol = Protocol(spec)
     warn_unknown(spec, protocol.document, str(path))
     for index, task in enumerate(spec["tasks"]):
-        known = {*_TASK.rules, *protocol.tasks[task["id"]]}
+        known = {*_TASK.fields, *protocol.tasks[task["id"]]}
         warn_unknown(task, known, f"{path}, tasks[{index}]")
     if len(pretty(protocol.document)) > MAX_FILE_BYTES:
         raise DataError(
@@ -169,7 +170,7 @@ def load_protocol(path: Path) -> tuple[Protocol, str]:
 
 
 def verify(document: Any) -> Protocol:
-    _HEADER(document)
+    _HEADER.check(document)
     protocol = Protocol(document)
     if document != protocol.document:
         place = _difference(document, protocol.document)

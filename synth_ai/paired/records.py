@@ -20,7 +20,7 @@ from synth_ai.paired.protocol import (
     Protocol,
     Slot,
 )
-from synth_ai.paired.rules import BOOLEAN, NUMBER, SHA, BrokenRule, Fields, nullable
+from synth_ai.paired.rules import BOOLEAN, NUMBER, SHA, BrokenRule, nullable
 from synth_ai.textfiles import MIB
 
 REAL = "real_external"
@@ -49,17 +49,17 @@ def _check_sums(usage: Json) -> None:
 
 
 _CONDITION_HASHES = ("environment_sha256", "prompt_sha256", "dataset_sha256", "acceptance_sha256")
-_USAGE = Fields(
+_USAGE = rules.fields(
     dict.fromkeys(COUNTS, _COUNT), {"cached_input_tokens": _COUNT}, exact=True, together=_check_sums
 )
-COST = Fields(
+COST = rules.fields(
     {
         "amount": NUMBER,
         "currency": rules.pattern("[A-Z]{3}", "three upper-case letters, such as USD"),
         "scope": rules.one_of("all_calls"),
     }
 )
-RECORD = Fields(
+RECORD = rules.fields(
     {
         "run_id": NAME,
         "task_id": NAME,
@@ -68,11 +68,11 @@ RECORD = Fields(
         "source": rules.one_of(REAL, SYNTHETIC),
         "protocol_sha256": SHA,
         "condition_sha256": SHA,
-        "conditions": Fields(
+        "conditions": rules.fields(
             {"model": MODEL, **dict.fromkeys(_CONDITION_HASHES, SHA), "memory_mode": _ARM},
             {"knowledge_sha256": nullable(SHA), "artifact_metrics_sha256": SHA},
         ),
-        "acceptance": Fields(
+        "acceptance": rules.fields(
             {
                 "method": rules.one_of("user", "automated"),
                 "status": rules.one_of("passed", "failed", "unknown"),
@@ -80,11 +80,11 @@ RECORD = Fields(
             {"evidence_sha256": nullable(SHA)},
             together=_check_evidence,
         ),
-        "retrieval": Fields(
+        "retrieval": rules.fields(
             {}, {"latencies_ms": nullable(rules.items(NUMBER, 0, 10_000)), "hit": nullable(BOOLEAN)}
         ),
-        "token_usage": Fields(dict.fromkeys(COMPONENTS, nullable(_USAGE)), exact=True),
-        "isolation": Fields(
+        "token_usage": rules.fields(dict.fromkeys(COMPONENTS, nullable(_USAGE)), exact=True),
+        "isolation": rules.fields(
             {
                 "workspace_id": rules.text(500),
                 "reset_verified": BOOLEAN,
@@ -95,7 +95,7 @@ RECORD = Fields(
     {
         "wall_ms": nullable(NUMBER),
         "cost": nullable(COST),
-        "artifacts": rules.items(Fields({"ref": rules.text(2000), "sha256": SHA}), 0, 100),
+        "artifacts": rules.items(rules.fields({"ref": rules.text(2000), "sha256": SHA}), 0, 100),
         "artifact_metrics": metrics.OBSERVATIONS,
     },
 )
@@ -103,7 +103,7 @@ RECORD = Fields(
 
 def validated(record: Any) -> bytes:
     """The record's canonical form. Raises BrokenRule if it is invalid."""
-    RECORD(record)
+    RECORD.check(record)
     try:
         return canonical(record)
     except ValueError:

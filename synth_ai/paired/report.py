@@ -32,7 +32,7 @@ def report_files(protocol_path: Path, records_path: Path) -> Json:
         matcher.add(record)
     matches = matcher.finish()
     for key in matches.unknown_keys[:_MOST_WARNINGS]:
-        hint = nearest(key, RECORD.rules)
+        hint = nearest(key, RECORD.fields)
         log.warning("%s: unknown key `%s` is hashed, but not read.%s", records_path, key[:80], hint)
     if reader.torn_line:
         log.warning("%s: line %d is cut short, and is left out.", records_path, reader.torn_line)

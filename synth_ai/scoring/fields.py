@@ -4,20 +4,26 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+from pydantic import Field, TypeAdapter, ValidationError
 from starlette.requests import ClientDisconnect, Request
 
-from synth_ai.jsontext import finite
 from synth_ai.scoring.settings import PathLike, real_path
 from synth_ai.textfiles import MIB
-
-T = TypeVar("T")
 
 MAX_BODY_BYTES = 16 * MIB
 MAX_TEXT_LENGTH = 4096
 # Most clients read no reply until all is sent, so this much is taken, and dropped, before a 413.
 _MAX_DROPPED_BYTES = 256 * MIB
+
+
+_TEXT = TypeAdapter(str)
+_FLAG = TypeAdapter(bool)
+_OBJECT = TypeAdapter(dict[Any, Any])
+_SECONDS: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, allow_inf_nan=False)])
+
+T = TypeVar("T")
 
 
 class Refusal(Exception):
@@ -53,7 +59,7 @@ class RequestFields:
         return self._values.get(name) not in (None, "")
 
     def text(self, name: str) -> str | None:
-        value = self._typed(name, str, "a string")
+        value = self._typed(name, _TEXT, "a string")
         if value and len(value) > MAX_TEXT_LENGTH:
             raise Refusal(400, f"{name} is longer than {MAX_TEXT_LENGTH} characters")
         return value or None
@@ -65,19 +71,13 @@ class RequestFields:
         return value
 
     def flag(self, name: str) -> bool:
-        return bool(self._typed(name, bool, "true or false"))
+        return bool(self._typed(name, _FLAG, "true or false"))
 
     def object(self, name: str) -> dict[str, Any] | None:
-        return self._typed(name, dict, "an object")
+        return self._typed(name, _OBJECT, "an object")
 
     def seconds(self, name: str) -> float | None:
-        value = self._values.get(name)
-        if value is None:
-            return None
-        number = finite(value)
-        if number is None or number < 0 or isinstance(value, bool):
-            raise Refusal(400, f"{name} must be a number of seconds, 0 or more")
-        return number
+        return self._typed(name, _SECONDS, "a number of seconds, 0 or more")
 
     def path(self, name: str, roots: Sequence[PathLike]) -> Path:
         """A required path, with its links resolved, inside one of the roots if there are any."""
@@ -90,11 +90,12 @@ class RequestFields:
             raise Refusal(403, f"{name} is outside the folders given with --allow-root")
         return path
 
-    def _typed(self, name: str, kind: type[T], rule: str) -> T | None:
+    def _typed(self, name: str, kind: TypeAdapter[T], rule: str) -> T | None:
         value = self._values.get(name)
-        if value is not None and not isinstance(value, kind):
-            raise Refusal(400, f"{name} must be {rule}")
-        return value
+        try:
+            return None if value is None else kind.validate_python(value, strict=True)
+        except ValidationError:
+            raise Refusal(400, f"{name} must be {rule}") from None
 
 
 async def _body(request: Request) -> bytearray:

@@ -3,13 +3,21 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SkipValidation,
+    ValidationError,
+    model_validator,
+)
 
 from synth_ai.errors import ConfigError
-from synth_ai.jsontext import finite
+from synth_ai.validation import violations
 
 THRESHOLD_VARIABLE = "EVAL_SERVICE_CONSEC_FAIL_THRESHOLD"
 
@@ -23,34 +31,50 @@ def _failures_to_skip() -> int:
     return int(text)
 
 
-@dataclass
-class ServiceSettings:
-    """Named as the flags of `scoring serve` are."""
+def _number(must_be: str, default: float | None, least: float, most: float = 10**15) -> Any:
+    return Field(default, ge=least, le=most, strict=True, description=must_be)
 
-    host: str = "127.0.0.1"
-    port: int = 0
-    data_dir: PathLike | None = None
-    tasks: Sequence[str] = ()
-    timeout: float = 3600
+
+# From Python, `timeout=False` is no limit, as 0 is.
+_BOOL_AS_NUMBER = BeforeValidator(lambda value: int(value) if isinstance(value, bool) else value)
+_Whole = Annotated[int, _BOOL_AS_NUMBER]
+_Seconds = Annotated[float, _BOOL_AS_NUMBER]
+
+
+class ServiceSettings(BaseModel, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True):
+    """Named as the flags of `scoring serve` are. Making one raises ConfigError."""
+
+    host: SkipValidation[str] = "127.0.0.1"
+    port: _Whole = _number("a whole number from 0 to 65535", 0, 0, 65535)
+    data_dir: SkipValidation[PathLike | None] = None
+    tasks: SkipValidation[Sequence[str]] = ()
+    timeout: _Seconds = _number("0 or more seconds", 3600, 0)
     trace_db: str | None = None
     python: str = sys.executable
-    max_evaluations: int | None = None
-    max_attempts: int | None = None
-    evaluator_timeout: float = 3600
-    refuse_late: bool = False
-    allow_root: Sequence[PathLike] = ()
-    control_token_file: PathLike | None = None
-    trust_loopback: bool = False
-    failures_to_skip: int = field(default_factory=_failures_to_skip)
+    max_evaluations: _Whole | None = _number("a whole number above 0", None, 1)
+    max_attempts: _Whole | None = _number("a whole number above 0", None, 1)
+    evaluator_timeout: _Seconds = _number("more than 0 seconds", 3600, 1e-9)
+    refuse_late: SkipValidation[bool] = False
+    allow_root: SkipValidation[Sequence[PathLike]] = ()
+    control_token_file: SkipValidation[PathLike | None] = None
+    trust_loopback: SkipValidation[bool] = False
+    failures_to_skip: int = Field(default_factory=_failures_to_skip)
 
-    def __post_init__(self) -> None:
-        _check("port", self.port, "a whole number from 0 to 65535", whole=True, most=65535)
-        _check("timeout", self.timeout, "0 or more seconds")
-        _check("evaluator-timeout", self.evaluator_timeout, "more than 0 seconds", least=1e-9)
-        counts = {"max-evaluations": self.max_evaluations, "max-attempts": self.max_attempts}
-        for flag, count in counts.items():
-            if count is not None:
-                _check(flag, count, "a whole number above 0", whole=True, least=1)
+    @model_validator(mode="wrap")
+    @classmethod
+    def _name_the_flag(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        try:
+            return validate(given)
+        except ValidationError as error:
+            violation = violations(error)[0]
+        field = cls.model_fields.get(violation.path[0]) if violation.path else None
+        if field is None or not field.description:
+            raise ConfigError(f"{violation}.")
+        flag = violation.path[0].replace("_", "-")
+        raise ConfigError(f"--{flag} {violation.must_be(cls)}, not {violation.value!r}.")
+
+    @model_validator(mode="after")
+    def _find_paths(self) -> Self:
         if self.tasks and self.data_dir is None:
             raise ConfigError("--tasks chooses among the folders of --data-dir. Give that too.")
         folders = [("data-dir", self.data_dir), *(("allow-root", r) for r in self.allow_root)]
@@ -63,6 +87,7 @@ class ServiceSettings:
         # Links stay unresolved, or a virtual environment's Python would run as its base.
         self.python = os.path.abspath(found)
         self.allow_root = [real_path(root) for root in self.allow_root]
+        return self
 
     @property
     def evaluations_at_once(self) -> int:
@@ -71,11 +96,3 @@ class ServiceSettings:
 
 def real_path(path: PathLike) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
-
-
-def _check(
-    flag: str, value: Any, rule: str, *, whole: bool = False, least: float = 0, most: float = 1e15
-) -> None:
-    number = finite(value) if isinstance(value, int) or not whole else None
-    if number is None or not least <= number <= most:
-        raise ConfigError(f"--{flag} must be {rule}, not {value!r}.")

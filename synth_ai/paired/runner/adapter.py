@@ -13,7 +13,7 @@ from synth_ai.errors import AppError, DataError
 from synth_ai.paired import rules
 from synth_ai.paired.documents import Json, fingerprint, read_document
 from synth_ai.paired.protocol import SYNTHETIC, Protocol
-from synth_ai.paired.rules import BrokenRule, Fields, check
+from synth_ai.paired.rules import BrokenRule
 from synth_ai.runtime.programs import file_sha256, find_program
 from synth_ai.tomlfiles import warn_unknown
 
@@ -21,8 +21,8 @@ from synth_ai.tomlfiles import warn_unknown
 ADAPTER_FILE = "its adapter file"
 
 _PATH = rules.text(4000)
-_WORD = rules.pattern("[^\0]+", "a string that is not empty and has no NUL")
-_ADAPTER = Fields(
+_WORD = rules.pattern(r"[^\x00]+", "a string that is not empty and has no NUL")
+_ADAPTER = rules.fields(
     {
         "argv": rules.items(_WORD, 1, 100),
         "data_class": rules.one_of("real_adapter", SYNTHETIC),
@@ -30,7 +30,7 @@ _ADAPTER = Fields(
     },
     {
         "argv_path_indices": rules.items(rules.integer(1, 99), 0, 99),
-        "datasets": rules.must("a path, or an object", lambda value: type(value) in (str, dict)),
+        "datasets": rules.instance("a path, or an object", str, dict),
         "env_allow": rules.items(_WORD, 0, 1000),
     },
 )
@@ -65,9 +65,9 @@ def load_adapter(path: Path, protocol: Protocol, caller: Path) -> Adapter:
     document, file_hash = read_document(path)
     folder = path.absolute().parent
     with rules.in_file(path):
-        _ADAPTER(document)
+        _ADAPTER.check(document)
         rules.hashable(document)
-        warn_unknown(document, _ADAPTER.rules, str(path))
+        warn_unknown(document, _ADAPTER.fields, str(path))
         if protocol.is_real and document["data_class"] == SYNTHETIC:
             raise BrokenRule("must be `real_adapter`, since the protocol is real", "data_class")
         argv, files = _command(document, folder, caller)
@@ -103,7 +103,7 @@ def _datasets(stated: Json | str, protocol: Protocol, folder: Path) -> Iterator[
         place = ("datasets", task_id)
         if task_id not in protocol.tasks:
             raise BrokenRule("is not the id of a task in the protocol", *place)
-        check(_PATH, written, *place)
+        _PATH.check(written, *place)
         if not os.path.isdir(path := folder / written):
             _existing(folder, written, *place)
         _check_hash(path, hash_of(path), protocol.tasks[task_id], "dataset_sha256", *place)

@@ -7,7 +7,7 @@ from synth_ai.paired import metrics, rules
 from synth_ai.paired.documents import Json, explain, parse
 from synth_ai.paired.protocol import Protocol, Slot
 from synth_ai.paired.records import COMPLETED, REAL, RECORD, blank_record, total_tokens
-from synth_ai.paired.rules import BrokenRule, Fields
+from synth_ai.paired.rules import BrokenRule
 from synth_ai.runtime.children import ProcessResult
 
 # Where a stored reply holds its attempt. The protocol supplies the rest of the record.
@@ -15,8 +15,8 @@ ATTEMPT = "paired"
 
 _STATE = "initial_state_sha256"
 _OBSERVED = ("acceptance", "retrieval", "token_usage", "cost", "artifacts", "artifact_metrics")
-_OUTPUT = Fields({}, dict.fromkeys((_STATE, *_OBSERVED), lambda _: None), exact=True)
-_OBSERVATIONS = Fields({}, {key: RECORD.rules[key] for key in _OBSERVED})
+_OUTPUT = rules.fields({}, dict.fromkeys((_STATE, *_OBSERVED), rules.ANYTHING), exact=True)
+_OBSERVATIONS = rules.fields({}, {key: RECORD.fields[key] for key in _OBSERVED})
 _STATUSES = {
     "launch_failed": "launch_failed",
     "timeout": "timeout",
@@ -55,7 +55,7 @@ def read_ending(child: ProcessResult, dataset_sha256: str, *, is_staged: bool) -
         fault = "not the task's `dataset_sha256`" if _STATE in output else "missing"
         return AdapterEnding("dataset_unverified", f"`{_STATE}` is {fault}", output)
     try:
-        _OBSERVATIONS(output)
+        _OBSERVATIONS.check(output)
         rules.hashable(output)
     except BrokenRule as error:
         return AdapterEnding("invalid_observations", str(error), output)
@@ -103,7 +103,7 @@ def _parsed(stdout: bytes) -> tuple[Any, str | None]:
     output = None
     try:
         output = parse(stdout.decode("utf-8-sig"))
-        _OUTPUT(output)
+        _OUTPUT.check(output)
     except BrokenRule as error:
         return output, str(error)
     except UnicodeDecodeError:
@@ -114,4 +114,9 @@ def _parsed(stdout: bytes) -> tuple[Any, str | None]:
 
 
 def _is_sound(key: str, value: Any) -> bool:
-    return rules.obeys(RECORD.rules[key], value) and rules.obeys(rules.hashable, value)
+    try:
+        RECORD.fields[key].check(value)
+        rules.hashable(value)
+    except BrokenRule:
+        return False
+    return True
