@@ -23,7 +23,7 @@ def loads(text: str) -> Any:
         pass  # The quick parser takes no NaN or lone surrogate, and its errors have no position.
     try:
         value = _decoder.decode(text)
-        if not _is_too_deep(value):
+        if not is_too_deep(value):
             return value
     except RecursionError:
         pass
@@ -72,6 +72,21 @@ def sequence(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def is_too_deep(value: Any, most: int = MAX_DEPTH) -> bool:
+    """Whether parsed JSON has more than `most` objects and arrays inside one another."""
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(most):
+        if not level:
+            break
+        level = [
+            item
+            for container in level
+            for item in (container.values() if type(container) is dict else container)
+            if type(item) in (dict, list)
+        ]
+    return bool(level)
+
+
 def _has_huge_number(encoded: bytes) -> bool:
     return b"0" * (_MAX_DIGITS + 1) in encoded.translate(_ALL_DIGITS_ALIKE)
 
@@ -92,17 +107,3 @@ def _without_non_finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_without_non_finite(item) for item in value]
     return value
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            item
-            for container in level
-            for item in (container.values() if type(container) is dict else container)
-            if type(item) in (dict, list)
-        ]
-        if not level:
-            return False
-    return True

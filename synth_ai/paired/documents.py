@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NoReturn
 
 from synth_ai import textfiles
 from synth_ai.errors import DataError
+from synth_ai.jsontext import is_too_deep
 
 Json = dict[str, Any]
 
@@ -52,7 +53,7 @@ def parse(text: str) -> Any:
     """Raises ValueError, and of that JSONDecodeError only for what is not JSON at all."""
     try:
         value = _decoder.decode(text)
-        if text.count("{") + text.count("[") <= MAX_DEPTH or _is_shallow(value, MAX_DEPTH):
+        if text.count("{") + text.count("[") <= MAX_DEPTH or not is_too_deep(value, MAX_DEPTH):
             return value
     except RecursionError:
         pass
@@ -132,13 +133,6 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number; write null for an unknown value")
-
-
-def _is_shallow(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    inner = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_is_shallow(item, levels - 1) for item in inner)
 
 
 _decoder = json.JSONDecoder(object_pairs_hook=_without_duplicates, parse_constant=_refuse_constant)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai.errors import ConfigError
-from synth_ai.jsontext import MAX_DEPTH
+from synth_ai.jsontext import MAX_DEPTH, is_too_deep
 from synth_ai.redaction import Redactor
 from synth_ai.runtime import janitor
 from synth_ai.runtime.children import run_process
@@ -178,7 +178,8 @@ async def run_evaluator(
         raise EvaluatorFailure(f"The evaluator {problem}.", child.stderr_tail)
     try:
         report = json.loads(parts[1])
-        _check_depth(report)
+        if is_too_deep(report, MAX_DEPTH + 1):  # The report is one level around the result.
+            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     except (ValueError, RecursionError) as error:
         message = f"The evaluator's result cannot be read: {error}."
         raise EvaluatorFailure(message, child.stderr_tail) from None
@@ -186,12 +187,3 @@ async def run_evaluator(
         printed = child.stderr_tail and f"\nThe end of what it printed:\n{child.stderr_tail}"
         raise EvaluatorFailure(report["error"], report["traceback"] + printed)
     return dict(report["result"])
-
-
-def _check_depth(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        groups = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for group in groups for item in group if isinstance(item, dict | list)]
-    if level:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
