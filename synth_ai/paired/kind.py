@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from synth_ai.kinds import Overview, RunKind
 from synth_ai.paired.runner.output import write_records
-from synth_ai.paired.runner.stored_run import stored_report
+from synth_ai.paired.runner.stored_run import Experiment, stored_report
 from synth_ai.paired.terminal import report_lines, run_lines
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -31,7 +31,7 @@ class PairedKind(RunKind):
         summary, document, lines = await super().overview(database, run, given)
         report = await stored_report(database, run)
         # The report has no place for judges or groups, so the usual summary then follows it.
-        rest = lines if run.judges or given else run_lines(summary, run.extra["output"])
+        rest = lines if run.judges or given else run_lines(summary, Experiment.of(run).output)
         return Overview(summary, {**document, REPORT: report}, [*report_lines(report), "", *rest])
 
     async def write_files(self, database: Database, run: Run) -> None:

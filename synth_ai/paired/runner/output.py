@@ -11,7 +11,13 @@ from synth_ai.errors import DataError, SynthError
 from synth_ai.jsontext import mapping
 from synth_ai.paired.documents import json_line, new_file, sha256, writing
 from synth_ai.paired.records import RecordReader
-from synth_ai.paired.runner.stored_run import STORED_RUN, protocol_of, stored_record, stored_records
+from synth_ai.paired.runner.stored_run import (
+    STORED_RUN,
+    Experiment,
+    protocol_of,
+    stored_record,
+    stored_records,
+)
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.bulk import chunks
 from synth_ai.store.database import Database
@@ -25,7 +31,7 @@ _FOLLOW_SECONDS = 0.25
 
 async def write_records(database: Database, run: Run) -> None:
     """Bring the file up to date. Raises DataError if that would lose anything in it."""
-    path = Path(run.extra["output"])
+    path = Path(Experiment.of(run).output)
     if not os.path.lexists(path):
         with new_file(path):
             pass
@@ -77,14 +83,14 @@ class Follower(Observer):
             await self._task
 
     async def _follow(self, run: Run) -> None:
-        protocol = protocol_of(run)
+        protocol, output = protocol_of(run), Experiment.of(run).output
         # `write_records` makes good whatever is missed here, or says why it cannot.
         with contextlib.suppress(OSError, SynthError):
             while not self._has_ended.is_set():
                 for positions in chunks(self._finished[:], REPLY_PAGE):
                     for slot in await self._database.read(slots_at, run.id, positions):
                         if record := stored_record(run, protocol, slot):
-                            with open(run.extra["output"], "ab") as file:
+                            with open(output, "ab") as file:
                                 file.write(json_line(record))
                             self._finished.remove(slot.position)
                 with contextlib.suppress(TimeoutError):

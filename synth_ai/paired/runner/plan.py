@@ -19,11 +19,11 @@ from synth_ai.engine.setup import Setup
 from synth_ai.engine.stored_job import as_stored, restore_settings
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.job import Job, load_judges
-from synth_ai.paired.documents import Json, canonical, new_file, refuse_existing
+from synth_ai.paired.documents import canonical, new_file, refuse_existing
 from synth_ai.paired.protocol import ARMS, Protocol, load_protocol
 from synth_ai.paired.runner.adapter import Adapter, load_adapter
 from synth_ai.paired.runner.output import Follower, run_named_in, write_records
-from synth_ai.paired.runner.stored_run import KIND, describe, protocol_of
+from synth_ai.paired.runner.stored_run import KIND, Experiment, protocol_of
 from synth_ai.paired.runner.target import AdapterTarget
 from synth_ai.redaction import secret_variables
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
@@ -61,11 +61,11 @@ def prepare(
     location = trace_db_location(given.get("trace_db"))
     if isinstance(place := parse_location(location), Path) and place.resolve() == output.resolve():
         raise ConfigError("--output and --trace-db must be different files.")
-    extra = describe(protocol, protocol_hash, adapter) | {"output": os.path.abspath(output)}
+    experiment = Experiment.new(protocol, protocol_hash, adapter, output)
     if resume and (run := asyncio.run(_run_of(output, protocol, location))):
         job = restored_job(run, as_stored(dict(given)), adapter)
-        return job, partial(_go_on, run, extra, allow_changed), location
-    return new_job(protocol, adapter, given), partial(_start, protocol, extra), location
+        return job, partial(_go_on, run, experiment, allow_changed), location
+    return new_job(protocol, adapter, given), partial(_start, protocol, experiment), location
 
 
 async def _run_of(output: Path, protocol: Protocol, location: str) -> Run | None:
@@ -76,8 +76,8 @@ async def _run_of(output: Path, protocol: Protocol, location: str) -> Run | None
         async with open_database(location, create=False) as database:
             runs = [run for run in await list_runs(database) if run.kind == KIND]
     for run in runs:
-        if run.id == named or (named is None and run.extra["output"] == path):
-            if run.extra["protocol_sha256"] != protocol.sha256:
+        if run.id == named or (named is None and Experiment.of(run).output == path):
+            if Experiment.of(run).protocol_sha256 != protocol.sha256:
                 raise DataError(f"{output} belongs to run {run.id}, which has another protocol.")
             return run
     if output.is_file() and not output.stat().st_size:
@@ -90,31 +90,38 @@ async def _run_of(output: Path, protocol: Protocol, location: str) -> Run | None
 
 
 async def _start(
-    protocol: Protocol, extra: Json, job: Job, database: Database, host: Host, observer: Observer
+    protocol: Protocol,
+    experiment: Experiment,
+    job: Job,
+    database: Database,
+    host: Host,
+    observer: Observer,
 ) -> Ending:
-    output, follower = Path(extra["output"]), Follower(database, observer)
+    output, follower = Path(experiment.output), Follower(database, observer)
     with new_file(output):
         pass
     try:
-        return await start_run(job, database, host, follower, partial(_plan, protocol, extra))
+        return await start_run(job, database, host, follower, partial(_plan, protocol, experiment))
     finally:
         await follower.aclose()
         if not follower.has_begun:
             output.unlink(missing_ok=True)
 
 
-async def _plan(protocol: Protocol, extra: Json, job: Job, setup: Setup, tasks: TaskSpool) -> Plan:
+async def _plan(
+    protocol: Protocol, experiment: Experiment, job: Job, setup: Setup, tasks: TaskSpool
+) -> Plan:
     seeds = {task_id: seed for seed, task_id in enumerate(protocol.tasks)}
     await collect_tasks(setup, seeds.values(), tasks)
     run = new_run(KIND, job, setup)
-    run.retry_failed, run.extra = False, extra
+    run.retry_failed, run.extra = False, experiment.as_extra()
     slots = (PlannedSlot(s.variant, seeds[s.task_id], s.repeat - 1) for s in protocol.order)
     return Plan(run, tasks, slots)
 
 
 async def _go_on(
     run: Run,
-    extra: Json,
+    experiment: Experiment,
     allow_changed: bool,
     job: Job,
     database: Database,
@@ -124,7 +131,7 @@ async def _go_on(
     async with database.exclusive(run.lock_name):
         run = await find_run(database, run.id)
         run.status = "interrupted" if run.status == "running" else run.status
-        run.extra = extra  # The files may have moved.
+        run.extra = experiment.as_extra()  # The files may have moved.
         await write_records(database, run)
         await database.write(save_run, run)
     async with contextlib.aclosing(Follower(database, observer)) as follower:
@@ -155,7 +162,9 @@ def restored_job(run: Run, given: Mapping[str, Any], adapter: Adapter | None = N
     """Without `adapter`, the run's own is read again."""
     _check_given(given)
     settings, protocol = restore_settings(run, given), protocol_of(run)
-    adapter = adapter or load_adapter(Path(run.extra["adapter"]), protocol, Path(run.origin.folder))
+    adapter = adapter or load_adapter(
+        Path(Experiment.of(run).adapter), protocol, Path(run.origin.folder)
+    )
     return _job(settings, protocol, adapter)
 
 

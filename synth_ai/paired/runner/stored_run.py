@@ -1,8 +1,12 @@
 """A paired run in the store: its protocol, its records and its report."""
 
+import dataclasses
 import hashlib
+import os
 from collections import Counter
 from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Self
 
 from synth_ai import jsontext
 from synth_ai.paired.documents import Json, canonical, json_line, parse
@@ -12,7 +16,7 @@ from synth_ai.paired.report import build_report
 from synth_ai.paired.runner.adapter import ADAPTER_FILE, Adapter
 from synth_ai.paired.runner.attempts import ATTEMPT, record_of
 from synth_ai.store.database import Database
-from synth_ai.store.record import Run
+from synth_ai.store.record import Run, typed_from
 from synth_ai.store.slots import StoredSlot, each_slot
 
 KIND = "paired"
@@ -20,20 +24,39 @@ KIND = "paired"
 STORED_RUN = "stored_run"
 
 
-def describe(protocol: Protocol, protocol_file_sha256: str, adapter: Adapter) -> Json:
-    """For `Run.extra`."""
-    return {
-        # As text, so that every number keeps the very form that was hashed.
-        "spec": canonical(protocol.spec).decode(),
-        "protocol_sha256": protocol.sha256,
-        "protocol_file_sha256": protocol_file_sha256,
-        "adapter": str(adapter.path),
-        "synthetic": not protocol.is_real,
-    }
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """What a paired run stores beside its settings. Its paths are absolute."""
+
+    spec: str  # As text, so that every number keeps the very form that was hashed.
+    protocol_sha256: str
+    protocol_file_sha256: str
+    adapter: str
+    synthetic: bool
+    output: str
+
+    @classmethod
+    def new(cls, protocol: Protocol, file_sha256: str, adapter: Adapter, output: Path) -> Self:
+        return cls(
+            spec=canonical(protocol.spec).decode(),
+            protocol_sha256=protocol.sha256,
+            protocol_file_sha256=file_sha256,
+            adapter=str(adapter.path),
+            synthetic=not protocol.is_real,
+            output=os.path.abspath(output),
+        )
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return typed_from(cls, run.extra)
+
+    def as_extra(self) -> Json:
+        """For `Run.extra`."""
+        return dataclasses.asdict(self)
 
 
 def protocol_of(run: Run) -> Protocol:
-    return Protocol(parse(run.extra["spec"]))
+    return Protocol(parse(Experiment.of(run).spec))
 
 
 def stored_record(run: Run, protocol: Protocol, slot: StoredSlot) -> Json | None:
@@ -64,7 +87,7 @@ async def stored_report(database: Database, run: Run) -> Json:
     adapter_hash = files.pop(ADAPTER_FILE)
     return build_report(matcher.finish()) | {
         "input_file_sha256": {
-            "protocol": run.extra["protocol_file_sha256"],
+            "protocol": Experiment.of(run).protocol_file_sha256,
             "records": records_hash.hexdigest(),
             "adapter": adapter_hash,
         },
