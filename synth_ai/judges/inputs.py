@@ -6,14 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, InstanceOf, ValidationError
 
 from synth_ai import jsontext
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.validation import fields_by_key, violations
 
 TEXT = "text that is not empty"
-Text = Annotated[str, Field(min_length=1, description=TEXT)]
+# Not plain `str`, whose length pydantic cannot take if it holds a lone surrogate.
+Text = Annotated[InstanceOf[str], Field(min_length=1, description=TEXT)]
 
 
 class JudgeOptions(BaseModel, strict=True, extra="forbid", allow_inf_nan=False, defer_build=True):

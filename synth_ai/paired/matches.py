@@ -98,8 +98,7 @@ class Matcher:
         try:
             content = validated(record)
         except BrokenRule as error:
-            reason = str(error).encode(errors="backslashreplace").decode()
-            self._invalid.append({"record": self._count, "reason": reason})
+            self._invalid.append({"record": self._count, "reason": str(error)})
             return
         if first := self._kept.get(record["run_id"]):
             # By value and not by hash, since 1 equals 1.0.

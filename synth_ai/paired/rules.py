@@ -33,7 +33,9 @@ class BrokenRule(DataError, ValueError):
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.place)
         name = "".join(steps).removeprefix(".")
-        return f"`{name}` {self.problem}" if name else f"it {self.problem}"
+        sentence = f"`{name}` {self.problem}" if name else f"it {self.problem}"
+        # It may quote a lone surrogate, which neither pydantic nor a report can hold.
+        return sentence.encode(errors="backslashreplace").decode()
 
 
 @contextlib.contextmanager
