@@ -131,4 +131,4 @@ def _mean(slots: Sequence[SlotResult], arm: str) -> float | None:
 def _stored_means(connection: Connection, side: Side, run: Run, score: str) -> Mapping[int, float]:
     results = ArmResults(connection, side.run.id, side.arm).of(score_named(side.run, score))
     by_seed = results.renumbered(match_seeds(connection, side.run, run)).whole().by_seed
-    return dict(zip(by_seed.seeds, by_seed.means, strict=True))
+    return dict(zip(by_seed.seeds.tolist(), by_seed.means.tolist(), strict=True))

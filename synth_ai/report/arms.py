@@ -1,7 +1,6 @@
 """The figures of one arm: its means, judges, groups, costs and failures."""
 
 import dataclasses
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from synth_ai.report.model import (
 from synth_ai.report.shapes import ArmShapes, arm_shapes, grid
 from synth_ai.report.source import Source
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
+from synth_ai.stats.arrays import np
 from synth_ai.stats.intervals import Interval, mean_interval
 from synth_ai.stats.moments import mean, percentile
 from synth_ai.stats.repeats import pass_at_k, pass_hat_k
@@ -61,9 +61,9 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     connection, run = source.connection, side.run
     clusters, labels = source.clusters(run), source.groups(run)
     official, official_range = source.columns(side).official, score_range(run, OFFICIAL)
-    times = array("d", sorted(source.columns(side).latencies))
+    times = np.sort(source.columns(side).latencies)
     only_arm = side.arm if len(run.arms) > 1 else None
-    axis = source.latency_range(run) if only_arm is not None and times else None
+    axis = source.latency_range(run) if only_arm is not None and len(times) else None
     shapes = arm_shapes(official, official_range, times, axis)
     scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
@@ -73,7 +73,7 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         judged, bounds = source.judged(side, score), score_range(run, score.name)
         totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
         summaries[score] = _judge(judged, totals, bounds, clusters, counts.scored)
-        if judged.own:
+        if len(judged.own):
             grids = shapes.metrics if score.is_metric else shapes.judges
             grids[score.name] = grid(judged, official_range, bounds)
     if labels is not None:
@@ -99,7 +99,7 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         usage=total_usage(spent, counts),
         usage_reported=Totals(*spent),
         latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
-        if times
+        if len(times)
         else Latency(None, None, None),
         failures=[FailureCause(c.kind, len(c.positions), c.message, c.seeds, c.id) for c in causes],
         scored_after_error=second_chances,
@@ -151,7 +151,7 @@ def _judge(
 
 
 def estimate(results: Results, score_range: Interval, clusters: Labels | None) -> Estimate:
-    if not results.values:
+    if not results:
         return Estimate(0, 0, None, None, None)
     by_seed, (lowest, highest) = results.by_seed, results.extremes
     # On a wider scale, scores that happen to be all 0 or 1 are not passes and fails.
@@ -175,9 +175,9 @@ def estimate(results: Results, score_range: Interval, clusters: Labels | None) -
 
 def mean_first_try(results: Results, erred: Sequence[tuple[int, bool, float | None]]) -> float:
     """`erred` has each slot that met an app's error: its seed, whether it scored, and with what."""
-    by_seed = results.by_seed
-    totals = defaultdict(float, zip(by_seed.seeds, by_seed.totals, strict=True))
-    counts = Counter(dict(zip(by_seed.seeds, by_seed.counts, strict=True)))
+    seeds, tries, sums, _ = (column.tolist() for column in results.by_seed)
+    totals = defaultdict(float, zip(seeds, sums, strict=True))
+    counts = Counter(dict(zip(seeds, tries, strict=True)))
     for seed, has_scored, score in erred:
         totals[seed] -= score or 0
         counts[seed] += not has_scored
@@ -188,7 +188,7 @@ def estimate_groups(
     results: Results, score_range: Interval, clusters: Labels | None, groups: Labels
 ) -> dict[str, Estimate]:
     """A group that has no result yet is listed too."""
-    parts = dict.fromkeys(set(groups.values()), Results()) | results.split(groups.groups_of)
+    parts = dict.fromkeys(groups.names, Results()) | groups.split(results)
     return {
         label: estimate(parts[label], score_range, clusters)
         for label in sorted(parts, key=label_order)
@@ -198,7 +198,7 @@ def estimate_groups(
 def _for_each_k(
     by_seed: BySeed, formula: Callable[[int, int, int], float | None]
 ) -> dict[str, float]:
-    alike = Counter(zip(by_seed.counts, map(int, by_seed.totals), strict=True))
+    alike = Counter(zip(by_seed.counts.tolist(), by_seed.totals.astype(int).tolist(), strict=True))
     # Every seed must have k results, or the hard seeds that failed would drop out of it.
     most_k = min(tries for tries, _ in alike)
     return {

@@ -1,11 +1,8 @@
 """Is the arm better than the baseline? Paired by seed, and corrected for the number of tests."""
 
-import heapq
-from array import array
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import sub
 
 from synth_ai.engine.early_stop import Lane, Race
 from synth_ai.engine.matchups import Matchup, Side, check_task_ids, match_up, own_sides, score_range
@@ -14,6 +11,7 @@ from synth_ai.report.labels import Labels, label_order
 from synth_ai.report.model import Comparison, Flips
 from synth_ai.report.source import Source
 from synth_ai.report.verdicts import sentence
+from synth_ai.stats.arrays import np
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
@@ -29,15 +27,17 @@ class Pairs:
     """The seeds that have a result on both sides, and those that a failure kept from it."""
 
     def __init__(self, baseline: Results, arm: Results) -> None:
-        failed = sorted({*baseline.failed_seeds, *arm.failed_seeds})
+        failed = sorted({*baseline.failed_seeds.tolist(), *arm.failed_seeds.tolist()})
         means = ((baseline.mean_of(seed), arm.mean_of(seed)) for seed in failed)
         self.lost = [pair for pair in means if None in pair]
-        if baseline.by_seed.seeds != arm.by_seed.seeds:
-            unpaired = set(baseline.by_seed.seeds).symmetric_difference(arm.by_seed.seeds)
-            baseline, arm = baseline.without(unpaired), arm.without(unpaired)
+        baseline, arm = baseline.paired_with(arm), arm.paired_with(baseline)
         self._sides, self.seeds = (baseline, arm), arm.by_seed.seeds
         self.baseline, self.arm = baseline.by_seed.means, arm.by_seed.means
-        self.differences = array("d", map(sub, self.arm, self.baseline))
+        with np.errstate(all="ignore"):  # Scores may be as large as a float.
+            self.differences = self.arm - self.baseline
+
+    def __len__(self) -> int:
+        return len(self.seeds)
 
     @property
     def is_pass_fail(self) -> bool:
@@ -46,7 +46,7 @@ class Pairs:
 
     @property
     def extremes(self) -> list[float]:
-        return [value for side in self._sides if side.values for value in side.extremes]
+        return [value for side in self._sides if side for value in side.extremes]
 
 
 class Pairing:
@@ -73,19 +73,19 @@ class Pairing:
 
     def by_group(self, groups: Labels) -> dict[str, Pairs]:
         """Each group that has a pair, or has lost one."""
-        before, after = (side.split(groups.groups_of) for side in self._scores)
+        before, after = map(groups.split, self._scores)
         found = {
             label: Pairs(before.get(label, Results()), after.get(label, Results()))
             for label in before | after
         }
-        return {label: pairs for label, pairs in found.items() if pairs.seeds or pairs.lost}
+        return {label: pairs for label, pairs in found.items() if pairs or pairs.lost}
 
     def cost_differences(self) -> list[float | None]:
         """Of tokens, cost and latency per rollout. Unknown unless every scored pair has it."""
         scored = Pairs(*self._shared(*(side.scored for side in self._columns)))
         each = zip(*(side.costs(self._is_timed) for side in self._columns), strict=True)
         return [
-            mean(pairs.differences) if 0 < len(pairs.seeds) == len(scored.seeds) else None
+            mean(pairs.differences) if 0 < len(pairs) == len(scored) else None
             for pairs in (Pairs(*self._shared(*sides)) for sides in each)
         ]
 
@@ -113,10 +113,10 @@ class _Test:
 
     def run(self, invented: Sequence[float] = ()) -> PairedTest:
         """With the `invented` differences added to the real ones."""
-        differences = self.pairs.differences + array("d", invented)
-        clusters: list[object] | None = None
+        differences, clusters = np.append(self.pairs.differences, invented), None
         if self.clusters is not None:
-            clusters = [*self.clusters.clusters_of(self.pairs.seeds), *(object() for _ in invented)]
+            apart = -1 - np.arange(len(invented))
+            clusters = np.append(self.clusters.clusters_of(self.pairs.seeds), apart)
         binary = self.pairs.is_pass_fail and self.score_range == (0, 1)
         low, high = self.bounds
         test = extended_test if self.result.is_extended else paired_test
@@ -202,9 +202,9 @@ def _test(
         baseline=names[0],
         arm=names[1],
         score=criteria.score,
-        pairs=len(pairs.seeds),
-        baseline_mean=mean(pairs.baseline) if pairs.seeds else None,
-        arm_mean=mean(pairs.arm) if pairs.seeds else None,
+        pairs=len(pairs),
+        baseline_mean=mean(pairs.baseline) if pairs else None,
+        arm_mean=mean(pairs.arm) if pairs else None,
         flips=_flips(pairs, criteria.sense),
         lost_pairs=len(pairs.lost),
         is_extended=is_extended,
@@ -270,14 +270,10 @@ def _could_be_overturned(test: _Test, family: Sequence[_Test], criteria: Criteri
 
 
 def _flips(pairs: Pairs, sense: int) -> Flips:
-    differences = pairs.differences
     counts, listed = [], []
-    for sign in (sense, -sense):
-        moved = [
-            (-sign * difference, seed)
-            for seed, difference in zip(pairs.seeds, differences, strict=True)
-            if sign * difference > 0
-        ]
-        counts.append(len(moved))
-        listed.append([seed for _, seed in heapq.nsmallest(MOST_FLIPS_LISTED, moved)])
+    for gains in (sense * pairs.differences, -sense * pairs.differences):
+        has_moved = gains > 0
+        largest = (-gains[has_moved]).argsort(kind="stable")[:MOST_FLIPS_LISTED]
+        counts.append(int(has_moved.sum()))
+        listed.append(pairs.seeds[has_moved][largest].tolist())
     return Flips(counts[0], counts[1], listed[0], listed[1])

@@ -1,63 +1,55 @@
 """The group or cluster of each seed, from a key of its task's metadata."""
 
-from array import array
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
-from operator import sub
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection
 
 from synth_ai.engine.filters import as_text, require_column
 from synth_ai.errors import ConfigError
+from synth_ai.stats.arrays import Ints, np
+from synth_ai.stats.results import Results, seed_column
 from synth_ai.store import figures
 
 MAX_GROUPS = 1000
 NO_LABEL = "(none)"
 
 
-class Labels(Mapping[int, str]):
-    """Two columns in the order of the seeds, which take a fifth of the memory of a dict."""
+class Labels:
+    """Two columns: the seeds, rising, and the place of each one's label among the `names`."""
 
     def __init__(self, labels: Mapping[int, str] | None = None) -> None:
-        self.seeds = array("q", sorted(labels or ()))
-        self.texts = [labels[seed] for seed in self.seeds] if labels else []
+        self.names: dict[str, int] = {}
+        self.seeds, self._codes = seed_column(), seed_column()
+        if labels:
+            seeds = sorted(labels)
+            self.fill([(seeds, [labels[seed] for seed in seeds])])
 
-    def groups_of(self, seeds: Sequence[int]) -> Iterable[str]:
-        return self._look_up(seeds, repeat(NO_LABEL))
+    def fill(self, pages: Iterable[tuple[Sequence[int], Sequence[str]]]) -> None:
+        """From seeds in rising order, and their labels."""
+        seeds, codes, names = [self.seeds], [self._codes], self.names
+        for some, texts in pages:
+            seeds.append(seed_column(some))
+            codes.append(seed_column([names.setdefault(text, len(names)) for text in texts]))
+        self.seeds, self._codes = np.concatenate(seeds), np.concatenate(codes)
 
-    def clusters_of(self, seeds: Sequence[int]) -> list[str | int]:
-        """A seed without a label is a cluster by itself."""
-        return list(self._look_up(seeds, seeds))
+    def split(self, results: Results) -> dict[str, Results]:
+        """By group, for those that have a result or a failure."""
+        names = list(dict.fromkeys([*self.names, NO_LABEL]))
+        return results.split(names, lambda seeds: self._codes_of(seeds, names.index(NO_LABEL)))
 
-    def _look_up(self, seeds: Sequence[int], defaults: Iterable[Any]) -> Iterable[Any]:
-        own = self.seeds
-        # Seeds mostly follow one another, and then no search is needed.
-        is_unbroken = bool(own) and own[-1] - own[0] == len(own) - 1
-        if is_unbroken and seeds and own[0] <= min(seeds) and max(seeds) <= own[-1]:
-            return map(self.texts.__getitem__, map(sub, seeds, repeat(own[0])))
-        return map(self.get, seeds, defaults)
+    def seeds_of(self, label: str) -> set[int]:
+        return set(self.seeds[self._codes == self.names.get(label, -1)].tolist())
 
-    def get(self, seed: int, default: Any = None) -> Any:
-        place = bisect_left(self.seeds, seed)
-        return (
-            self.texts[place] if place < len(self.texts) and self.seeds[place] == seed else default
-        )
+    def clusters_of(self, seeds: Ints) -> Ints:
+        """Of distinct seeds. One without a label is a cluster by itself. All are 0 or more."""
+        return self._codes_of(seeds, len(self.names) + np.arange(len(seeds)))
 
-    def __getitem__(self, seed: int) -> str:
-        if (text := self.get(seed)) is None:
-            raise KeyError(seed)
-        return str(text)
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.seeds)
-
-    def __len__(self) -> int:
-        return len(self.seeds)
-
-    def values(self) -> Any:
-        return self.texts
+    def _codes_of(self, seeds: Ints, otherwise: "int | Ints") -> Ints:
+        if not self.names:
+            return np.full(len(seeds), otherwise)
+        places = self.seeds.searchsorted(seeds).clip(max=len(self.seeds) - 1)
+        return np.where(self.seeds[places] == seeds, self._codes[places], otherwise)
 
 
 def read_labels(
@@ -67,19 +59,20 @@ def read_labels(
     if key is None:
         return None
     labels = Labels()
-    texts: dict[str, str] = {}  # So that equal labels share one string.
-    for seeds, values in figures.task_values(connection, run_id, key):
-        if set(map(type, values)) != {str}:
-            seeds = [seed for seed, value in zip(seeds, values, strict=True) if value is not None]
-            values = [as_text(value) for value in values if value is not None]
-        labels.seeds.fromlist(seeds)
-        labels.texts += map(texts.setdefault, values, values)
-    if not labels:
+    labels.fill(_as_texts(*page) for page in figures.task_values(connection, run_id, key))
+    if not labels.names:
         keys = {name: None for _, row in figures.task_columns(connection, run_id) for name in row}
         require_column(setting, key, list(keys), None)
-    if setting == "group_by" and len(texts) > MAX_GROUPS:
-        raise ConfigError(f"`group_by`: `{key}` has {len(texts):,} values, over {MAX_GROUPS:,}.")
+    if setting == "group_by" and (count := len(labels.names)) > MAX_GROUPS:
+        raise ConfigError(f"`group_by`: `{key}` has {count:,} values, over {MAX_GROUPS:,}.")
     return labels
+
+
+def _as_texts(seeds: list[int], values: list[Any]) -> tuple[list[int], list[str]]:
+    if set(map(type, values)) == {str}:
+        return seeds, values
+    seeds = [seed for seed, value in zip(seeds, values, strict=True) if value is not None]
+    return seeds, [as_text(value) for value in values if value is not None]
 
 
 def label_order(label: str) -> tuple[bool, int, str]:

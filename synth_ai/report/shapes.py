@@ -1,13 +1,13 @@
 """How scores and latencies are spread, and how each judge falls against the official score."""
 
 import math
-from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import NamedTuple
 
+from synth_ai.stats.arrays import Floats, Ints, Numbers, np
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.results import Results
 from synth_ai.store.results import Judged
@@ -57,23 +57,25 @@ Shapes = dict[str, ArmShapes]  # By the name of the arm.
 
 
 def arm_shapes(
-    official: Results, bounds: Interval, times: Sequence[float], axis: Interval | None
+    official: Results, bounds: Interval, times: Floats, axis: Interval | None
 ) -> ArmShapes:
     """The `times` are in rising order. Arms share their `axis`, so that a slow one looks slow."""
-    scores = sorted(official.values)
-    return ArmShapes(
-        _histogram(scores, score_bins(scores, bounds, _BARS)) if scores else None,
-        _histogram(times, _latency_bins(*axis or (times[0], times[-1]))) if times else None,
-    )
+    shapes, scores = ArmShapes(None, None), official.values
+    if len(scores):
+        shapes.scores = _histogram(scores, score_bins(scores, bounds, _BARS))
+    if len(times):
+        bins = _latency_bins(*axis or (float(times[0]), float(times[-1])))
+        shapes.latencies = _histogram(times, bins)
+    return shapes
 
 
 def grid(judged: Judged, official_bounds: Interval, bounds: Interval) -> Grid:
     """Of at least one slot that has both scores."""
     official = score_bins(judged.official, official_bounds, _CELLS)
     own = score_bins(judged.own, bounds, _CELLS)
-    cells = Counter(zip(_places(judged.official, official), _places(judged.own, own), strict=True))
-    counts = [[cells[x, y] for y in range(len(own))] for x in range(len(official))]
-    return Grid(official, own, counts)
+    cells = _places(judged.official, official) * len(own) + _places(judged.own, own)
+    counts = np.bincount(cells, minlength=len(official) * len(own))
+    return Grid(official, own, counts.reshape(-1, len(own)).tolist())
 
 
 def round_steps(low: float, high: float, most: int) -> list[float]:
@@ -91,18 +93,19 @@ def round_steps(low: float, high: float, most: int) -> list[float]:
     return [low, high]
 
 
-def score_bins(values: Sequence[float], bounds: Interval, most: int) -> list[Bin]:
+def score_bins(values: Numbers, bounds: Interval, most: int) -> list[Bin]:
     """A bin for each value where there are few, else even ones."""
     most_whole = max(most, _WHOLE_NUMBERS)
-    if len(set(values[:1000])) <= most_whole and len(few := set(values)) <= most_whole:
+    distinct, _ = np.unique(values, return_counts=True)  # Without counts, it imports `numpy.ma`.
+    low, high = float(distinct[0]), float(distinct[-1])
+    if len(distinct) <= most_whole:
+        few = set(distinct.tolist())
         if few <= {0, 1} and bounds == (0, 1):
             few = {0.0, 1.0}
         if len(few) <= _CELLS:
             return [Bin(value, value, True) for value in sorted(few)]
-        low, high = min(few), max(few)
         if high - low < most_whole and all(value.is_integer() for value in few):
             return [Bin(low + step, low + step, True) for step in range(int(high - low) + 1)]
-    low, high = min(values), max(values)
     if bounds[0] <= low and high <= bounds[1] and high - low > (bounds[1] - bounds[0]) / 4:
         low, high = map(float, bounds)
     return _between(round_steps(low, high, most))
@@ -124,10 +127,9 @@ def _between(edges: Sequence[float]) -> list[Bin]:
     return [Bin(low, high, high == edges[-1]) for low, high in pairwise(edges)]
 
 
-def _histogram(ordered: Sequence[float], bins: list[Bin]) -> Histogram:
-    starts = [*(bisect_left(ordered, each.low) for each in bins), len(ordered)]
-    return Histogram(bins, [end - start for start, end in pairwise(starts)])
+def _histogram(values: Floats, bins: list[Bin]) -> Histogram:
+    return Histogram(bins, np.bincount(_places(values, bins), minlength=len(bins)).tolist())
 
 
-def _places(values: Sequence[float], bins: Sequence[Bin]) -> Iterable[int]:
-    return map(bisect_right, repeat([each.low for each in bins[1:]]), values)
+def _places(values: Floats, bins: Sequence[Bin]) -> Ints:
+    return np.searchsorted([each.low for each in bins[1:]], values, "right")

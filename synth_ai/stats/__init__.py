@@ -1,1 +1,1 @@
-"""Statistics as pure functions on numbers. Unknown is None. Only the standard library is used."""
+"""Statistics as pure functions on numbers. Unknown is None. No NumPy scalar is returned."""

@@ -1,60 +1,36 @@
 """How well two scorers of the same replies agree."""
 
 import math
-from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from itertools import compress, islice
-from operator import eq
 
-from synth_ai.stats.moments import mean, scale_of
+from synth_ai.stats.arrays import Numbers, np
+from synth_ai.stats.moments import is_binary, residuals
 
 
-def pearson(xs: Sequence[float], ys: Sequence[float]) -> float | None:
+def pearson(xs: Numbers, ys: Numbers) -> float | None:
     """Pearson's (1895) correlation. None if either side is constant."""
-    if len(xs) < 2 or _is_constant(xs) or _is_constant(ys):
+    if len(xs) < 2 or np.min(xs) == np.max(xs) or np.min(ys) == np.max(ys):
         return None
-    xx = yy = xy = 0.0
-    x_scale, y_scale = scale_of(xs), scale_of(ys)
-    x_centre, y_centre = mean(xs) / x_scale, mean(ys) / y_scale
-    for x, y in zip(xs, ys, strict=True):
-        x, y = x / x_scale - x_centre, y / y_scale - y_centre
-        xx += x * x
-        yy += y * y
-        xy += x * y
-    return min(max(xy / math.sqrt(xx * yy), -1.0), 1.0)
+    x, y = residuals(xs), residuals(ys)
+    correlation = float((x * y).sum()) / math.sqrt((x * x).sum() * (y * y).sum())
+    return min(max(correlation, -1.0), 1.0)
 
 
-def spearman(xs: Sequence[float], ys: Sequence[float]) -> float | None:
+def spearman(xs: Numbers, ys: Numbers) -> float | None:
     """Spearman's (1904) rank correlation, with ties given their mean rank."""
     return pearson(_ranks(xs), _ranks(ys))
 
 
-def cohen_kappa(xs: Sequence[float], ys: Sequence[float]) -> float | None:
+def cohen_kappa(xs: Numbers, ys: Numbers) -> float | None:
     """Cohen's (1960) kappa. None unless all values are 0 or 1, or if chance agrees fully."""
-    if not all(map({0.0, 1.0}.issuperset, (ys, xs))):
+    if not (is_binary(xs) and is_binary(ys)):
         return None
-    n, x_passes, y_passes = len(xs), sum(xs), sum(ys)
+    n, x_passes, y_passes = len(xs), int(np.sum(xs)), int(np.sum(ys))
     by_chance = x_passes * (n - y_passes) + y_passes * (n - x_passes)
-    disagreements = sum(x != y for x, y in zip(xs, ys, strict=True))
-    return 1 - n * disagreements / by_chance if by_chance else None
+    return 1 - n * int(np.not_equal(xs, ys).sum()) / by_chance if by_chance else None
 
 
-def _is_constant(values: Sequence[float]) -> bool:
-    return all(value == values[0] for value in values)
-
-
-def _ranks(values: Sequence[float]) -> Sequence[float]:
-    if {0.0, 1.0}.issuperset(values):
+def _ranks(values: Numbers) -> Numbers:
+    if is_binary(values):
         return values  # Their ranks would differ only in scale and offset.
-    order = array("q", sorted(range(len(values)), key=values.__getitem__))
-    ordered = array("d", map(values.__getitem__, order))
-    ranks = ordered[:]
-    for rank, place in enumerate(order):
-        ranks[place] = rank
-    for tied in set(compress(ordered, map(eq, ordered, islice(ordered, 1, None)))):
-        start, end = bisect_left(ordered, tied), bisect_right(ordered, tied)
-        shared = (start + end - 1) / 2
-        for place in order[start:end]:
-            ranks[place] = shared
-    return ranks
+    _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return np.take(ties.cumsum() - (ties + 1) / 2, places)

@@ -1,10 +1,10 @@
 """95% confidence intervals for a mean."""
 
 import math
-from collections.abc import Hashable, Sequence
 
+from synth_ai.stats.arrays import Numbers, np
 from synth_ai.stats.distributions import Z_975, t_975, t_critical
-from synth_ai.stats.moments import Sample, estimate
+from synth_ai.stats.moments import Clusters, Sample, estimate, is_binary
 
 Interval = tuple[float, float]
 
@@ -36,11 +36,11 @@ def t_interval(sample: Sample, alpha: float = 0.05) -> Interval | None:
 
 
 def mean_interval(
-    values: Sequence[float],
+    values: Numbers,
     *,
     binary: bool,
     bounds: Interval | None = None,
-    clusters: Sequence[Hashable] | None = None,
+    clusters: "Clusters | None" = None,
 ) -> Interval | None:
     """The interval for the mean of per-seed scores, each already averaged over its repeats.
 
@@ -48,16 +48,16 @@ def mean_interval(
     and Graubard 1998), which is plain Wilson when they are all 0 or 1. Others get Student's t.
     `binary` says that every underlying result was 0 or 1. Bounds that a value breaks are ignored.
     """
-    if not values:
+    if not len(values):
         return None
-    if binary and clusters is None and {0.0, 1.0}.issuperset(values):
-        return wilson(sum(values), len(values))
+    if binary and clusters is None and is_binary(values):
+        return wilson(float(np.sum(values)), len(values))
     sample = estimate(values, clusters)
     if sample is None:
         return None
     low, high = (0.0, 1.0) if binary else bounds or (-math.inf, math.inf)
     span = high - low
-    if not (0 < span < math.inf and low <= min(values) and max(values) <= high):
+    if not (0 < span < math.inf and low <= np.min(values) and np.max(values) <= high):
         return t_interval(sample)
 
     rate = (sample.mean - low) / span

@@ -1,11 +1,16 @@
-"""A sample's mean, standard error and percentiles, in constant memory and without overflow."""
+"""A sample's mean, standard error and percentiles, without overflow."""
 
 import math
 from bisect import bisect_right
-from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import TypeAlias
+
+from synth_ai.stats.arrays import Floats, Ints, Numbers, np
+
+# The cluster of each value: any keys, or a column of whole numbers.
+Clusters: TypeAlias = "Sequence[Hashable] | Ints"
 
 
 @dataclass(frozen=True)
@@ -21,25 +26,36 @@ class Sample:
         return max(self.units - 1, 1)
 
 
-def scale_of(values: Sequence[float]) -> float:
+def is_binary(values: Numbers) -> bool:
+    return bool((np.equal(values, 0) | np.equal(values, 1)).all())
+
+
+def scale_of(values: Numbers) -> float:
     """A power of two near the largest value. Dividing by it is exact and keeps squares finite."""
-    return math.ldexp(1, math.frexp(max(max(values), -min(values)))[1] - 1)
+    return math.ldexp(1, math.frexp(np.abs(np.asarray(values, float)).max())[1] - 1)
 
 
-def mean(values: Sequence[float]) -> float:
-    """The mean of at least one value."""
+def mean(values: Numbers) -> float:
+    """The mean of at least one value. Its sum is exact, which NumPy's is not."""
+    column = np.asarray(values, float)
     try:
-        result = math.fsum(values) / len(values)
+        result = math.fsum(column.data) / len(column)
     except OverflowError:
-        scale = scale_of(values)
-        result = math.fsum(value / scale for value in values) / len(values) * scale
+        scale = scale_of(column)
+        result = math.fsum((column / scale).data) / len(column) * scale
     # Rounding must not carry the mean outside the values, as it can where all are equal.
-    if not any(value <= result for value in values):
-        return float(min(values))
-    return result if any(value >= result for value in values) else float(max(values))
+    return min(max(result, float(column.min())), float(column.max()))
 
 
-def estimate(values: Sequence[float], clusters: Sequence[Hashable] | None = None) -> Sample | None:
+def residuals(values: Numbers) -> Floats:
+    """The distances from the mean, in units of `scale_of`."""
+    column, scale = np.asarray(values, float), scale_of(values)
+    with np.errstate(all="ignore"):  # A sum of repeats may have overflowed.
+        distances: Floats = column / scale - mean(column) / scale
+    return distances
+
+
+def estimate(values: Numbers, clusters: "Clusters | None" = None) -> Sample | None:
     """The mean with its standard error, or None from fewer than two values or clusters.
 
     With clusters the error is the bias-reduced sandwich (CR2) of Bell and McCaffrey (2002), and
@@ -48,36 +64,40 @@ def estimate(values: Sequence[float], clusters: Sequence[Hashable] | None = None
     n = len(values)
     if n < 2:
         return None
-    scale, centre = scale_of(values), mean(values)
-    shift = centre / scale
-    residuals = (value / scale - shift for value in values)
+    distances = residuals(values)
     if clusters is None:
         units = float(n)
-        squares = math.fsum(residual * residual for residual in residuals) * n / (n - 1)
+        squares = math.fsum((distances**2).data) * n / (n - 1)
     else:
-        sizes = Counter(clusters)
+        places = _numbered(clusters)
+        sizes, totals = np.bincount(places), np.bincount(places, distances)
         if len(sizes) < 2:
             return None
-        totals: defaultdict[Hashable, float] = defaultdict(float)
-        for cluster, residual in zip(clusters, residuals, strict=True):
-            totals[cluster] += residual
-        units = n * n / sum(size * size for size in sizes.values())
-        squares = math.fsum(totals[key] ** 2 * n / (n - size) for key, size in sizes.items())
+        units = n * n / int((sizes**2).sum())
+        squares = math.fsum((totals**2 * n / (n - sizes)).data)
     error = math.sqrt(squares) / n
     # 0.3 - 0.2 and 0.2 - 0.1 are the same difference: rounding is not spread.
-    return Sample(centre, error * scale if error > 1e-13 else 0.0, units)
+    return Sample(mean(values), error * scale_of(values) if error > 1e-13 else 0.0, units)
 
 
-def percentile(sorted_values: Sequence[float], q: float) -> float | None:
+def _numbered(clusters: Clusters) -> Ints:
+    """From 0, without gaps."""
+    if isinstance(clusters, np.ndarray):
+        return np.unique(clusters, return_inverse=True)[1]
+    places: dict[Hashable, int] = {}
+    return np.array([places.setdefault(key, len(places)) for key in clusters])
+
+
+def percentile(sorted_values: Numbers, q: float) -> float | None:
     """The q-th percentile, 0 to 100, by linear interpolation (Hyndman and Fan 1996, type 7)."""
-    if not sorted_values:
+    if not len(sorted_values):
         return None
     index, share = divmod((len(sorted_values) - 1) * q / 100, 1)
-    below = sorted_values[int(index)]
+    below = float(sorted_values[int(index)])
     if not share:
-        return float(below)
-    above = sorted_values[int(index) + 1]
-    return float(min(max(below * (1 - share) + above * share, below), above))
+        return below
+    above = float(sorted_values[int(index) + 1])
+    return min(max(below * (1 - share) + above * share, below), above)
 
 
 def percentile_of_counts(counts: Mapping[float, int], q: float) -> float | None:

@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from synth_ai.stats.arrays import Numbers, np
 from synth_ai.stats.distributions import Z_80, beta_cdf, beta_quantile, t_two_sided, z_critical
 from synth_ai.stats.intervals import Interval, score_interval, t_interval
-from synth_ai.stats.moments import estimate, mean, scale_of
+from synth_ai.stats.moments import Clusters, estimate, is_binary, mean, scale_of
 
 ALPHA = 0.05
 # A p-value that underflows is still not zero.
@@ -35,10 +36,10 @@ def mcnemar(wins: int, losses: int) -> float:
 
 
 def paired_test(
-    differences: Sequence[float],
+    differences: Numbers,
     *,
     binary: bool,
-    clusters: Sequence[Hashable] | None = None,
+    clusters: "Clusters | None" = None,
     span: float | None = None,
     alpha: float = ALPHA,
 ) -> PairedTest:
@@ -51,7 +52,7 @@ def paired_test(
     if not n:
         return PairedTest(0, None, None, None, "mcnemar" if binary else "t")
     if binary and clusters is None:
-        wins, losses = differences.count(1), differences.count(-1)
+        wins, losses = (int(np.equal(differences, side).sum()) for side in (1, -1))
         interval = _discordant_interval(wins, losses, n, alpha)
         return PairedTest(n, (wins - losses) / n, interval, mcnemar(wins, losses), "mcnemar")
 
@@ -83,7 +84,7 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
-def pairs_needed(differences: Sequence[float], alpha: float = ALPHA) -> int | None:
+def pairs_needed(differences: Numbers, alpha: float = ALPHA) -> int | None:
     """About how many pairs in all would show the observed difference, with 80% power.
 
     Connor (1987) with a continuity correction for wins, ties and losses; else Guenther (1981).
@@ -95,8 +96,8 @@ def pairs_needed(differences: Sequence[float], alpha: float = ALPHA) -> int | No
     n, effect, z = len(differences), abs(sample.mean), z_critical(alpha)
     if not sample.standard_error:
         needed = math.log2(2 / alpha)  # The fewest that the sign test can decide on.
-    elif all(d in (-1, 0, 1) for d in differences):
-        discordant = sum(d != 0 for d in differences) / n
+    elif is_binary(np.abs(differences)):
+        discordant = int(np.count_nonzero(differences)) / n
         reach = z * math.sqrt(discordant) + Z_80 * math.sqrt(discordant - effect**2)
         needed = ((reach + math.sqrt(reach**2 + 4 * effect)) / (2 * effect)) ** 2
     else:

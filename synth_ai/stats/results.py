@@ -1,135 +1,120 @@
-"""One score's results as columns of numbers, at eight bytes a value.
+"""One score's results as columns of numbers, since a run may have millions."""
 
-A run may have millions, so the loops over them are left to `map`, `compress` and the like.
-"""
-
-from array import array
-from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress, count, islice, pairwise
-from operator import eq, ne, sub, truediv
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-PASS_FAIL = frozenset((0.0, 1.0))
+from synth_ai.stats.arrays import Floats, Ints, np
+from synth_ai.stats.moments import is_binary
+
+
+def seed_column(seeds: Collection[int] = ()) -> Ints:
+    return np.fromiter(seeds, np.int64, len(seeds))
 
 
 class BySeed(NamedTuple):
     """The seeds that have a result, rising, each with the number, sum and mean of its repeats."""
 
-    seeds: "array[int]"
-    counts: Sequence[int]
-    totals: "array[float]"
-    means: "array[float]"
+    seeds: Ints
+    counts: Ints
+    totals: Floats
+    means: Floats
 
 
-@dataclass
+@dataclass(eq=False)
 class Results:
     """`seeds` and `values` go together, in the order of the seeds."""
 
-    seeds: "array[int]" = field(default_factory=lambda: array("q"))
-    values: "array[float]" = field(default_factory=lambda: array("d"))
-    failed_seeds: list[int] = field(default_factory=list)  # Failed slots, and errors of the judge.
+    seeds: Ints = field(default_factory=seed_column)
+    values: Floats = field(default_factory=lambda: np.empty(0))
+    failed_seeds: Ints = field(default_factory=seed_column)  # Failed slots, and a judge's errors.
+
+    def __len__(self) -> int:
+        return len(self.seeds)
 
     @cached_property
     def by_seed(self) -> BySeed:
-        seeds, values = self.seeds, self.values
-        if not any(map(eq, seeds, islice(seeds, 1, None))):
-            return BySeed(seeds, b"\1" * len(seeds), values, values)
-        changes = compress(count(1), map(ne, seeds, islice(seeds, 1, None)))
-        edges = array("q", [0, *changes, len(seeds)])
-        counts = array("q", map(sub, edges[1:], edges))
-        totals = array("d", [sum(values[start:end]) for start, end in pairwise(edges)])
-        means = array("d", map(truediv, totals, counts))
-        return BySeed(array("q", map(seeds.__getitem__, edges[:-1])), counts, totals, means)
+        is_first = np.ones(len(self), bool)
+        is_first[1:] = self.seeds[1:] != self.seeds[:-1]
+        if is_first.all():
+            ones = np.broadcast_to(np.int64(1), len(self))
+            return BySeed(self.seeds, ones, self.values, self.values)
+        places = is_first.cumsum() - 1
+        counts, totals = np.bincount(places), np.bincount(places, self.values).astype(float)
+        return BySeed(self.seeds[is_first], counts, totals, totals / counts)
 
     @property
     def has_repeats(self) -> bool:
-        return len(self.by_seed.seeds) < len(self.seeds)
+        return len(self.by_seed.seeds) < len(self)
 
     @cached_property
     def is_pass_fail(self) -> bool:
-        return PASS_FAIL.issuperset(self.values)
+        return is_binary(self.values)
 
-    @cached_property
+    @property
     def extremes(self) -> tuple[float, float]:
         """The lowest and the highest of at least one value."""
-        values = set(self.values) if self.is_pass_fail else self.values
-        return min(values), max(values)
+        return float(self.values.min()), float(self.values.max())
 
     def mean_of(self, seed: int) -> float | None:
-        place = self._place(seed)
-        return None if place is None else self.by_seed.means[place]
+        seeds, _, _, means = self.by_seed
+        place = seeds.searchsorted(seed)
+        return float(means[place]) if place < len(seeds) and seeds[place] == seed else None
 
-    def means_with_failures(self) -> "array[float]":
+    def means_with_failures(self) -> Floats:
         """Each seed's mean if its failures had scored 0."""
-        _, counts, totals, means = self.by_seed
-        means = means[:]
-        for seed, failures in Counter(self.failed_seeds).items():
-            if (place := self._place(seed)) is None:
-                means.append(0)
-            else:
-                means[place] = totals[place] / (counts[place] + failures)
-        return means
+        seeds, counts, totals, _ = self.by_seed
+        failed, failures = np.unique(self.failed_seeds, return_counts=True)
+        has_result = _among(failed, seeds)
+        tries = counts.copy()
+        tries[seeds.searchsorted(failed[has_result])] += failures[has_result]
+        return np.append(totals / tries, np.zeros(np.count_nonzero(~has_result)))
 
-    def only(self, seeds: Container[int]) -> "Results":
-        mask = bytes(map(seeds.__contains__, self.seeds))
-        failed = [seed for seed in self.failed_seeds if seed in seeds]
-        return Results(masked(self.seeds, mask), masked(self.values, mask), failed)
+    def only(self, seeds: Collection[int]) -> "Results":
+        wanted, failed = np.sort(seed_column(seeds)), self.failed_seeds
+        kept = _among(self.seeds, wanted)
+        return Results(self.seeds[kept], self.values[kept], failed[_among(failed, wanted)])
 
-    def without(self, seeds: Iterable[int]) -> "Results":
-        """Less the values of these seeds. Their failures stay."""
-        mask = bytearray(b"\1") * len(self.seeds)
-        for seed in seeds:
-            start, end = self._span(seed)
-            mask[start:end] = bytes(end - start)
-        return Results(masked(self.seeds, mask), masked(self.values, mask), self.failed_seeds)
+    def paired_with(self, other: "Results") -> "Results":
+        """The values of the seeds that have one there too. All failures stay."""
+        kept = _among(self.seeds, other.seeds)
+        return Results(self.seeds[kept], self.values[kept], self.failed_seeds)
 
     def whole(self) -> "Results":
         """Less the values of any seed that also had a failure."""
-        return self.without(self.failed_seeds)
+        kept = ~_among(self.seeds, np.sort(self.failed_seeds))
+        return Results(self.seeds[kept], self.values[kept], self.failed_seeds)
 
     def renumbered(self, own_seeds: Mapping[int, int]) -> "Results":
         """Under other seeds, given in rising order, each with the one that it has here."""
-        if all(map(eq, own_seeds, own_seeds.values())):
-            return self.only(own_seeds)
-        found, failures = Results(), Counter(self.failed_seeds)
-        for seed, own in own_seeds.items():
-            values = self.values[slice(*self._span(own))]
-            found.seeds.extend([seed] * len(values))
-            found.values += values
-            found.failed_seeds += [seed] * failures[own]
-        return found
+        new, own = seed_column(own_seeds), seed_column(own_seeds.values())
+        starts, counts = _spans(self.seeds, own)
+        places = np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
+        _, failures = _spans(np.sort(self.failed_seeds), own)
+        return Results(new.repeat(counts), self.values[places], new.repeat(failures))
 
-    def split(self, labels_of: Callable[[Sequence[int]], Iterable[str]]) -> dict[str, "Results"]:
-        """By the label of each seed."""
-        parts = defaultdict[str, Results](Results)
-        for label, seed, value in zip(labels_of(self.seeds), self.seeds, self.values, strict=True):
-            part = parts[label]
-            part.seeds.append(seed)
-            part.values.append(value)
-        for label, seed in zip(labels_of(self.failed_seeds), self.failed_seeds, strict=True):
-            parts[label].failed_seeds.append(seed)
-        return dict(parts)
+    def split(self, names: Sequence[str], codes_of: Callable[[Ints], Ints]) -> dict[str, "Results"]:
+        """By label, for those that occur. A seed's code is the place of its label in `names`."""
 
-    def _span(self, seed: int) -> tuple[int, int]:
-        return bisect_left(self.seeds, seed), bisect_right(self.seeds, seed)
+        def places(seeds: Ints) -> list[Ints]:
+            codes = codes_of(seeds)
+            ends = np.bincount(codes, minlength=len(names)).cumsum()
+            return np.split(codes.argsort(kind="stable"), ends[:-1])
 
-    def _place(self, seed: int) -> int | None:
-        seeds = self.by_seed.seeds
-        place = bisect_left(seeds, seed)
-        return place if place < len(seeds) and seeds[place] == seed else None
+        parts = zip(names, places(self.seeds), places(self.failed_seeds), strict=True)
+        return {
+            name: Results(self.seeds[own], self.values[own], self.failed_seeds[failed])
+            for name, own, failed in parts
+            if len(own) or len(failed)
+        }
 
 
-def masked(column: "array[Any]", mask: bytes | bytearray) -> "array[Any]":
-    """The values whose byte in the mask is not 0."""
-    if mask.count(0) > len(mask) // 16:
-        return array(column.typecode, compress(column, mask))
-    # With few gaps, it is several times quicker to copy the stretches between them.
-    kept, start = column[:0], 0
-    while (gap := mask.find(0, start)) >= 0:
-        kept += column[start:gap]
-        start = gap + 1
-    return kept + column[start:] if start else column
+def _spans(rising: Ints, seeds: Ints) -> tuple[Ints, Ints]:
+    """Where each of the seeds starts in `rising`, and how often it occurs."""
+    starts = rising.searchsorted(seeds)
+    return starts, rising.searchsorted(seeds, "right") - starts
+
+
+def _among(seeds: Ints, rising: Ints) -> "np.typing.NDArray[np.bool_]":
+    return _spans(rising, seeds)[1] > 0

@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from synth_ai.stats.arrays import Numbers
 from synth_ai.stats.distributions import z_critical
 from synth_ai.stats.intervals import Interval
+from synth_ai.stats.moments import Clusters
 from synth_ai.stats.paired import ALPHA, SMALLEST_P, PairedTest, paired_test, pairs_needed
 
 # The share of its wealth that each bettor stakes. Small stakes find small effects in long runs.
@@ -21,10 +23,10 @@ _LATER_SHARE = 0.2
 
 
 def extended_test(
-    differences: Sequence[float],
+    differences: Numbers,
     *,
     binary: bool,
-    clusters: Sequence[Hashable] | None = None,
+    clusters: "Clusters | None" = None,
     span: float | None = None,
 ) -> PairedTest:
     """`paired_test` for a run that was extended after a look, however often that was.
@@ -41,7 +43,7 @@ def extended_test(
     return replace(test, p_value=min(max(math.exp(-log_evidence) / _LATER_SHARE, SMALLEST_P), 1.0))
 
 
-def pairs_needed_by_extending(differences: Sequence[float]) -> int | None:
+def pairs_needed_by_extending(differences: Numbers) -> int | None:
     """`pairs_needed`, for `extended_test`."""
     fixed = pairs_needed(differences)
     # The boundary hardly moves with the number of pairs, and asks for about twice as many.

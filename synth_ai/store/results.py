@@ -1,15 +1,12 @@
 """Reading an arm's results as columns of numbers, once for every figure."""
 
-from array import array
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress, repeat
-from operator import is_not
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, select
 
-from synth_ai.stats.results import Results, masked
+from synth_ai.stats.arrays import Floats, Ints, np
+from synth_ai.stats.results import Results, seed_column
 from synth_ai.store import tables
 from synth_ai.store.figures import pages
 from synth_ai.store.lookups import ScoreName, has_error, value_of
@@ -22,85 +19,70 @@ class Judged:
     """A judge's or metric's results, and the two scores of each slot that has an official one."""
 
     results: Results
-    official: Sequence[float]
-    own: Sequence[float]
-
-
-class _Column:
-    """Numbers that may be NULL: those that are not, and a byte for each row to say which."""
-
-    def __init__(self) -> None:
-        self.values, self.is_known = array("d"), bytearray()
-
-    def extend(self, page: Sequence[Any]) -> None:
-        try:
-            self.values.fromlist(list(page))
-            self.is_known += b"\1" * len(page)
-        except TypeError:
-            known = bytes(map(is_not, page, repeat(None)))
-            self.values.extend(compress(page, known))
-            self.is_known += known
+    official: Floats
+    own: Floats
 
 
 class ArmResults:
-    """Every query gives a row for each scored slot, in one order, so that the columns line up."""
+    """Every query gives a row for each scored slot, in one order, so that the columns line up.
+
+    NULL is read as NaN, which the store never holds.
+    """
 
     def __init__(self, connection: Connection, run_id: str, arm: str) -> None:
         self._connection = connection
         self._of_arm = (_slots.run_id == run_id, _slots.arm == arm)
-        self._seeds, self._official, self._latencies = array("q"), _Column(), _Column()
-        for page in pages(connection, self._scored(_slots.seed, _slots.score, _slots.latency_s)):
-            seeds, scores, latencies = zip(*page, strict=True)
-            self._seeds.fromlist(list(seeds))
-            self._official.extend(scores)
-            self._latencies.extend(latencies)
+        self._seeds, self._official, self._latencies = self._read(
+            (_slots.seed, np.int64), (_slots.score, float), (_slots.latency_s, float)
+        )
         failed = select(_slots.seed).where(*self._of_arm, _slots.status == "failed")
-        self.official = self._results(self._official, list(connection.scalars(failed)))
+        self.official = self._results(self._official, seed_column(connection.scalars(failed).all()))
 
     @property
-    def latencies(self) -> Sequence[float]:
+    def latencies(self) -> Floats:
         """Of the scored slots."""
-        return self._latencies.values
+        return self._latencies[~np.isnan(self._latencies)]
 
     @property
     def scored(self) -> Results:
         """A 0 for each scored slot, whether or not it has an official score."""
-        return Results(self._seeds, array("d", bytes(8 * len(self._seeds))))
+        return Results(self._seeds, np.zeros(len(self._seeds)))
 
     def costs(self, is_timed: bool) -> list[Results]:
         """Tokens, dollars and seconds."""
-        columns = _Column(), _Column(), _Column()
         used = _slots.input_tokens + _slots.output_tokens
         # Up to 1.1.0, a timed run's latency included its grading.
         seconds = value_of(ScoreName("e2el_ms", True)) / 1000 if is_timed else _slots.latency_s
-        for page in pages(self._connection, self._scored(used, _slots.cost_usd, seconds)):
-            for column, values in zip(columns, zip(*page, strict=True), strict=True):
-                column.extend(values)
-        return [self._results(column, []) for column in columns]
+        columns = self._read((used, float), (_slots.cost_usd, float), (seconds, float))
+        return [self._results(column, seed_column()) for column in columns]
 
     def of(self, score: ScoreName) -> Results:
         return self.official if score == ScoreName() else self.judged(score).results
 
     def judged(self, score: ScoreName) -> Judged:
-        own = _Column()
-        for page in pages(self._connection, self._scored(value_of(score))):
-            own.extend([row[0] for row in page])
+        (own,) = self._read((value_of(score), float))
         failed = self.official.failed_seeds
-        if 0 in own.is_known:
+        if np.isnan(own).any():
             erring = self._scored(_slots.seed).where(has_error(score))
-            failed = [*failed, *self._connection.scalars(erring)]
-        return Judged(
-            self._results(own, failed), _beside(self._official, own), _beside(own, self._official)
-        )
+            failed = np.append(failed, seed_column(self._connection.scalars(erring).all()))
+        has_both = ~(np.isnan(own) | np.isnan(self._official))
+        return Judged(self._results(own, failed), self._official[has_both], own[has_both])
+
+    def _read(self, *columns: tuple[ColumnElement[Any], type]) -> list[Any]:
+        """An array of the given type for each."""
+        expressions, types = zip(*columns, strict=True)
+        parts = [[np.empty(0, kind)] for kind in types]
+        for page in pages(self._connection, self._scored(*expressions)):
+            for part, values in zip(parts, zip(*page, strict=True), strict=True):
+                part.append(np.array(values, part[0].dtype))
+        return list(map(np.concatenate, parts))
 
     def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
         query = select(*columns).select_from(tables.slots).where(*self._of_arm)
         return query.where(_slots.status == "scored").order_by(_slots.seed, _slots.repeat)
 
-    def _results(self, column: _Column, failed_seeds: list[int]) -> Results:
-        return Results(masked(self._seeds, column.is_known), column.values, failed_seeds)
-
-
-def _beside(column: _Column, other: _Column) -> Sequence[float]:
-    """Its values in the rows where the other has one too."""
-    return masked(column.values, bytes(compress(other.is_known, column.is_known)))
+    def _results(self, column: Floats, failed_seeds: Ints) -> Results:
+        is_known = ~np.isnan(column)
+        if is_known.all():
+            return Results(self._seeds, column, failed_seeds)
+        return Results(self._seeds[is_known], column[is_known], failed_seeds)

@@ -1,11 +1,10 @@
 """Figures from whole columns agree with those worked out seed by seed, in the plainest way."""
 
 import asyncio
-from array import array
-from itertools import compress
 from math import comb
 from statistics import fmean
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +15,7 @@ from synth_ai.report.comparison import Pairs
 from synth_ai.report.labels import Labels
 from synth_ai.report.summary import matchups_named, summarise_comparison
 from synth_ai.stats.intervals import mean_interval
-from synth_ai.stats.results import Results, masked
+from synth_ai.stats.results import Results, seed_column
 from synth_ai.store.database import open_database
 from tests.app_server import AppServer, costing
 from tests.model_server import refusal
@@ -33,10 +32,14 @@ ARMS = st.one_of(
 def columns(arm):
     slots = [(seed, value) for seed in sorted(arm) for value in arm[seed]]
     return Results(
-        array("q", [seed for seed, value in slots if value is not None]),
-        array("d", [value for _, value in slots if value is not None]),
-        [seed for seed, value in slots if value is None],
+        seed_column([seed for seed, value in slots if value is not None]),
+        np.array([value for _, value in slots if value is not None], float),
+        seed_column([seed for seed, value in slots if value is None]),
     )
+
+
+def as_lists(results):
+    return [each.tolist() for each in (results.seeds, results.values, results.failed_seeds)]
 
 
 def scores(arm):
@@ -110,7 +113,7 @@ def test_a_seed_is_paired_or_lost_or_waiting(baseline, arm):
 def test_results_follow_their_tasks_to_other_seeds(arm, matches):
     matches = dict(sorted(matches.items()))
     moved = {seed: arm[own] for seed, own in matches.items() if own in arm}
-    assert columns(arm).renumbered(matches) == columns(moved)
+    assert as_lists(columns(arm).renumbered(matches)) == as_lists(columns(moved))
 
 
 @given(ARMS)
@@ -118,13 +121,13 @@ def test_a_whole_seed_has_no_failed_repeat(arm):
     whole = {seed: repeats for seed, repeats in arm.items() if None not in repeats}
     found = columns(arm).whole()
     assert dict(zip(found.by_seed.seeds, found.by_seed.means, strict=True)) == means(whole)
-    assert found.failed_seeds == columns(arm).failed_seeds
+    assert found.failed_seeds.tolist() == columns(arm).failed_seeds.tolist()
 
 
-@given(st.integers(0, 99), st.sets(st.integers(0, 98)))
-def test_a_mask_with_few_gaps_or_many(size, gaps):
-    column, mask = array("q", range(size)), bytes(place not in gaps for place in range(size))
-    assert list(masked(column, mask)) == list(compress(column, mask))
+@given(ARMS, st.sets(SEEDS))
+def test_only_some_seeds_keep_their_values_and_failures(arm, seeds):
+    some = {seed: arm[seed] for seed in arm if seed in seeds}
+    assert as_lists(columns(arm).only(seeds)) == as_lists(columns(some))
 
 
 @pytest.mark.parametrize("repeats", [1, 2])

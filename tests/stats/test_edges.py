@@ -118,7 +118,7 @@ def test_the_sequence_refuses_a_difference_out_of_range(difference):
 
 def test_no_heavy_library_is_imported():
     code = (
-        "import sys; from synth_ai.stats import agreement, quantiles, repeats, sequential;"
+        "import sys; from synth_ai.stats import agreement, moments, repeats, sequential;"
         "assert not {'numpy', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,11 +2,13 @@
 
 import asyncio
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai.report.labels import NO_LABEL, Labels, read_labels
 from synth_ai.report.shapes import score_bins
+from synth_ai.stats.results import Results, seed_column
 from synth_ai.store.database import open_database
 from synth_ai.store.record import Run
 from synth_ai.store.runs import Task, create_run
@@ -40,12 +42,24 @@ def test_labels_are_read_across_pages_gaps_and_types(trace_db):
     found = asyncio.run(labels())
     texts = {"a": "a", values[1]: values[1], 7: "7", True: "true"}
     expected = {seed: texts[values[seed % 5]] for seed in seeds[2:] if seed % 5 != 4}
-    assert dict(found) == {-3: "from the taskset", **expected}
-    assert [found.get(seed) for seed in (-9, -2, 4, 2601, 2**62 + 1)] == [None] * 5
+    labelled = {seed: name for name in found.names for seed in found.seeds_of(name)}
+    assert labelled == {-3: "from the taskset", **expected}
+    others = [-9, -2, 4, 2601, 2**62 + 1]
+    assert groups_of(found, others) == {NO_LABEL: others}
+
+
+def groups_of(labels, seeds):
+    parts = labels.split(Results(seed_column(seeds), np.zeros(len(seeds))))
+    return {label: part.seeds.tolist() for label, part in parts.items()}
 
 
 @given(st.dictionaries(st.integers(-2, 3), st.text(max_size=1)), st.lists(st.integers(-3, 4)))
 def test_seeds_are_labelled_together_as_they_are_one_by_one(known, seeds):
-    labels = Labels(known)
-    assert list(labels.groups_of(seeds)) == [known.get(seed, NO_LABEL) for seed in seeds]
-    assert labels.clusters_of(seeds) == [known.get(seed, seed) for seed in seeds]
+    labels, groups = Labels(known), {}
+    for seed in sorted(seeds):
+        groups.setdefault(known.get(seed, NO_LABEL), []).append(seed)
+    assert groups_of(labels, sorted(seeds)) == groups
+    distinct = sorted(set(seeds))
+    found = labels.clusters_of(seed_column(distinct)).tolist()
+    expected = [known.get(seed, seed) for seed in distinct]
+    assert list(map(found.index, found)) == list(map(expected.index, expected))

@@ -120,7 +120,8 @@ def _failed_alike(connection: Connection, run: Run, cause_id: str) -> set[int]:
 
 def _seeds_of_group(connection: Connection, run_id: str, key: str, label: str) -> set[int]:
     labels = read_labels(connection, run_id, "group_by", key) or Labels()
-    seeds = {seed for seed, own in zip(labels, labels.values(), strict=True) if own == label}
+    seeds = labels.seeds_of(label)
     if label == NO_LABEL:
-        seeds |= {seed for seed, _, _ in task_identities(connection, run_id) if seed not in labels}
+        every = {seed for seed, _, _ in task_identities(connection, run_id)}
+        seeds |= every.difference(labels.seeds.tolist())
     return seeds
