@@ -8,11 +8,10 @@ from synth_ai.export.request import Export
 from synth_ai.report.model import ArmSummary, Comparison, Summary
 from synth_ai.report.plain import dollars, duration, interval, number, one_line
 from synth_ai.report.summary import summarise
-from synth_ai.report.verdicts import p_text
+from synth_ai.report.text import tables
 
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536.
 _MOST_ROWS = 40
-_SEEDS_LISTED = 12
 # GitHub makes links of www.example.com and GH-12.
 _LINKED = r"(?i:.*(www\.|gh-\d))"
 _PLAIN = re.compile(rf"(?!{_LINKED})[(\[]?[-+]?[^\W_]+([-.,'][^\W_]+)*%?[)\]]?[.,:;]?|[=<]")
@@ -77,22 +76,9 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
             for name, judge in (*arm.judges.items(), *(() if bench else arm.metrics.items()))
         ],
     )
-    yield _table(
-        summary,
-        [
-            "Arm",
-            code(summary.group_by or ""),
-            f"Mean {code(summary.score)}",
-            "95% interval",
-            "Seeds",
-        ],
-        [
-            [code(arm.name), code(label), number(group.mean), interval(group.ci), f"{group.n:,}"]
-            for label in summary.arms[0].groups
-            for arm in summary.arms
-            if (group := arm.groups.get(label))
-        ],
-    )
+    groups = tables.group_means(summary, name=code, label=code)
+    header, *rows = ([arm, group, *rest] for group, arm, *rest in (groups.header, *groups.rows))
+    yield _table(summary, header, rows)
     yield _table(
         summary,
         ["Arm", "Failure", "Rollouts", "Example"],
@@ -142,28 +128,9 @@ def _bench(summary: Summary, bench: Any) -> Iterator[str]:
 
 def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
     yield f"**{result.verdict.capitalize()}:** {_prose(result.sentence)}"
-    flips = result.flips
-    yield "\n".join(
-        f"- {word} on {total:,}: seed {', '.join(map(str, seeds[:_SEEDS_LISTED]))}"
-        + ", ..." * (total > _SEEDS_LISTED)
-        for word, total, seeds in (
-            ("Better", flips.better, flips.better_seeds),
-            ("Worse", flips.worse, flips.worse_seeds),
-        )
-        if total
-    )
-    yield _table(
-        summary,
-        [code(summary.group_by or ""), "Pairs", "Difference", "95% interval", "Holm p", "Verdict"],
-        [
-            [
-                *(code(label), f"{group.pairs:,}"),
-                "-" if group.delta is None else f"{group.delta:+.3f}",
-                *(interval(group.ci), p_text(group.p_value), group.verdict),
-            ]
-            for label, group in result.groups.items()
-        ],
-    )
+    moved = tables.flips(result)
+    yield "\n".join(f"- {word} on {total:,}: seed {seeds}" for word, total, seeds in moved)
+    yield _table(summary, *tables.group_differences(result, summary, name=code, label=code))
 
 
 def _table(summary: Summary, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -13,13 +13,12 @@ from synth_ai.report.plain import (
     printable,
     table,
 )
-from synth_ai.report.verdicts import p_text
+from synth_ai.report.text import tables
 from synth_ai.store.failures import FAILED_SEEDS_LISTED
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Reply
 
 SEED_ROWS = 30
-_SEEDS_LISTED = 12
 METHODS = {
     "mcnemar": "exact McNemar",
     "t": "paired t",
@@ -143,13 +142,7 @@ def _usage(total: Totals, reported: Totals) -> str:
 
 
 def _groups(summary: Summary) -> list[str]:
-    rows = [
-        [one_line(label, 40), arm.name, number(group.mean), interval(group.ci), f"{group.n:,}"]
-        for label in (summary.arms[0].groups)
-        for arm in summary.arms
-        if (group := arm.groups.get(label))
-    ]
-    header = [str(summary.group_by), "Arm", f"Mean {summary.score}", "95% interval", "Seeds"]
+    header, rows = tables.group_means(summary, name=str, label=_label)
     return _table(header, rows, hidden=() if len(summary.arms) > 1 else (1,))
 
 
@@ -212,23 +205,9 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
     )
     if known := [form.format(value) for value, form in costs if value is not None]:
         yield f"  Per rollout: {', '.join(known)}"
-    flips = result.flips
-    for word, total, seeds in (
-        ("Better", flips.better, flips.better_seeds),
-        ("Worse", flips.worse, flips.worse_seeds),
-    ):
-        if total:
-            listed = ", ".join(map(str, seeds[:_SEEDS_LISTED]))
-            yield f"  {word} on {count(total, 'seed')}: {listed}{', ...' * (total > _SEEDS_LISTED)}"
-    rows = [
-        [
-            *(one_line(label, 40), f"{group.pairs:,}"),
-            "-" if group.delta is None else f"{group.delta:+.3f}",
-            *(interval(group.ci), p_text(group.p_value), group.verdict),
-        ]
-        for label, group in result.groups.items()
-    ]
-    header = [str(summary.group_by), "Pairs", "Difference", "95% interval", "Holm p", "Verdict"]
+    for word, total, seeds in tables.flips(result):
+        yield f"  {word} on {count(total, 'seed')}: {seeds}"
+    header, rows = tables.group_differences(result, summary, name=str, label=_label)
     yield from (f"  {line}" for line in _table(header, rows))
 
 
@@ -242,6 +221,10 @@ def _run_line(summary: Summary) -> str:
     name = f" ({summary.name})" if summary.name else ""
     line = f"Run {summary.run_id}{name}: {summary.status}, in {duration(summary.elapsed_s)}."
     return f"{line} {summary.stop_reason}" if summary.stop_reason else line
+
+
+def _label(text: str) -> str:
+    return one_line(text, 40)
 
 
 def _table(header: list[str], rows: list[list[str]], hidden: Sequence[int] = ()) -> list[str]:
