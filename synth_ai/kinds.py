@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
 from synth_ai.report.model import Summary
 from synth_ai.report.summary import summarise
 from synth_ai.report.text.terminal import SEED_ROWS, summary_lines
@@ -13,6 +12,7 @@ from synth_ai.store.record import Run
 from synth_ai.store.slots import positions_by_seed, slots_at
 
 if TYPE_CHECKING:
+    from synth_ai.engine.stopwatch import Stopwatch
     from synth_ai.job import Job
 
 
@@ -33,7 +33,9 @@ class RunKind:
 
         return restore_job(run, given)
 
-    def stopwatch(self, run: Run) -> Stopwatch:
+    def stopwatch(self, run: Run) -> "Stopwatch":
+        from synth_ai.engine.stopwatch import UNTIMED
+
         return UNTIMED
 
     async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:

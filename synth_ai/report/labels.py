@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from synth_ai.engine.filters import as_text, require_column
 from synth_ai.errors import ConfigError
 from synth_ai.stats.arrays import Ints, np
 from synth_ai.stats.results import Results, seed_column
@@ -61,6 +60,8 @@ def read_labels(
     labels = Labels()
     labels.fill(_as_texts(*page) for page in figures.task_values(connection, run_id, key))
     if not labels.names:
+        from synth_ai.engine.filters import require_column
+
         keys = {name: None for _, row in figures.task_columns(connection, run_id) for name in row}
         require_column(setting, key, list(keys), None)
     if setting == "group_by" and (count := len(labels.names)) > MAX_GROUPS:
@@ -71,6 +72,8 @@ def read_labels(
 def _as_texts(seeds: list[int], values: list[Any]) -> tuple[list[int], list[str]]:
     if set(map(type, values)) == {str}:
         return seeds, values
+    from synth_ai.engine.filters import as_text
+
     seeds = [seed for seed, value in zip(seeds, values, strict=True) if value is not None]
     return seeds, [as_text(value) for value in values if value is not None]
 

@@ -7,7 +7,6 @@ from typing import Any
 from synth_ai.defaults import OFFICIAL
 from synth_ai.engine.matchups import Matchup, Side, find_sides, match_up, own_matchups, own_sides
 from synth_ai.errors import ConfigError, DataError, StoreError
-from synth_ai.judges.versions import are_alike
 from synth_ai.report.arms import arm_figures
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.criteria import Criteria
@@ -161,7 +160,12 @@ def _unknown_score(arms: Sequence[ArmSummary], score: str) -> str | None:
 
 
 def _unlike_judges(baseline: Run, run: Run, score: str) -> list[str]:
-    if are_alike(baseline.judges.get(score), run.judges.get(score)):
+    one, other = baseline.judges.get(score), run.judges.get(score)
+    if one == other:
+        return []
+    from synth_ai.judges.versions import are_alike  # Slow to import.
+
+    if are_alike(one, other):
         return []
     return [
         f"Judge `{score}` had other code, options or another model in run {baseline.id} than in "
