@@ -20,10 +20,9 @@ from synth_ai.cli import main
 
 EXTRAS = {"asyncpg", "math_verify", "ray"}
 LOADED_ON_USE = (
-    "aiosqlite",
     "anyio._backends._asyncio",
     "pydantic.v1",
-    "sqlalchemy.dialects.sqlite.aiosqlite",
+    "sqlalchemy.dialects.sqlite",
     "uvicorn.lifespan.on",
     "uvicorn.protocols.http.auto",
 )

@@ -148,7 +148,7 @@ async def work_on(
         observer.ended()
     run.elapsed_s = sitting.writer.elapsed_s
     try:
-        await database.write(_conclude, sitting, matchups)
+        control.stop(None, await database.write(_conclude, sitting, matchups))
     except StoreError as error:
         control.stop(None, error)
         run.status = "interrupted"
@@ -239,15 +239,16 @@ def _stop_if_over(race: Race, control: Control) -> None:
         control.stop(None, race.problem)
 
 
-def _conclude(connection: Connection, sitting: Sitting, matchups: Sequence[Matchup]) -> None:
+def _conclude(
+    connection: Connection, sitting: Sitting, matchups: Sequence[Matchup]
+) -> BaseException | None:
+    """Store the run's status, and give the error that ended it, which may only show now."""
     run, control = sitting.run, sitting.control
     batches.close_unreached(connection, run.id)
     # From the start, as a report does: a judge's errors may have become scores meanwhile.
-    if race := _replay(connection, sitting, matchups):
-        _stop_if_over(race, control)
+    race = _replay(connection, sitting, matchups)
     arms = figures.arm_counts(connection, run.id)
-    if problem := sitting.budget.saw_nothing(arms.values()):
-        control.stop(None, problem)
+    error = control.error or (race and race.problem) or sitting.budget.saw_nothing(arms.values())
     is_decided = race is not None and race.is_decided
     shortfall = (
         (None if is_decided else _missing_rollouts(arms, sitting.settings.max_error_rate, race))
@@ -255,8 +256,8 @@ def _conclude(connection: Connection, sitting: Sitting, matchups: Sequence[Match
         or _errors_of_the_score(connection, sitting, arms, is_decided)
     )
     run.stop_reason = None
-    if control.error:
-        run.status, run.stop_reason = "incomplete", sitting.redactor.text(str(control.error))
+    if error:
+        run.status, run.stop_reason = "incomplete", sitting.redactor.text(str(error))
     elif shortfall is None:
         run.status = "decided" if is_decided else "complete"
     elif control.is_interrupted:
@@ -265,6 +266,7 @@ def _conclude(connection: Connection, sitting: Sitting, matchups: Sequence[Match
         run.status = "incomplete"
         run.stop_reason = " ".join(filter(None, (control.reason, shortfall)))
     save_run(connection, run)
+    return error
 
 
 def _missing_rollouts(

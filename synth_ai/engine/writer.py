@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 
 from synth_ai.store.batches import Attempt, Batch, Score, save_batch
 from synth_ai.store.database import Database
@@ -112,7 +111,7 @@ class Writer:
             batch.elapsed_s = self.elapsed_s
         else:
             self._batch.traces, batch.traces = batch.traces, {}
-        await self._database.write_aside(partial(save_batch, run_id=self._run.id, batch=batch))
+        await self._database.write(save_batch, self._run.id, batch)
         self._unsaved_attempts -= len(batch.attempts)
         for then in when_saved:
             then()

@@ -74,7 +74,7 @@ async def read_figures(database: Database, read: Callable[[Keeper], T]) -> T:
         keeper = Keeper(connection)
         return read(keeper), keeper
 
-    result, keeper = await database.read_aside(with_keeper)
+    result, keeper = await database.read(with_keeper)
     if database.is_for_work:
         # The figures are still to be shown if the disk has just filled up.
         with contextlib.suppress(StoreError):

@@ -8,6 +8,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import os
 import queue
 import signal
 import threading
@@ -26,12 +27,16 @@ _idle_threads = threading.Semaphore(0)
 
 async def run_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call `function` at once on a daemon thread. Cancelling abandons the call."""
+    return await start_in_thread(function, *args, **kwargs)
+
+
+def start_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
     call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
     future: Future[T] = Future()
     if not _idle_threads.acquire(blocking=False):
         threading.Thread(target=_work, name="synth-ai-callback", daemon=True).start()
     _jobs.put((call, future))
-    return await asyncio.wrap_future(future)
+    return asyncio.wrap_future(future)
 
 
 def needs_main_thread(error: BaseException | None) -> bool:
@@ -76,19 +81,29 @@ def _work() -> None:
         except queue.Empty:
             if _idle_threads.acquire(blocking=False):
                 return
-        else:
-            _idle_threads.release()
 
 
 def _run(call: Callable[[], Any], future: Future[Any]) -> None:
     if not future.set_running_or_notify_cancel():
+        _idle_threads.release()
         return
     try:
-        future.set_result(call())
+        settle = functools.partial(future.set_result, call())
     except BaseException as error:
         # An asyncio future cannot carry these, and SystemExit would end the caller's loop.
         if isinstance(error, StopIteration) or not isinstance(error, Exception):
             wrapped = RuntimeError(f"the call raised {error!r}")
             wrapped.__cause__ = error
             error = wrapped
-        future.set_exception(error)
+        settle = functools.partial(future.set_exception, error)
+    _idle_threads.release()  # First, or the caller's next call would start another thread.
+    settle()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, and would wait for them for ever."""
+    global _jobs, _idle_threads
+    _jobs, _idle_threads = queue.SimpleQueue(), threading.Semaphore(0)
+
+
+os.register_at_fork(after_in_child=_forget_threads)

@@ -26,11 +26,7 @@ class Backend(Protocol):
 
     async def read(self, query: Callable[[Connection], T]) -> T: ...
 
-    async def read_aside(self, query: Callable[[Connection], T]) -> T: ...
-
     async def write(self, change: Callable[[Connection], T]) -> T: ...
-
-    async def write_aside(self, change: Callable[[Connection], T]) -> T: ...
 
     async def change_schema(self, change: Callable[[Connection], None]) -> None: ...
 
@@ -42,8 +38,9 @@ class Backend(Protocol):
 class Database:
     """A trace database. Queries are plain functions of a connection, run by `read` or `write`.
 
-    When a connection drops, the function is called again on a new one. So whatever it changes
-    outside the database must bear being changed twice.
+    The function may run on another thread, so it must leave the event loop's objects alone. When a
+    connection drops, it is called again on a new one, so whatever it changes outside the database
+    must bear being changed twice. Cancelling rolls it back, unless the commit has begun.
     """
 
     def __init__(self, location: str) -> None:
@@ -104,10 +101,6 @@ class Database:
         """Run `query` on one consistent view of the database."""
         return await self.backend.read(lambda connection: query(connection, *args, **kwargs))
 
-    async def read_aside(self, query: Callable[[Connection], T]) -> T:
-        """A quicker `read` of many rows, for a query that may run on another thread."""
-        return await self.backend.read_aside(query)
-
     async def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
@@ -116,10 +109,6 @@ class Database:
         if self.backend.may_repeat:
             given = [list(each) if isinstance(each, Iterator) else each for each in args]
         return await self.backend.write(lambda connection: change(connection, *given, **kwargs))
-
-    async def write_aside(self, change: Callable[[Connection], T]) -> T:
-        """A quicker `write`, for a change that may run on another thread and is never cancelled."""
-        return await self.backend.write_aside(change)
 
 
 @asynccontextmanager

@@ -78,12 +78,6 @@ class PostgresServer:
 
         return await self._persist(attempt)
 
-    async def read_aside(self, query: Callable[[Connection], T]) -> T:
-        return await self.read(query)
-
-    async def write_aside(self, change: Callable[[Connection], T]) -> T:
-        return await self.write(change)
-
     async def write(self, change: Callable[[Connection], T]) -> T:
         results: list[T] = []
 

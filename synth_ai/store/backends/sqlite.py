@@ -6,27 +6,60 @@ import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import create_async_engine
 
 from synth_ai.errors import Busy, StoreError
-from synth_ai.runtime.threads import run_in_thread
+from synth_ai.runtime.threads import run_in_thread, start_in_thread
 
 T = TypeVar("T")
 
 BUSY_SECONDS = 120
+_ROLLBACK_SECONDS = 1
 _LEAST_PAGE_BYTES = 512
 _LEAST_VERSION = (3, 33)  # For UPDATE ... FROM, and for more than 999 parameters.
 
 # A POSIX lock belongs to the process and ends when any of its handles on the file closes,
 # so locks held here are tracked here. Unlike flock, it does not live on in a forked child.
 _held: set[Path] = set()
+
+
+class _Transaction:
+    """Runs on a thread. Once cancelled, it goes no further than the statement that it is in."""
+
+    def __init__(self) -> None:
+        self.is_cancelled = False
+        self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
+
+    def run(self, connection: Connection, begin: str, work: Callable[[Connection], T]) -> T:
+        connection.info[_Transaction] = self
+        try:
+            connection.exec_driver_sql(begin)
+            result = work(connection)
+        finally:
+            del connection.info[_Transaction]
+            # One that was not read to its end would keep the connection on this view of the file.
+            for cursor in self._cursors:
+                cursor.close()
+        self._check()
+        connection.commit()
+        return result
+
+    @staticmethod
+    def before_statement(connection: Connection, cursor: sqlite3.Cursor, *_: Any) -> None:
+        if self := connection.info.get(_Transaction):
+            self._check()
+            self._cursors.add(cursor)
+
+    def _check(self) -> None:
+        if self.is_cancelled:
+            raise StoreError("The transaction was cancelled.")
 
 
 class SqliteFile:
@@ -40,18 +73,18 @@ class SqliteFile:
             )
         self.name = str(path)
         self._path = path
-        url = URL.create("sqlite+aiosqlite", database=str(path))
-        options = {"timeout": BUSY_SECONDS}
-        self._engine = create_async_engine(url, connect_args=options)
-        self._blocking = create_engine(url.set(drivername="sqlite"), connect_args=options)
-        for engine in (self._engine.sync_engine, self._blocking):
-            event.listen(engine, "connect", _configure)
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": BUSY_SECONDS},
+            max_overflow=-1,
+        )
+        event.listen(self._engine, "connect", _configure)
+        event.listen(self._engine, "before_cursor_execute", _Transaction.before_statement)
         # Writers queue here, so that they do not poll for SQLite's lock against each other.
         self._writing = asyncio.Lock()
 
     async def close(self) -> None:
-        self._blocking.dispose()
-        await self._engine.dispose()
+        await run_in_thread(self._engine.dispose)  # The last connection to close folds in the log.
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         return await self._transact("BEGIN", query)
@@ -59,13 +92,6 @@ class SqliteFile:
     async def write(self, change: Callable[[Connection], T]) -> T:
         async with self._writing:
             return await self._transact("BEGIN IMMEDIATE", change)
-
-    async def read_aside(self, query: Callable[[Connection], T]) -> T:
-        return await run_in_thread(self._transact_blocking, "BEGIN", query)
-
-    async def write_aside(self, change: Callable[[Connection], T]) -> T:
-        async with self._writing:
-            return await run_in_thread(self._transact_blocking, "BEGIN IMMEDIATE", change)
 
     async def change_schema(self, change: Callable[[Connection], None]) -> None:
         await self._use_write_ahead_log()
@@ -78,29 +104,29 @@ class SqliteFile:
         return is_held(self._path, name)
 
     async def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
-        with self._explained():
-            async with self._engine.connect() as connection:
-                return await connection.run_sync(_transaction, begin, work)
-
-    def _transact_blocking(self, begin: str, work: Callable[[Connection], T]) -> T:
-        """aiosqlite changes threads six times a statement, and this twice a transaction."""
-        with self._explained(), self._blocking.connect() as connection:
-            return _transaction(connection, begin, work)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+        transaction = _Transaction()
+        running = start_in_thread(self._connected, lambda link: transaction.run(link, begin, work))
         try:
-            yield
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            transaction.is_cancelled = True
+            # So that `work` cleans up, but not for as long as another program may lock the file.
+            with suppress(Exception):
+                await asyncio.wait_for(running, _ROLLBACK_SECONDS)
+            raise
         except DBAPIError as error:
             raise StoreError(self._explain(error)) from error
+
+    def _connected(self, work: Callable[[Connection], T]) -> T:
+        with self._engine.connect() as connection:
+            return work(connection)
 
     async def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for the lock that this needs, so runs that start together retry.
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:
-                async with self._engine.connect() as connection:
-                    await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                await run_in_thread(self._connected, _switch_to_log)
                 return
             except DBAPIError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -135,11 +161,8 @@ def is_trace_file(path: Path) -> bool:
         return False
 
 
-def _transaction(connection: Connection, begin: str, work: Callable[[Connection], T]) -> T:
-    connection.exec_driver_sql(begin)
-    result = work(connection)
-    connection.commit()
-    return result
+def _switch_to_log(connection: Connection) -> None:
+    connection.exec_driver_sql("PRAGMA journal_mode=WAL").close()
 
 
 def _configure(connection: Any, _record: Any) -> None:

@@ -9,10 +9,9 @@ from sqlalchemy import Connection, bindparam, delete, exists, select, update
 
 from synth_ai import jsontext
 from synth_ai.jsontext import finite, mapping, sequence
-from synth_ai.store.traces import rows
-from synth_ai.store.traces import tables
-from synth_ai.store.bulk import chunks, insert_rows, reserve_ids
 from synth_ai.store.backends.postgres_locks import wait_for_turn
+from synth_ai.store.bulk import chunks, insert_rows, reserve_ids
+from synth_ai.store.traces import rows, tables
 from synth_ai.store.traces.rows import Row
 
 # Every session that an eval wrote has this key in its metadata, also under 0.2.17.

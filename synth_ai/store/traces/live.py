@@ -9,9 +9,8 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, Table, insert, select, update
 
 from synth_ai.jsontext import finite
-from synth_ai.store.traces import rows
-from synth_ai.store.traces import tables
 from synth_ai.store.backends.postgres_locks import wait_for_turn
+from synth_ai.store.traces import rows, tables
 
 _sessions, _steps = tables.session_traces, tables.session_timesteps
 

@@ -8,9 +8,7 @@ from sqlalchemy import Connection, inspect, select
 
 from synth_ai.jsontext import finite
 from synth_ai.store.traces.rows import json_object
-from synth_ai.store.traces.tables import messages
-from synth_ai.store.traces.tables import outcome_rewards
-from synth_ai.store.traces.tables import session_traces
+from synth_ai.store.traces.tables import messages, outcome_rewards, session_traces
 
 _PAGE = 100
 

@@ -27,9 +27,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.types import UserDefinedType
 
-from synth_ai.store.tables import AnyText
-from synth_ai.store.tables import Int64
-from synth_ai.store.tables import metadata
+from synth_ai.store.tables import AnyText, Int64, metadata
 
 
 class _Declared(UserDefinedType[Any]):

@@ -53,7 +53,7 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
         seeds = await visit.figures.get([run], ("group", key, asked["group"]), find)
     positions = None
     if search and _NUMBER.fullmatch(search):
-        holding = partial(visit.database.read_aside, partial(_holding, run, search))
+        holding = partial(visit.database.read, partial(_holding, run, search))
         positions, search = await visit.figures.get([run], ("number", search), holding), None
     if (cause := asked.get("like")) and asked.get("cause"):
         alike = await visit.database.read(_failed_alike, run, cause)
