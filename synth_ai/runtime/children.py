@@ -17,7 +17,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 from synth_ai.runtime import janitor
 from synth_ai.runtime.threads import run_in_thread
@@ -47,6 +47,22 @@ class ProcessResult:
     stderr_bytes: int = 0
     # Why the child did not succeed, as a predicate: "exited with code 3". None if it did.
     problem: str | None = None
+
+
+def start_child(argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a child that cannot outlive this program. The caller owes it a `kill_child`.
+
+    It leads a session of its own, so Ctrl-C does not reach it. The options are Popen's.
+    """
+    child = subprocess.Popen(argv, start_new_session=True, **options)
+    _live_groups.add(child.pid)
+    janitor.watch(child.pid)
+    return child
+
+
+def kill_child(child: subprocess.Popen[bytes]) -> None:
+    """End it and whatever it started. Also for one that has exited, whose id may be reused."""
+    _kill_group(child.pid)
 
 
 async def run_process(
@@ -164,7 +180,7 @@ class _Lifetime:
             if self._is_over:
                 raise ValueError("the call was cancelled")
             self._began_at = time.monotonic()
-            self._process = process = subprocess.Popen(
+            self._process = process = start_child(
                 argv,
                 bufsize=0,
                 stdin=subprocess.PIPE,
@@ -172,10 +188,7 @@ class _Lifetime:
                 stderr=subprocess.PIPE,
                 cwd=cwd,
                 env=env,
-                start_new_session=True,
             )
-            _live_groups.add(process.pid)
-            janitor.watch(process.pid)
         threading.Thread(target=self._reap, args=[process], daemon=True).start()
         return process
 
@@ -183,7 +196,7 @@ class _Lifetime:
         with self._launching:  # Waits out a launch under way, so that its child is not missed.
             was_over, self._is_over = self._is_over, True
         if self._process and not was_over:
-            _kill_group(self._process.pid)
+            kill_child(self._process)
             await _wait(self._exited, _REAP_SECONDS)
 
     async def close(self) -> None:
@@ -198,7 +211,7 @@ class _Lifetime:
         process.wait()
         self._exited_at = time.monotonic()
         # Here, and not on a loop that may be busy: an empty group's id is free to be reused.
-        _kill_group(process.pid)
+        kill_child(process)
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._exited.set)
             self._loop.call_soon_threadsafe(self.interrupt.set)
@@ -281,7 +294,7 @@ def _kill_group(group: int) -> None:
 
 @atexit.register
 def _kill_live_groups() -> None:
-    """For children of a loop on a daemon thread, which is never cancelled."""
+    """For children that are kept, and those of a daemon thread, which is never cancelled."""
     for group in list(_live_groups):
         _kill_group(group)
 

@@ -5,7 +5,6 @@ call that holds the interpreter's lock, so a thread would freeze the whole run. 
 for the next call, which `run_process` does not offer, and leaves when its input closes.
 """
 
-import atexit
 import contextlib
 import importlib
 import json
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai.errors import SynthError
+from synth_ai.runtime.children import kill_child, start_child
 
 _CHILD = (
     "import sys; sys.path.append(sys.argv[1]);"
@@ -45,7 +45,6 @@ class Worker:
         self._cpu_seconds = cpu_seconds
         self._lock = threading.Lock()
         self._child: subprocess.Popen[bytes] | None = None
-        atexit.register(self._kill)
 
     def call(self, *arguments: Any) -> Any:
         """The function's result. It blocks. Raises WorkerError."""
@@ -72,22 +71,17 @@ class Worker:
         child, self._child = self._child, None
         if child is not None:
             with contextlib.suppress(BrokenPipeError), child:
-                child.kill()
-
-    def _kill(self) -> None:
-        if child := self._child:
-            child.kill()
+                kill_child(child)
 
     def _start(self) -> None:
         self.close()
         root = str(Path(__file__).parents[2])
         target = [self._prepare.__module__, self._prepare.__name__, str(self._cpu_seconds)]
-        self._child = subprocess.Popen(
+        self._child = start_child(
             [sys.executable, "-P", "-c", _CHILD, root, *target],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
         )
         _, error = json.loads(self._exchange(b"") or b'[null, "it ended at once"]')
         if error:

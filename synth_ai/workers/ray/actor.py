@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import contextlib
-import os
 import signal
 import socket
 import subprocess
@@ -11,6 +10,7 @@ import sys
 from typing import Any
 
 from synth_ai.errors import SynthError
+from synth_ai.runtime.children import kill_child, start_child
 from synth_ai.runtime.threads import run_in_thread
 from synth_ai.workers.channel import Channel, Closed, Ended
 
@@ -83,13 +83,12 @@ class _Process(asyncio.Protocol):
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = ("synth_ai.workers.ray.worker", str(theirs.fileno()))
-            child = subprocess.Popen(
+            child = start_child(
                 [sys.executable, "-P", "-u", "-m", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                process_group=0,
             )
         self = cls(child, await Channel.over(ours))
         self.channel.send(assignment)
@@ -133,15 +132,11 @@ class _Process(asyncio.Protocol):
     def kill(self, why: Ended) -> None:
         if not self.ended.done():
             self._why = self._why or why
-            self._kill_group()
-
-    def _kill_group(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._child.pid, signal.SIGKILL)
+            kill_child(self._child)
 
     async def _wait(self) -> Ended:
         code = await run_in_thread(self._child.wait)
-        self._kill_group()
+        kill_child(self._child)
         with contextlib.suppress(TimeoutError):  # A process that left the group has the pipe.
             await asyncio.wait_for(self._output_closed.wait(), 1)
         self.channel.close()

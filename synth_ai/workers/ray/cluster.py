@@ -19,6 +19,8 @@ from urllib.parse import urlsplit
 from synth_ai.config.settings import RaySettings
 from synth_ai.errors import AppError, ConfigError
 from synth_ai.redaction import secret_variables
+from synth_ai.runtime import janitor
+from synth_ai.runtime.children import kill_child, start_child
 from synth_ai.runtime.threads import run_in_thread
 from synth_ai.workers.channel import Channel, Closed
 
@@ -124,12 +126,13 @@ async def join(
 async def _gateway() -> AsyncIterator[tuple[Channel, IO[bytes]]]:
     # Ray's sockets go below this folder, and their paths may be only about 100 bytes long.
     scratch = tempfile.mkdtemp(prefix="sy", dir=os.environ.get("RAY_TMPDIR") or "/tmp")
+    janitor.watch(scratch)
     keys = {name for name in secret_variables() if not name.startswith("RAY_")}
     ours, theirs = socket.socketpair()
     with tempfile.TemporaryFile() as output:
         with theirs:
             arguments = ("synth_ai.workers.ray.gateway", str(theirs.fileno()), scratch)
-            child = subprocess.Popen(
+            child = start_child(
                 [sys.executable, "-P", "-m", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -137,7 +140,6 @@ async def _gateway() -> AsyncIterator[tuple[Channel, IO[bytes]]]:
                 cwd=scratch,
                 env={name: value for name, value in os.environ.items() if name not in keys},
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is the driver's to handle.
             )
         channel = await Channel.over(ours)
         listening = asyncio.create_task(channel.listen())
@@ -147,7 +149,9 @@ async def _gateway() -> AsyncIterator[tuple[Channel, IO[bytes]]]:
             channel.close()
             listening.cancel()
             await run_in_thread(child.wait)
+            kill_child(child)
             shutil.rmtree(scratch, ignore_errors=True)
+            janitor.forget(scratch)
 
 
 def _count_fitting(settings: RaySettings, nodes: Sequence[dict[str, float]]) -> int:
