@@ -59,17 +59,8 @@ def build_app(app: LoadedApp) -> FastAPI:
 def serve_with_reload(found: FoundApp, listener: socket.socket) -> None:
     """Serve from a child process, which restarts when a `.py` file beside the app changes."""
     os.environ[_RELOADED_APP] = jsontext.dumps([found.app_id, found.path, found.root])
-    host, port = listener.getsockname()[:2]
-    listener.close()
-    uvicorn.run(
-        f"{__name__}:{_reloaded_app.__name__}",
-        factory=True,
-        host=host,
-        port=port,
-        reload=True,
-        reload_dirs=[str(found.path.parent)],
-        **http_server.UVICORN_SETTINGS,
-    )
+    factory = f"{__name__}:{_reloaded_app.__name__}"
+    http_server.serve_with_reload(factory, listener, found.path.parent)
 
 
 def _reloaded_app() -> FastAPI:

@@ -1,8 +1,11 @@
 """Running an app under uvicorn."""
 
+import asyncio
 import errno
 import socket
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -13,7 +16,7 @@ from synth_ai.runtime.children import allow_open_files
 
 _OPEN_FILES = 10_240  # The most that macOS grants.
 
-UVICORN_SETTINGS: dict[str, Any] = {
+_SETTINGS: dict[str, Any] = {
     "backlog": 4096,
     # Longer than clients keep an idle connection, so that none is closed as it is reused.
     "timeout_keep_alive": 75,
@@ -27,9 +30,7 @@ def listen(host: str, port: int) -> socket.socket:
     allow_open_files(_OPEN_FILES)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=family, backlog=UVICORN_SETTINGS["backlog"]
-        )
+        listener = socket.create_server((host, port), family=family, backlog=_SETTINGS["backlog"])
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise ConfigError(
@@ -41,13 +42,45 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Block until the process is told to stop."""
-    server = uvicorn.Server(uvicorn.Config(app, lifespan="on", **UVICORN_SETTINGS))
+def serve(app: ASGIApp, listener: socket.socket, **settings: Any) -> None:
+    """Block until the process is told to stop. The settings are uvicorn's."""
+    server = uvicorn.Server(_config(app, settings))
     with listener, suppress(SystemExit):
         server.run(sockets=[listener])
     if not server.started:
         raise AppError("A startup hook of the app failed. Its traceback is above.")
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, listener: socket.socket, **settings: Any) -> AsyncIterator[None]:
+    """Serve on the running loop for the length of the block. Signals stay the caller's."""
+    server = _ServerWithoutSignals(_config(app, settings))
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        while not server.started and not task.done():
+            await asyncio.sleep(0.01)
+        server.should_exit = True
+        await task
+
+
+def serve_with_reload(factory: str, listener: socket.socket, folder: Path) -> None:
+    """Serve what `module:function` makes, in a child that restarts when a `.py` file changes."""
+    host, port = listener.getsockname()[:2]
+    listener.close()
+    reloading = {"factory": True, "reload": True, "reload_dirs": [str(folder)]}
+    uvicorn.run(factory, host=host, port=port, **(_SETTINGS | reloading))
+
+
+def _config(app: ASGIApp, settings: dict[str, Any]) -> uvicorn.Config:
+    return uvicorn.Config(app, **{"lifespan": "on", **_SETTINGS, **settings})
+
+
+class _ServerWithoutSignals(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
 
 
 def url_of(listener: socket.socket) -> str:

@@ -9,12 +9,15 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import uvicorn
-
 from synth_ai.defaults import TRACE_DB
 from synth_ai.errors import Busy, ConfigError, StoreError
 from synth_ai.runtime.children import allow_open_files
-from synth_ai.scoring.access import CONTROL_HEADER, TOKEN_FILE_NAME, load_control_token
+from synth_ai.runtime.http_server import serving
+from synth_ai.scoring.access import (
+    CONTROL_HEADER,
+    TOKEN_FILE_NAME,
+    load_control_token,
+)
 from synth_ai.scoring.ledger import Ledger
 from synth_ai.scoring.routes import Routes
 from synth_ai.scoring.settings import ServiceSettings, real_path
@@ -89,17 +92,11 @@ async def running_service(settings: ServiceSettings) -> AsyncIterator[ScoringSer
         yield ScoringServer(_url(reachable, port), control_token)
 
 
-class _HttpServer(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals are the caller's: uvicorn would end the process before the clocks are saved."""
-        yield
-
-
 @contextlib.asynccontextmanager
 async def _answering(routes: Routes, listener: socket.socket) -> AsyncIterator[None]:
-    config = uvicorn.Config(
+    async with serving(
         routes.app(),
+        listener,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -107,17 +104,11 @@ async def _answering(routes: Routes, listener: socket.socket) -> AsyncIterator[N
         proxy_headers=False,
         backlog=_BACKLOG,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
-    server = _HttpServer(config)
-    serving = asyncio.create_task(server.serve([listener]))
-    try:
-        yield
-    finally:
-        routes.evaluations.close()
-        while not server.started and not serving.done():
-            await asyncio.sleep(0.01)
-        server.should_exit = True
-        await serving
+    ):
+        try:
+            yield
+        finally:
+            routes.evaluations.close()
 
 
 @contextlib.asynccontextmanager

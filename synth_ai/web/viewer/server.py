@@ -12,10 +12,8 @@ import webbrowser
 from collections.abc import Sequence
 from pathlib import Path
 
-import uvicorn
-
 from synth_ai.errors import ConfigError
-from synth_ai.runtime.http_server import listen, url_of
+from synth_ai.runtime.http_server import listen, serve, url_of
 from synth_ai.store.database import open_database
 from synth_ai.store.location import parse_location
 from synth_ai.web.viewer.access import Access
@@ -45,14 +43,14 @@ def serve_viewer(location: str, host: str, ports: Sequence[int], *, opens_browse
         compile_templates()
         # What is loaded by now stays to the end, so the collector need not walk it again and again.
         gc.freeze()
-        config = uvicorn.Config(
+        serve(
             create_app(location, access),
+            listener,
             lifespan="off",
             log_level="warning",  # The access log would hold the token.
             proxy_headers=False,
             timeout_graceful_shutdown=1,
         )
-        uvicorn.Server(config).run(sockets=[listener])
 
 
 async def _checked_name(location: str) -> str:
