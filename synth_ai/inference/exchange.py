@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from time import perf_counter
 from types import SimpleNamespace
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
 import aiohttp
 
@@ -18,7 +18,14 @@ from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import ModelError, ModelUnreachable
 from synth_ai.inference.reader import ReplyReader, parsed_or_text
 from synth_ai.inference.servers import origin
-from synth_ai.runtime.http_client import proxy_for, tls_context
+from synth_ai.runtime.http_client import (
+    BadRedirect,
+    Hop,
+    TooManyRedirects,
+    follow_redirects,
+    proxy_for,
+    tls_context,
+)
 
 CONNECT_SECONDS = 30
 # A rollout's own deadline comes first. This frees a call that nobody waits for any more.
@@ -39,18 +46,23 @@ class _Try:
 
 async def exchange(url: str, payload: bytes, api_key: str | None) -> Completion:
     """Send the request once. An error's message says what the server did, without naming it."""
-    for _ in range(MAX_REDIRECTS + 1):
-        response, sent = await _send(url, payload, api_key)
-        async with response:
-            if 200 <= response.status < 300:
-                return await _read(response, sent)
-            if response.status not in _REDIRECTS or "Location" not in response.headers:
-                raise await _refusal(response, had_key=api_key is not None)
-            target = _redirect_target(url, response.headers["Location"])
-        if origin(target) != origin(url):
-            api_key = None
-        url = target
-    raise ModelError(f"redirected the request more than {MAX_REDIRECTS} times")
+    sent = 0.0
+
+    async def send(hop: Hop) -> aiohttp.ClientResponse:
+        nonlocal sent
+        response, sent = await _send(hop.url, payload, api_key if hop.may_carry_key else None)
+        return response
+
+    try:
+        response, last = await follow_redirects(url, send, _REDIRECTS, MAX_REDIRECTS)
+    except TooManyRedirects:
+        raise ModelError(f"redirected the request more than {MAX_REDIRECTS} times") from None
+    except BadRedirect as error:
+        raise ModelError(str(error)) from None
+    async with response:
+        if 200 <= response.status < 300:
+            return await _read(response, sent)
+        raise await _refusal(response, had_key=api_key is not None and last.may_carry_key)
 
 
 async def _send(
@@ -128,13 +140,6 @@ def _wait_asked_for(response: aiohttp.ClientResponse) -> float | None:
     if milliseconds := parse_retry_after(response.headers.get("Retry-After-Ms")):
         return milliseconds / 1000
     return parse_retry_after(response.headers.get("Retry-After"))
-
-
-def _redirect_target(url: str, location: str) -> str:
-    with contextlib.suppress(ValueError):
-        if origin(target := urljoin(url, location)):
-            return target
-    raise ModelError("redirected the request to something that is not an http(s) URL")
 
 
 def _connection_error(error: Exception, proxy: str | None) -> ModelError:

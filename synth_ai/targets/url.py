@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -16,7 +16,13 @@ from yarl import URL
 from synth_ai import jsontext
 from synth_ai.errors import ConfigError
 from synth_ai.redaction import hide_url_secrets
-from synth_ai.runtime.http_client import proxy_for, tls_context
+from synth_ai.runtime.http_client import (
+    Hop,
+    TooManyRedirects,
+    follow_redirects,
+    proxy_for,
+    tls_context,
+)
 from synth_ai.targets.outcomes import (
     MAX_REPLY_BYTES,
     Failure,
@@ -31,6 +37,7 @@ from synth_ai.task.auth import normalize_environment_api_key
 
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
+_JSON = {"Content-Type": "application/json"}
 _CONNECT_SECONDS = 30
 # Below uvicorn's five seconds, so that a connection is not reused just as the server closes it.
 _KEEP_ALIVE_SECONDS = 4
@@ -43,7 +50,7 @@ class UrlTarget(AppTarget):
         self._session = session
         self._rollout_url = self._url("/rollout")
         self._proxy = proxy_for(str(base))
-        self._headers = {"Content-Type": "application/json"}
+        self._headers = dict(_JSON)
         if key := normalize_environment_api_key():
             if not (key.isascii() and key.isprintable()):
                 raise ConfigError("ENVIRONMENT_API_KEY holds characters that no header can carry.")
@@ -80,27 +87,24 @@ class UrlTarget(AppTarget):
         return Outcome(started_at, time.perf_counter() - clock.sent, result)
 
     async def _follow(self, url: URL, body: bytes | None, clock: SimpleNamespace) -> str | Failure:
-        headers, proxy = self._headers, self._proxy
-        for hop in range(_MAX_REDIRECTS + 1):
-            async with self._session.request(
-                "GET" if body is None else "POST",
-                url,
-                data=body,
-                headers=headers,
-                proxy=proxy,
+        def send(hop: Hop) -> Awaitable[aiohttp.ClientResponse]:
+            data = body if hop.has_body else None
+            return self._session.request(
+                "GET" if data is None else "POST",
+                url if hop.is_first else hop.url,
+                data=data,
+                headers=self._headers if hop.may_carry_key else _JSON,
+                proxy=self._proxy if hop.is_first else proxy_for(hop.url),
                 allow_redirects=False,
-                trace_request_ctx=None if hop else clock,
-            ) as response:
-                location = response.headers.get("Location")
-                if response.status not in _REDIRECTS or not location:
-                    return await _read(response)
-            url = url.join(URL(location))
-            proxy = proxy_for(str(url))
-            if url.origin() != self._base.origin():
-                headers = {"Content-Type": "application/json"}
-            if response.status == 303:  # The work has begun, and its result is to be fetched.
-                body = None
-        return Failure("redirects", f"more than {_MAX_REDIRECTS} redirects", misconfigured=True)
+                trace_request_ctx=clock if hop.is_first else None,
+            )
+
+        try:
+            response, _ = await follow_redirects(str(url), send, _REDIRECTS, _MAX_REDIRECTS)
+        except TooManyRedirects:
+            return Failure("redirects", f"more than {_MAX_REDIRECTS} redirects", misconfigured=True)
+        async with response:
+            return await _read(response)
 
 
 class _Response(aiohttp.ClientResponse):
