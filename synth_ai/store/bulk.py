@@ -47,10 +47,19 @@ def insert_rows(
         )
 
 
-def reserve_ids(connection: Connection, table: Table, count: int) -> Sequence[int]:
-    """Unused values for an AUTOINCREMENT `id`. Insert them before reserving more."""
-    if not count:
+def insert_numbered(
+    connection: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]
+) -> Sequence[int]:
+    """Insert the rows into a table with an AUTOINCREMENT `id`, and give the id of each."""
+    if not rows:
         return ()
+    ids = _unused_ids(connection, table, len(rows))
+    numbered = [(number, *row) for number, row in zip(ids, rows, strict=True)]
+    insert_rows(connection, table, ("id", *columns), numbered)
+    return ids
+
+
+def _unused_ids(connection: Connection, table: Table, count: int) -> Sequence[int]:
     if connection.dialect.name == "sqlite":
         last = connection.exec_driver_sql(
             "SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,)

@@ -10,16 +10,13 @@ from sqlalchemy import Connection, bindparam, delete, exists, select, update
 from synth_ai import jsontext
 from synth_ai.jsontext import finite, mapping, sequence
 from synth_ai.store.backends.postgres_locks import wait_for_turn
-from synth_ai.store.bulk import chunks, insert_rows, reserve_ids
+from synth_ai.store.bulk import chunks, insert_rows
 from synth_ai.store.traces import rows, tables
+from synth_ai.store.traces.items import NewItems, insert_items
 from synth_ai.store.traces.rows import Row
 
 # Every session that an eval wrote has this key in its metadata, also under 0.2.17.
 _EVAL_MARK = "eval_seed"
-_OUTCOME_COLUMNS = (
-    *("session_id", "total_reward", "achievements_count", "total_steps"),
-    *("created_at", "reward_metadata"),
-)
 # A compact trace has counts in place of its items, under either name.
 _COUNT_KEYS = (
     ("num_timesteps",),
@@ -115,7 +112,7 @@ def write_traces(connection: Connection, traces: Sequence[DerivedTrace]) -> list
 
     _insert_sessions(connection, fresh)
     _overlay_sessions(connection, [(s, stored[s.id]) for s in sessions if s.id in stored])
-    insert_rows(connection, tables.outcome_rewards, _OUTCOME_COLUMNS, outcomes)
+    insert_rows(connection, tables.outcome_rewards, rows.OUTCOME_COLUMNS, outcomes)
     return [session.id for session in sessions]
 
 
@@ -170,24 +167,12 @@ def _find_stored(connection: Connection, session_ids: Sequence[str]) -> dict[str
 
 
 def _insert_sessions(connection: Connection, sessions: list[_Session]) -> None:
-    step_count = sum(len(session.steps) for session in sessions)
-    free_ids = iter(reserve_ids(connection, tables.session_timesteps, step_count))
     heads: list[Row] = []
-    steps: list[Row] = []
-    events: list[Row] = []
-    messages: list[Row] = []
     for session in sessions:
-        name, metadata = session.id, session.metadata_text({})
         counts = (*session.counts[:2], len(session.messages) or session.counts[2])
-        heads.append((name, session.created_at, *counts, metadata))
-        step_ids: dict[str | None, int] = {step: next(free_ids) for step in session.steps}
-        steps += [(step_ids[step], name, *values) for step, values in session.steps.items()]
-        events += [(name, step_ids.get(step), *values) for step, values in session.events]
-        messages += [(name, step_ids.get(step), *values) for step, values in session.messages]
+        heads.append((session.id, session.created_at, *counts, session.metadata_text({})))
     insert_rows(connection, _sessions, rows.SESSION_COLUMNS, heads)
-    insert_rows(connection, tables.session_timesteps, rows.STEP_COLUMNS, steps)
-    insert_rows(connection, tables.events, rows.EVENT_COLUMNS, events)
-    insert_rows(connection, tables.messages, rows.MESSAGE_COLUMNS, messages)
+    insert_items(connection, [NewItems(s.id, s.steps, s.events, s.messages, {}) for s in sessions])
 
 
 def _overlay_sessions(connection: Connection, pairs: list[tuple[_Session, _Stored]]) -> None:

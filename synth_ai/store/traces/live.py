@@ -1,18 +1,22 @@
 """The SQL of an app's own tracer, which writes a trace piece by piece."""
 
-from collections import ChainMap
-from collections.abc import MutableMapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, Table, insert, select, update
+from sqlalchemy import Connection, RowMapping, select, update
 
 from synth_ai.jsontext import finite
 from synth_ai.store.backends.postgres_locks import wait_for_turn
+from synth_ai.store.bulk import insert_numbered, insert_rows
 from synth_ai.store.traces import rows, tables
+from synth_ai.store.traces.items import NewItems, insert_items
+from synth_ai.store.traces.rows import Row
 
 _sessions, _steps = tables.session_traces, tables.session_timesteps
+
+_PROGRESS = rows.STEP_COLUMNS[rows.STEP_COLUMNS.index("completed_at") :]
+_REWARD = rows.EVENT_COLUMNS[2:].index("reward")
 
 # Items as JSON, by their position in the trace.
 Items = dict[int, dict[str, Any]]
@@ -26,7 +30,7 @@ class LiveSession:
     created_at: str
     exists: bool = False
     metadata: str | None = None  # As this tracer last wrote it.
-    step_ids: MutableMapping[str | None, int] = field(default_factory=dict)
+    step_ids: dict[str | None, int] = field(default_factory=dict)
     event_ids: dict[int, int | None] = field(default_factory=dict)
     message_ids: dict[int, int] = field(default_factory=dict)
 
@@ -50,29 +54,43 @@ def append(
     Gives what `session` is to absorb once that is committed.
     """
     wait_for_turn(connection, tables.SESSIONS_LOCK)
-    new_step_ids: dict[str | None, int] = {}
-    step_ids = ChainMap(new_step_ids, session.step_ids)
-    session = replace(session, step_ids=step_ids, event_ids={}, message_ids={})
-    _write_session(connection, session, rows.json_text(metadata))
-    new_steps = sum(_write_step(connection, session, *numbered) for numbered in steps.items())
-    for position, event in events.items():
-        session.event_ids[position] = _write_event(connection, session, event)
-    for position, message in messages.items():
-        values = (*_owners(session, message), *rows.message_values(message))
-        row = dict(zip(rows.MESSAGE_COLUMNS, values, strict=True))
-        session.message_ids[position] = _insert(connection, tables.messages, row)
-    if new_steps or events or messages:
-        new_events = sum(session.event_ids[position] is not None for position in events)
+    name = session.session_id
+    added = replace(session, step_ids={}, event_ids=dict.fromkeys(events), message_ids={})
+    _write_session(connection, added, rows.json_text(metadata))
+    new_steps = _update_steps(connection, session, added, steps)
+    known = {place: row for place, event in events.items() if (row := rows.event_values(event))}
+    new_events = [(_step_of(events[place]), row) for place, row in known.items()]
+    said = [(_step_of(message), rows.message_values(message)) for message in messages.values()]
+    owners = {
+        step: found
+        for step, _ in (*new_events, *said)
+        if (found := added.step_ids.get(step) or session.step_ids.get(step))
+    }
+    ids = insert_items(connection, [NewItems(name, new_steps, new_events, said, owners)])
+    added.step_ids.update(zip(new_steps, ids.steps, strict=True))
+    added.event_ids.update(zip(known, ids.events, strict=True))
+    added.message_ids.update(zip(messages, ids.messages, strict=True))
+    for place, row in known.items():
+        if row[0] == "environment":
+            reward = {
+                "event_id": added.event_ids[place],
+                "turn_number": events[place].get("turn_number"),
+                "reward_value": row[_REWARD],
+                "reward_type": "sparse",
+                "source": "environment",
+            }
+            add_event_reward(connection, session, reward)
+    if new_steps or known or messages:
         connection.execute(
             update(_sessions)
-            .where(_sessions.c.session_id == session.session_id)
+            .where(_sessions.c.session_id == name)
             .values(
-                num_timesteps=_sessions.c.num_timesteps + new_steps,
-                num_events=_sessions.c.num_events + new_events,
+                num_timesteps=_sessions.c.num_timesteps + len(new_steps),
+                num_events=_sessions.c.num_events + len(known),
                 num_messages=_sessions.c.num_messages + len(messages),
             )
         )
-    return replace(session, step_ids=new_step_ids)
+    return added
 
 
 def add_outcome_reward(
@@ -81,15 +99,10 @@ def add_outcome_reward(
     total = finite(reward["total_reward"])
     if total is None:
         return None
-    row = {
-        "session_id": session.session_id,
-        "total_reward": total,
-        "achievements_count": rows.integer(reward["achievements_count"]) or 0,
-        "total_steps": rows.integer(reward["total_steps"]) or 0,
-        "created_at": rows.now(),
-        "reward_metadata": rows.json_text(reward["reward_metadata"]),
-    }
-    return _insert(connection, tables.outcome_rewards, row)
+    counts = (rows.integer(reward[key]) or 0 for key in ("achievements_count", "total_steps"))
+    metadata = rows.json_text(reward["reward_metadata"])
+    row = (session.session_id, total, *counts, rows.now(), metadata)
+    return insert_numbered(connection, tables.outcome_rewards, rows.OUTCOME_COLUMNS, [row])[0]
 
 
 def add_event_reward(
@@ -105,7 +118,7 @@ def add_event_reward(
     }
     if row["event_id"] is None or row["reward_value"] is None:
         return None
-    return _insert(connection, tables.event_rewards, row)
+    return insert_numbered(connection, tables.event_rewards, list(row), [tuple(row.values())])[0]
 
 
 def read_session(connection: Connection, session_id: str) -> dict[str, Any] | None:
@@ -114,7 +127,7 @@ def read_session(connection: Connection, session_id: str) -> dict[str, Any] | No
     if found is None:
         return None
     steps = connection.execute(
-        select(*_steps.c[rows.STEP_COLUMNS[2:7]], _steps.c.step_metadata.label("metadata"))
+        select(*_steps.c[rows.STEP_COLUMNS[1:6]], _steps.c.step_metadata.label("metadata"))
         .where(_steps.c.session_id == session_id)
         .order_by(_steps.c.step_index)
     ).mappings()
@@ -135,9 +148,7 @@ def _write_session(connection: Connection, session: LiveSession, metadata: str |
     if not session.exists:
         if connection.scalar(select(_sessions.c.session_id).where(this)) is None:
             values = (session.session_id, session.created_at, 0, 0, 0, metadata)
-            connection.execute(
-                insert(_sessions), dict(zip(rows.SESSION_COLUMNS, values, strict=True))
-            )
+            insert_rows(connection, _sessions, rows.SESSION_COLUMNS, [values])
     elif metadata != session.metadata:
         # An eval may have laid its scores over the metadata since, and those must stay.
         untouched = _sessions.c.metadata == session.metadata
@@ -145,45 +156,25 @@ def _write_session(connection: Connection, session: LiveSession, metadata: str |
     session.exists, session.metadata = True, metadata
 
 
-def _write_step(
-    connection: Connection, session: LiveSession, position: int, step: dict[str, Any]
-) -> bool:
-    """Whether the step is new. Steps of one name share a row."""
-    values = (session.session_id, *rows.step_values(step, position, rows.now()))
-    row = dict(zip(rows.STEP_COLUMNS[1:], values, strict=True))
-    name = row["step_id"]
-    this = (_steps.c.session_id == session.session_id, _steps.c.step_id == name)
-    known = session.step_ids.get(name) or connection.scalar(select(_steps.c.id).where(*this))
-    if known:
-        progress = {key: row[key] for key in rows.STEP_COLUMNS[6:]}
-        connection.execute(update(_steps).where(*this).values(progress))
-    session.step_ids[name] = known or _insert(connection, _steps, row)
-    return not known
+def _update_steps(
+    connection: Connection, session: LiveSession, added: LiveSession, steps: Items
+) -> dict[str, Row]:
+    """Bring the stored steps up to date, and give the others. Steps of one name share a row."""
+    new: dict[str, Row] = {}
+    for position, step in steps.items():
+        values = rows.step_values(step, position, rows.now())
+        name, progress = values[0], values[-len(_PROGRESS) :]
+        this = (_steps.c.session_id == session.session_id, _steps.c.step_id == name)
+        if known := session.step_ids.get(name) or connection.scalar(
+            select(_steps.c.id).where(*this)
+        ):
+            changes = dict(zip(_PROGRESS, progress, strict=True))
+            connection.execute(update(_steps).where(*this).values(changes))
+            added.step_ids[name] = known
+        else:
+            new[name] = (*new.get(name, values)[: -len(_PROGRESS)], *progress)
+    return new
 
 
-def _write_event(connection: Connection, session: LiveSession, event: dict[str, Any]) -> int | None:
-    values = rows.event_values(event)
-    if values is None:
-        return None
-    row = dict(zip(rows.EVENT_COLUMNS, (*_owners(session, event), *values), strict=True))
-    event_id = _insert(connection, tables.events, row)
-    if row["event_type"] == "environment":
-        reward = {
-            "event_id": event_id,
-            "turn_number": event.get("turn_number"),
-            "reward_value": row["reward"],
-            "reward_type": "sparse",
-            "source": "environment",
-        }
-        add_event_reward(connection, session, reward)
-    return event_id
-
-
-def _owners(session: LiveSession, item: dict[str, Any]) -> tuple[str, int | None]:
-    return session.session_id, session.step_ids.get(rows.step_name(item.get("metadata")))
-
-
-def _insert(connection: Connection, table: Table, row: dict[str, Any]) -> int:
-    key = connection.execute(insert(table), row).inserted_primary_key
-    assert key is not None
-    return int(key[0])
+def _step_of(item: dict[str, Any]) -> str | None:
+    return rows.step_name(item.get("metadata"))

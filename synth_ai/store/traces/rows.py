@@ -22,7 +22,7 @@ SESSION_COLUMNS = (
     *("num_timesteps", "num_events", "num_messages", "metadata"),
 )
 STEP_COLUMNS = (
-    *("id", "session_id", "step_id", "step_index", "turn_number", "started_at", "completed_at"),
+    *("session_id", "step_id", "step_index", "turn_number", "started_at", "completed_at"),
     *("num_events", "num_messages", "step_metadata"),
 )
 EVENT_COLUMNS = (
@@ -35,6 +35,10 @@ EVENT_COLUMNS = (
 MESSAGE_COLUMNS = (
     *("session_id", "timestep_id", "message_type", "content"),
     *("event_time", "message_time", "metadata"),
+)
+OUTCOME_COLUMNS = (
+    *("session_id", "total_reward", "achievements_count", "total_steps"),
+    *("created_at", "reward_metadata"),
 )
 _NO_REWARD = (None,) * 3
 _NO_CALL = (None,) * 10
