@@ -69,8 +69,15 @@ def serve_with_reload(factory: str, listener: socket.socket, folder: Path) -> No
     """Serve what `module:function` makes, in a child that restarts when a `.py` file changes."""
     host, port = listener.getsockname()[:2]
     listener.close()
-    reloading = {"factory": True, "reload": True, "reload_dirs": [str(folder)]}
-    uvicorn.run(factory, host=host, port=port, **(_SETTINGS | reloading))
+    uvicorn.run(
+        factory,
+        factory=True,
+        host=host,
+        port=port,
+        reload=True,
+        reload_dirs=[str(folder)],
+        **_SETTINGS,
+    )
 
 
 def _config(app: ASGIApp, settings: dict[str, Any]) -> uvicorn.Config:
