@@ -8,6 +8,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -105,7 +106,8 @@ class SqliteFile:
 
     async def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
         transaction = _Transaction()
-        running = start_in_thread(self._connected, lambda link: transaction.run(link, begin, work))
+        run = partial(transaction.run, begin=begin, work=work)
+        running: asyncio.Future[T] = start_in_thread(self._connected, run)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
