@@ -154,7 +154,7 @@ def test_cancelling_at_any_moment_of_the_launch_leaves_no_child_or_descriptor():
 def test_the_group_ends_when_the_program_leaves_a_loop_running():
     code = f"""
 import asyncio, os, threading, time
-from synth_ai.process import run_process
+from synth_ai.runtime.children import run_process
 call = run_process(["sh", "-c", "{WITH_GRANDCHILD}wait"], timeout=None, max_stdout_bytes=1)
 threading.Thread(target=asyncio.run, args=[call], daemon=True).start()
 while not os.path.exists("pid"):
