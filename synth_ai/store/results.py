@@ -41,7 +41,7 @@ class ArmResults:
     @property
     def latencies(self) -> Floats:
         """Of the scored slots."""
-        return self._latencies[~np.isnan(self._latencies)]
+        return np.compress(~np.isnan(self._latencies), self._latencies)
 
     @property
     def scored(self) -> Results:
