@@ -18,6 +18,8 @@ Item = int | str  # A process group, or a folder.
 
 # Lets killed processes stop writing before their folders are removed.
 _SETTLE_SECONDS = 0.05
+# What Python needs to start and to spell a path. The janitor gets no others, so it holds no key.
+_NEEDED_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_CTYPE", "LC_ALL")
 
 _starting = threading.Lock()
 _pipe: int | None = None
@@ -70,9 +72,10 @@ def _start() -> int:
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
     argv = [sys.executable, "-I", "-S", __file__]
+    env = {name: value for name, value in os.environ.items() if name in _NEEDED_VARIABLES}
     try:
         # In a group of its own, so that a signal to this program's group does not end it too.
-        os.posix_spawn(argv[0], argv, os.environ, file_actions=streams, setpgroup=0)
+        os.posix_spawn(argv[0], argv, env, file_actions=streams, setpgroup=0)
     except OSError:
         os.close(writer)
         raise
