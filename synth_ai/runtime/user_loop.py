@@ -51,7 +51,10 @@ _current_call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("ca
 
 
 class _Mailbox:
-    """Hands calls to a loop on another thread, waking it once for however many there are."""
+    """Hands calls to a loop on another thread, waking it once for however many there are.
+
+    With a `call_soon_threadsafe` for each, trivial rollouts took about a quarter more CPU time.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop

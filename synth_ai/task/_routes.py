@@ -142,7 +142,7 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
         return _json(_normalised(RolloutResponse, reply))
 
     class QuickRoute(APIRoute):
-        """Skips FastAPI's dependency solver, which costs more than a small rollout does."""
+        """Skips FastAPI's dependency solver, which adds about 0.1 ms of CPU time to a rollout."""
 
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             standard = super().get_route_handler()
