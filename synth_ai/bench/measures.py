@@ -16,9 +16,9 @@ from synth_ai.bench.design import model_names
 from synth_ai.bench.waves import Cluster, Wave, read_clusters
 from synth_ai.engine.matchups import DEFAULT_SCORE_RANGE
 from synth_ai.report.arms import estimate, estimate_groups
+from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.labels import Labels, read_labels
 from synth_ai.report.model import Estimate, Latency
-from synth_ai.report.source import Keeper, read_figures
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean, percentile, percentile_of_counts
 from synth_ai.store.database import Database

@@ -36,9 +36,6 @@ def together(*decorators: Decorator) -> Decorator:
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that were really passed, by TOML key, with `--set` on top."""
-    from synth_ai.config.assignments import parse_assignments
-    from synth_ai.config.layers import merge
-
     passed = {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in flags.items()
@@ -46,7 +43,12 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     }
     if "ray" in passed:  # So that `--set ray.cpus=2` adds to it.
         passed["ray"] = {"address": passed["ray"]}
-    return merge(passed, parse_assignments(passed.pop("set", ())))
+    if "set" not in passed:
+        return passed  # The commands that only read are spared the settings' imports.
+    from synth_ai.config.assignments import parse_assignments
+    from synth_ai.config.layers import merge
+
+    return merge(passed, parse_assignments(passed.pop("set")))
 
 
 _COUNT = click.IntRange(min=1)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from synth_ai.datasets.rows import excerpt
-from synth_ai.jsontext import MAX_DEPTH
+from synth_ai.jsontext import MAX_DEPTH, is_too_deep
 
 Record = tuple[str, dict[str, Any]]
 
@@ -144,19 +144,9 @@ def _json_value(text: str, start: int, line: int) -> tuple[Any, int]:
         raise RecordError(f"line {line}", "a number has too many digits.") from None
     except RecursionError:
         raise RecordError(f"line {line}", too_deep) from None
-    if _is_too_deep(value):
+    if is_too_deep(value, MAX_DEPTH):
         raise RecordError(f"line {line}", too_deep)
     return value, end
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        nested = [item for item in level if isinstance(item, dict | list)]
-        if not nested:
-            return False
-        level = [x for item in nested for x in (item.values() if isinstance(item, dict) else item)]
-    return True
 
 
 def _wrapped_rows(value: Any, known_fields: Collection[str]) -> list[Any] | None:

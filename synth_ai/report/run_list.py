@@ -11,10 +11,11 @@ from synth_ai.report.arms import (
     official_estimate,
     total_usage,
 )
+from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import ArmSummary, Estimate, Totals
 from synth_ai.report.plain import brief, dollars, duration, interval, number, one_line, table
-from synth_ai.report.source import Keeper, Source, read_figures
+from synth_ai.report.source import Source
 from synth_ai.report.summary import iso_time
 from synth_ai.store import figures
 from synth_ai.store.database import Database
@@ -53,7 +54,10 @@ async def list_entry(database: Database, run: Run) -> ListedRun:
         source = Source(keeper, Criteria.of(run))
         return [_listed_arm(source, Side(run, arm.name), arm.model) for arm in run.arms]
 
-    arms = await read_figures(database, read)
+    def read_once(keeper: Keeper) -> list[ListedArm]:
+        return keeper.get([run], "listed", list[ListedArm], lambda: read(keeper))
+
+    arms = await read_figures(database, read if database.memory is None else read_once)
     created, age = iso_time(run.created_at), time.time() - run.created_at
     return ListedRun(run.id, run.name, run.kind, run.app_id, run.status, created, age, arms)
 

@@ -8,6 +8,7 @@ from synth_ai.defaults import OFFICIAL
 from synth_ai.engine.matchups import Matchup, Side, find_sides, match_up, own_matchups, own_sides
 from synth_ai.errors import ConfigError, DataError, StoreError
 from synth_ai.report.arms import arm_figures
+from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
@@ -15,7 +16,7 @@ from synth_ai.report.model import ArmSummary, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
 from synth_ai.report.shapes import Shapes
-from synth_ai.report.source import Keeper, Source, read_figures
+from synth_ai.report.source import Source
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.tomlfiles import nearest

@@ -54,6 +54,7 @@ class Database:
         self.backend = _backend(place)
         self.name = self.backend.name
         self.version = 0
+        self.memory: dict[str, str] | None = None  # For the figures that a reader works out.
         self.is_for_work = False  # Opened by a command that writes, and not only to be read.
 
     @property

@@ -9,7 +9,7 @@ import pytest
 
 from synth_ai import evaluate, task_app
 from synth_ai.bench.measures import model_measures
-from synth_ai.report import source
+from synth_ai.report import cache
 from synth_ai.report.run_list import list_entry
 from synth_ai.report.summary import summarise, summarise_with_shapes
 from synth_ai.store.database import open_database
@@ -17,6 +17,7 @@ from synth_ai.store.runs import find_run, list_runs
 from tests.databases import change, sql
 from tests.promises.record import RELEASES
 from tests.support import cli_json, query, run_cli
+from tests.viewer.driving import text_of, viewing
 
 # Behind the harness's back, so that a mean tells where it came from.
 SPOIL = "UPDATE run_slots SET score = 0.125 WHERE score IS NOT NULL"
@@ -36,7 +37,7 @@ def halves(payload):
 
 @pytest.fixture
 def run_app(trace_db, monkeypatch):
-    monkeypatch.setattr(source, "LEAST_SLOTS", 1)
+    monkeypatch.setattr(cache, "LEAST_SLOTS", 1)
     usual = {"seeds": "0-7", "retries": 0, "max_error_rate": 1, "trace_db": trace_db}
     return lambda **settings: evaluate(app, **usual | settings)
 
@@ -60,7 +61,7 @@ def test_every_kind_of_run_reads_back_as_it_was_worked_out(monkeypatch):
         return [repr(each) for each in found]  # It tells 1 from 1.0, and a tuple from a list.
 
     shutil.copy(RELEASES / "1.0.0" / "store.db", ".")
-    monkeypatch.setattr(source, "LEAST_SLOTS", 1)
+    monkeypatch.setattr(cache, "LEAST_SLOTS", 1)
     worked_out = asyncio.run(figures())
     for statement in (SPOIL, "DELETE FROM run_replies", "DELETE FROM run_scores"):
         change("store.db", statement)
@@ -80,11 +81,22 @@ def test_the_figures_that_a_run_ends_with_answer_the_same_question_only(run_app,
     assert sql(trace_db, COUNT_KEPT) == [(3,)]  # Reading adds none.
 
 
+def test_the_viewer_keeps_what_it_works_out_and_writes_nothing(run_app, trace_db):
+    run_app(model="good")
+    with viewing(trace_db) as viewer:
+        first = text_of(viewer.get("/runs/latest?group_by=parity"))
+        change(trace_db, SPOIL)
+        assert "Official mean 1.000" in first
+        assert "Official mean 1.000" in text_of(viewer.get("/runs/latest?group_by=parity"))
+        assert "Official mean 0.125" in text_of(viewer.get("/runs/latest?group_by=n"))
+    assert sql(trace_db, COUNT_KEPT) == [(1,)]
+
+
 def test_other_code_works_them_out_again(run_app, trace_db, monkeypatch):
     run_app(model="good")
     change(trace_db, SPOIL)
     assert shown(trace_db).arms[0].official.mean == 1
-    monkeypatch.setattr(source, "_CODE", "another version")
+    monkeypatch.setattr(cache, "_CODE", "another version")
     assert shown(trace_db).arms[0].official.mean == 0.125
 
 
@@ -117,7 +129,7 @@ def test_only_a_large_run_keeps_any():
     )
     run_cli("eval", "app.py", "--model", "m", "--seeds", "0-4")
     assert query(COUNT_KEPT) == [(0,)]
-    ended = cli_json("resume", "--seeds", f"0-{source.LEAST_SLOTS - 1}", "--concurrency", 64)
+    ended = cli_json("resume", "--seeds", f"0-{cache.LEAST_SLOTS - 1}", "--concurrency", 64)
     change("traces/v3/synth_ai.db", SPOIL)
     assert cli_json("show") == ended and ended["arms"][0]["official"]["mean"] == 0.25
     assert cli_json("runs")["runs"][0]["arms"][0]["official"] == ended["arms"][0]["official"]

@@ -14,7 +14,7 @@ from synth_ai.redaction import Redactor
 from synth_ai.web.pages import asset
 from synth_ai.web.viewer import comparison_pages, rollout_pages, run_pages, scoring_pages
 from synth_ai.web.viewer.access import Access
-from synth_ai.web.viewer.visit import Memo, Problem, Visit, render, unchanged_store
+from synth_ai.web.viewer.visit import Problem, Selections, Visit, render, unchanged_store
 
 Page = Callable[[Visit], Awaitable[Response]]
 
@@ -33,13 +33,14 @@ _PAGES: dict[str, Page] = {
 
 
 def create_app(location: str, access: Access) -> Starlette:
-    entries, figures = Memo(2000), Memo(16)
+    memory, selections = dict[str, str](), Selections()
 
     def route(path: str, page: Page) -> Route:
         async def answer(request: Request) -> Response:
             # Opened anew each time, since the store may appear, or be replaced, meanwhile.
             async with unchanged_store(location) as database:
-                return await page(Visit(request, database, entries, figures))
+                database.memory = memory
+                return await page(Visit(request, database, selections))
 
         return Route(path, answer)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
@@ -129,14 +130,11 @@ async def _compared(visit: Visit) -> _Compared:
         raise Problem(404, "No such run", str(error)) from None
     earlier, run = matchups[0].baseline.run, matchups[0].arm.run
 
-    async def compare() -> _Compared:
-        summary, matches = await summarise_comparison(database, matchups, given), None
-        if earlier.id != run.id:
-            matches = await database.read(match_seeds, earlier, run)
-        return _Compared(matchups, summary, matches)
-
-    what = (*(side.reference for each in matchups for side in each[:2]), *given.items())
-    return await visit.figures.get([earlier, run], what, compare)
+    summary, matches = await summarise_comparison(database, matchups, given), None
+    if earlier.id != run.id:
+        match = partial(database.read, match_seeds, earlier, run)
+        matches = await visit.selections.get([earlier, run], "matches", match)
+    return _Compared(matchups, summary, matches)
 
 
 async def _halves(

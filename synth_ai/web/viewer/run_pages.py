@@ -1,7 +1,6 @@
 """The list of runs, and a run's overview."""
 
 from collections import defaultdict
-from functools import partial
 
 from starlette.responses import Response
 
@@ -29,11 +28,7 @@ _MOST_KEYS_OFFERED = 8
 
 async def overview(visit: Visit) -> Response:
     run, given = await visit.run(), visit.measuring()
-    measure = partial(summarise_with_shapes, visit.database, run, given)
-    if run.terms.baseline:  # It depends on that run too, so it is not held on to.
-        summary, shapes = await measure()
-    else:
-        summary, shapes = await visit.figures.get([run], ("summary", *given.items()), measure)
+    summary, shapes = await summarise_with_shapes(visit.database, run, given)
     return visit.page(
         "run.html",
         run=run,
@@ -49,8 +44,7 @@ async def overview(visit: Visit) -> Response:
 
 
 async def bench_of(visit: Visit, run: Run) -> BenchFigures | None:
-    figures = partial(kind_of(run).figures, visit.database, run)
-    found: BenchFigures | None = await visit.figures.get([run], "kind", figures)
+    found: BenchFigures | None = await kind_of(run).figures(visit.database, run)
     return found
 
 
@@ -81,10 +75,7 @@ async def runs(visit: Visit) -> Response:
     words = (visit.text("q") or "").casefold().split()
     found = [run for run in stored if all(word in _searched(run) for word in words)]
     paging = Paging(visit.number("page") or 1, len(found))
-    rows = [
-        (run, await visit.entries.get([run], None, partial(list_entry, database, run)))
-        for run in found[paging.start : paging.end]
-    ]
+    rows = [(run, await list_entry(database, run)) for run in found[paging.start : paging.end]]
     return visit.page("runs.html", rows=rows, paging=paging)
 
 

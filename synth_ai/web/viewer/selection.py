@@ -50,11 +50,11 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
     seeds = None
     if "group" in asked and (key := asked.get("group_by")):
         find = partial(visit.database.read, _seeds_of_group, run.id, key, asked["group"])
-        seeds = await visit.figures.get([run], ("group", key, asked["group"]), find)
+        seeds = await visit.selections.get([run], ("group", key, asked["group"]), find)
     positions = None
     if search and _NUMBER.fullmatch(search):
         holding = partial(visit.database.read, partial(_holding, run, search))
-        positions, search = await visit.figures.get([run], ("number", search), holding), None
+        positions, search = await visit.selections.get([run], ("number", search), holding), None
     if (cause := asked.get("like")) and asked.get("cause"):
         alike = await visit.database.read(_failed_alike, run, cause)
         positions = alike if positions is None else alike & positions

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from synth_ai import jsontext
 from synth_ai.errors import StoreError, SynthError
+from synth_ai.report.cache import stamp_of
 from synth_ai.store import migrations
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -24,22 +24,22 @@ T = TypeVar("T")
 PAGE_SIZE = 50
 
 _HERE = "synth_ai.web.viewer"
+_SELECTIONS_HELD = 16
 
 
-class Memo:
-    """Whatever changes a run's results changes its record too, so the record is part of the key."""
+class Selections:
+    """The last few sets of seeds or rollouts that were slow to find, for their further pages."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, Any] = OrderedDict()
 
     async def get(self, runs: Sequence[Run], what: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         if any(run.status == "running" for run in runs):
             return await make()
-        key = (jsontext.fingerprint([run.as_row() for run in runs]), what)
+        key = stamp_of(runs, what)
         value: T = self._kept.pop(key) if key in self._kept else await make()
         self._kept[key] = value
-        if len(self._kept) > self._size:
+        if len(self._kept) > _SELECTIONS_HELD:
             self._kept.popitem(last=False)
         return value
 
@@ -74,8 +74,7 @@ class Problem(SynthError):
 class Visit:
     request: Request
     database: Database
-    entries: Memo  # Of the list of runs: small, and many.
-    figures: Memo
+    selections: Selections
 
     def text(self, name: str) -> str | None:
         return self.request.query_params.get(name, "").strip() or None
