@@ -28,6 +28,8 @@ class Spend(NamedTuple):
     @classmethod
     def read(cls, reported: Any) -> "Spend":
         """From an object with these fields, or with a vendor's."""
+        if reported is None:
+            return cls()
         read = read_usage(reported)
         tokens = map(_plausible, (read.input_tokens, read.output_tokens))
         return cls(next(tokens), next(tokens), read.cost_usd, _plausible(read.cached_tokens))
