@@ -44,6 +44,13 @@ class Tasks:
         for split, source in self._tasks.items():
             self._check(source, f"a mapping's keys are splits, so tasks[{split!r}]")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An app with no file is pickled for Ray, and a lock cannot be."""
+        return {**vars(self), "_drawing": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _drawing=threading.RLock())
+
     def size(self, split: str | None) -> int | None:
         source = self._source(split)
         return len(source) if _is_sequence(source) else None
