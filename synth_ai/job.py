@@ -16,6 +16,7 @@ from synth_ai.apps.loader import LoadedApp, load_app
 from synth_ai.apps.modules import explained
 from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
 from synth_ai.config.settings import Settings
+from synth_ai.inference.calls import POLICY
 from synth_ai.inference.servers import grant, origin
 from synth_ai.judges.inputs import JudgeContext
 from synth_ai.judges.loader import Judge, load_builtin, load_judge
@@ -118,17 +119,32 @@ def all_judges(
         or load_builtin(
             judge,
             JudgeContext(
-                rubric or None, url, baseline.model, settings.api_key_env, judge.api_key_env
+                rubric or None,
+                url,
+                baseline.model,
+                settings.api_key_env,
+                judge.api_key_env,
+                settings.replay_only,
             ),
         )
         for judge in settings.judges
     ]
 
 
-def model_keys(settings: Settings, arm: Arm) -> dict[str, str]:
-    """The keys of model servers that this arm's rollouts may use, by origin."""
-    is_own_url = origin(arm.inference_url or "") == origin(run_inference_url(settings) or "")
-    return grant(arm.inference_url, arm.api_key_env) if arm.api_key_env or is_own_url else {}
+def model_keys(settings: Settings, arm: Arm) -> dict[str, dict[str, str]]:
+    """The keys of model servers that this arm's rollouts may use, by role and origin."""
+    if settings.replay_only:
+        return {}
+    servers = {POLICY: (arm.inference_url, arm.api_key_env)} | {
+        name: (role.config.get("inference_url"), role.api_key_env)
+        for name, role in arm.roles.items()
+    }
+    own = origin(run_inference_url(settings) or "")
+    return {
+        role: grant(url, key_env)
+        for role, (url, key_env) in servers.items()
+        if key_env or origin(url or "") == own
+    }
 
 
 async def open_app(

@@ -74,6 +74,7 @@ def check_measurable(settings: Settings) -> None:
         (settings.ray and settings.ray.address != "off", "`ray`"),
         (not all(arm.is_in_process for arm in arms), "`url` or `command`"),
         (settings.stop_when_decided, "`stop_when_decided`"),
+        (settings.replay, "`replay`"),
     ):
         if is_set:
             raise ConfigError(

@@ -11,6 +11,7 @@ from synth_ai.config.layers import POLICY_KEYS, merge
 from synth_ai.config.settings import ArmSettings, Settings
 from synth_ai.defaults import DEFAULT_ARM
 from synth_ai.errors import ConfigError
+from synth_ai.inference.calls import JUDGE, POLICY, WARM_UP
 from synth_ai.jsontext import mapping
 from synth_ai.validation import Table
 
@@ -19,6 +20,12 @@ _MAX_LLM_CALLS = 100_000
 
 _random = random.Random(os.urandom(16))
 _request_numbers = itertools.count(_random.getrandbits(31))
+
+
+@dataclass(frozen=True)
+class Role:
+    config: Table  # As a policy's.
+    api_key_env: str | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Arm:
     ops: list[str]
     record: Table
     retries: int
+    roles: dict[str, Role]
 
     @property
     def model(self) -> str | None:
@@ -61,6 +69,7 @@ class Arm:
         """A body that every version of the protocol accepts."""
         request_id, config = _request_id(), _for_repeat(self.policy_config, repeat)
         env: dict[str, Any] = {"seed": seed, "config": {"index": seed, **self.env_config}}
+        roles = {name: _for_repeat(role.config, repeat) for name, role in self.roles.items()}
         if self.env_name:
             env["env_name"] = self.env_name
         return {
@@ -73,6 +82,7 @@ class Arm:
             "policy": {"policy_name": self.policy_name or self.model, "config": config},
             "ops": self.ops,
             "record": self.record,
+            **({"roles": roles} if roles else {}),
         }
 
 
@@ -106,7 +116,26 @@ def _resolve(name: str, own: ArmSettings, run: Settings) -> Arm:
         ops=run.ops or ["agent", "env"] * _llm_calls(policy_config),
         record={"return_trace": run.return_trace, "trace_format": run.trace_format},
         retries=run.retries,
+        roles={name: _role(name, own, run) for name in run.roles | own.roles},
     )
+
+
+def _role(name: str, arm: ArmSettings, run: Settings) -> Role:
+    """Of an arm's settings, only its own table for the role counts."""
+    if name in (POLICY, JUDGE, WARM_UP):
+        raise ConfigError(f"The name `{name}` is taken. Give that role another.")
+    config: Table = {"inference_url": run_inference_url(run)}
+    key_env = run.api_key_env
+    for layer in (run, arm):
+        table = layer.roles[name].model_dump(exclude_none=True) if name in layer.roles else {}
+        # A key belongs to the URL beside it, and must not follow the role to another.
+        if table.get("inference_url", config["inference_url"]) != config["inference_url"]:
+            key_env = None
+        key_env = table.pop("api_key_env", key_env)
+        config = merge(config, table)
+    if "model" not in config:
+        raise ConfigError(f"The role `{name}` needs a `model`, in [eval.roles.{name}].")
+    return Role({key: value for key, value in config.items() if value is not None}, key_env)
 
 
 def _for_repeat(config: Table, repeat: int) -> Table:

@@ -94,6 +94,16 @@ class Price(Strict):
         return (full - cached_tokens * saving) * 1e-6
 
 
+class RoleSettings(Strict):
+    """A model that takes part and is not under test. Its other keys are its policy config."""
+
+    model_config = Strict.model_config | {"extra": "allow"}
+
+    model: str | None = None
+    inference_url: str | None = None
+    api_key_env: str | None = None
+
+
 class ArmSettings(Strict):
     """What one arm may override."""
 
@@ -117,6 +127,7 @@ class ArmSettings(Strict):
     tool_choice: Any = None
     max_turns: Count | None = None
     max_llm_calls: Count | None = None
+    roles: dict[str, RoleSettings] = {}
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -148,6 +159,9 @@ class Settings(ArmSettings):
     concurrency: int | Literal["auto"] = 1
     timeout: Positive = 300
     retries: Annotated[int, Field(ge=0, le=100)] = 2
+    outage_seconds: Annotated[float, Field(ge=0)] = 300
+    replay: str | None = None
+    replay_only: bool = False
     max_per_minute: Positive | None = None
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0
     ray: RaySettings | None = None
@@ -212,6 +226,8 @@ class Settings(ArmSettings):
                     f"`{key}` needs something to compare: give --model twice, two "
                     "[eval.arms.<name>] tables, or --baseline RUN"
                 )
+        if self.replay_only and not self.replay:
+            raise ValueError("`replay_only` needs a run to answer from: give --replay RUN")
         if self.stop_when_decided and self.cluster_by:
             raise ValueError("`stop_when_decided` treats seeds as independent; drop `cluster_by`")
         return self

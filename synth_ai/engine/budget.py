@@ -1,12 +1,13 @@
 """Prices, and the caps on what a whole run may spend."""
 
+import threading
 from collections.abc import Collection
 
 from sqlalchemy import Connection
 
 from synth_ai.config.settings import Settings
 from synth_ai.errors import ConfigError
-from synth_ai.store import figures
+from synth_ai.store import calls, figures
 from synth_ai.targets.outcomes import Spend
 
 # So many rollouts of each arm may report no model call before none is expected to.
@@ -32,6 +33,7 @@ class Budget:
         self._most_usd = settings.budget_usd
         self._tokens = 0
         self._usd = 0.0
+        self._charging = threading.Lock()
         self._has_seen_usage = False
         self._first_slots = _SILENT_PER_ARM * max(len(settings.arms), 1)
         self._silent_slots: set[int] = set()
@@ -39,7 +41,7 @@ class Budget:
     def count_stored(self, connection: Connection, run_id: str) -> None:
         """Start from what earlier sittings spent."""
         self._tokens, self._usd = 0, 0.0
-        if not (self._most_tokens or self._most_usd):
+        if not self.is_set:
             return
         arms = figures.arm_counts(connection, run_id)
         for arm, counts in arms.items():
@@ -53,14 +55,24 @@ class Budget:
                 raise problem
         if problem := self.saw_nothing(arms.values()):
             raise problem
-        self.charge(Spend(*figures.spent(connection, run_id)))
-        self._has_seen_usage = bool(self._tokens or self._usd)
+        self.charge(Spend(*figures.spent_without_calls(connection, run_id)))
+        totals = calls.call_totals(connection, run_id)
+        self._has_seen_usage = bool(self._tokens or self._usd or any(not t.judge for t in totals))
+        for total in totals:
+            if total.status != calls.REPLAYED:
+                self.charge(Spend(total.input_tokens, total.output_tokens, total.cost_usd))
         for judge in figures.score_counts(connection, run_id):
             self.charge(Spend(*judge.spent))
 
     def charge(self, usage: Spend) -> None:
-        self._tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
-        self._usd += usage.cost_usd or 0
+        """From any thread."""
+        with self._charging:
+            self._tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+            self._usd += usage.cost_usd or 0
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self._most_tokens or self._most_usd)
 
     def watch_silence(self, position: int, usage: Spend, is_silent: bool) -> ConfigError | None:
         """A baseline may call no model, but a run in which nothing does has a client of its own.

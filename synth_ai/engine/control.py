@@ -104,11 +104,15 @@ class Sitting:
     stopwatch: Stopwatch
 
     def spend(self, usage: Spend, model: str | None, must_measure: str | None) -> Spend:
-        """Price and charge the usage. `must_measure` names it, if a budget needs it known."""
+        """Price and charge the usage of calls that we did not see."""
         usage = priced(usage, model, self.settings)
         self.budget.charge(usage)
+        self.check_budget(usage, model, must_measure)
+        return usage
+
+    def check_budget(self, usage: Spend, model: str | None, must_measure: str | None) -> None:
+        """After a charge. `must_measure` names it, if a budget needs it known."""
         if must_measure and (problem := self.budget.cannot_measure(usage, must_measure, model)):
             self.control.stop(None, problem)
         elif reason := self.budget.exhausted:
             self.control.stop(reason)
-        return usage

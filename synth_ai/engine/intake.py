@@ -1,7 +1,7 @@
 """Turning what a target or a judge gave into what is stored, with no key left in it."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.redaction import MASK, Redactor
@@ -19,11 +19,16 @@ class Intake(NamedTuple):
     reply: Reply | None
     failure: Failure | None
     maskings: int = 0
+    call_log: Any = None  # A served app's, which is stored apart from its reply.
+
+    @property
+    def report(self) -> dict[str, Any]:
+        source = self.reply or self.failure
+        return source.report if source else {}
 
     @property
     def remarks(self) -> Remarks | None:
-        source = self.reply or self.failure
-        return remarks_on(source.report if source else {}, self.maskings)
+        return remarks_on(self.report, self.maskings)
 
     @property
     def usage(self) -> Spend:
@@ -38,7 +43,9 @@ def read_result(result: str | Failure, redactor: Redactor) -> Intake:
         if answered and answered.failure and answered.text is None:
             details = filter(None, (answered.failure.detail, result.detail))
             result = replace(result, detail="\n\n".join(details))
-        return Intake(answered.text if answered else None, None, _redacted(result, redactor))
+        call_log = result.report.pop("call_log", None)
+        failure = _redacted(result, redactor)
+        return Intake(answered.text if answered else None, None, failure, 0, call_log)
     try:
         reply = Reply.parse(result)
     except ValueError as error:
@@ -46,12 +53,14 @@ def read_result(result: str | Failure, redactor: Redactor) -> Intake:
         message = f"the reply is not a JSON object ({error}): {text[:_SHOWN_CHARACTERS]!r}"
         return Intake(None, None, Failure("not JSON", message, text))
     maskings = 0
+    if (call_log := reply.report.pop("call_log", None)) is not None:
+        result = jsontext.dumps(reply.data)
     if redactor.suspects(result):
         # Only strings are masked, so that the reply stays valid JSON.
         reply = Reply(redactor.tree(reply.data))
         masks_before, result = result.count(MASK), jsontext.dumps(reply.data)
         maskings = result.count(MASK) - masks_before
-    return Intake(result, reply, reply.failure, maskings)
+    return Intake(result, reply, reply.failure, maskings, call_log)
 
 
 def derive_trace(

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from synth_ai.engine.control import Crew, Sitting
+from synth_ai.engine.control import Crew
+from synth_ai.engine.desk import Office, Owner, RunDesk
 from synth_ai.engine.intake import derive_trace
 from synth_ai.engine.limits import Limit
+from synth_ai.engine.replay import Replays
 from synth_ai.judges.loader import Judge
 from synth_ai.judges.runner import Case
 from synth_ai.store.batches import Score
@@ -34,10 +36,12 @@ class Finished(NamedTuple):
     reply: Reply
     judged: Mapping[str, Score] = MappingProxyType({})  # In earlier sittings, errors included.
     session_id: str | None = None
+    is_from_store: bool = False
 
 
 class JudgeQueue:
-    def __init__(self, sitting: Sitting, judges: Sequence[Judge]) -> None:
+    def __init__(self, office: Office, judges: Sequence[Judge]) -> None:
+        self._office, sitting = office, office.sitting
         concurrency = sitting.settings.concurrency
         self._sitting = sitting
         self._judges = judges
@@ -48,6 +52,19 @@ class JudgeQueue:
         self._in_store: deque[int] = deque()
         self._has_work = asyncio.Event()
         self._is_closed = False
+        self._shares_budget = sitting.budget.is_set and any(judge.is_paid for judge in judges)
+        self._unjudged = 0
+        self._has_judged = asyncio.Event()
+
+    async def keep_up(self) -> None:
+        """Under a budget, rollouts wait for a paid judge, or they would leave it nothing."""
+        if self._shares_budget and not self._sitting.stopwatch.is_on:
+            await self._sitting.writer.flush()
+            while self._unjudged and not self._sitting.control.stopping.is_set():
+                self._has_judged.clear()
+                await self._has_judged.wait()
+                if self._unjudged < self._gate.limit:
+                    return
 
     async def add_stored(self) -> None:
         """Queue what earlier sittings left unjudged. Call this before any new rollout."""
@@ -55,9 +72,11 @@ class JudgeQueue:
         names = [judge.name for judge in self._judges]
         while page := await database.read(unfinished_positions, run.id, names, after):
             self._in_store.extend(page)
+            self._unjudged += len(page)
             after = page[-1]
 
     def add(self, slot: Finished) -> None:
+        self._unjudged += 1
         if self._sitting.stopwatch.is_on:
             self._in_store.append(slot.position)  # Its trace rows, too, wait for the last request.
         elif not self._judges:
@@ -110,7 +129,7 @@ class JudgeQueue:
                     judge.is_paid and (sitting.budget.exhausted or sitting.control.error)
                 )
                 if scores.get(judge.name) is None and is_affordable:
-                    scores[judge.name] = await self._ask(judge, slot)
+                    scores |= await self._ask(judge, slot)
             if slot.session_id:
                 sitting.writer.add_rejudged(slot.session_id, scores)
             else:
@@ -118,12 +137,24 @@ class JudgeQueue:
             await sitting.writer.keep_up()
         finally:
             self._gate.leave()
+            self._unjudged -= 1
+            self._has_judged.set()
 
-    async def _ask(self, judge: Judge, slot: Finished) -> float | None:
-        sitting = self._sitting
-        verdict = await sitting.executor.judge(judge, Case(slot.seed, slot.text, slot.task))
+    async def _ask(self, judge: Judge, slot: Finished) -> dict[str, float | None]:
+        """Its score by its name, or nothing if it was halted."""
+        sitting, case = self._sitting, Case(slot.seed, slot.text, slot.task)
+        owner, replays, verdict = Owner(*slot[:4], judge=judge.name), Replays(), None
+        # The answer that gave an error would give it again.
+        is_retry = judge.name in slot.judged and not sitting.settings.replay_only
+        if judge.is_paid and not (is_retry or self._office.judges_anew):
+            replays = await self._office.replays(owner, has_own=slot.is_from_store)
+        desk = RunDesk(self._office, owner, replays, judge.timeout)
+        async with desk.open():
+            verdict = await sitting.executor.judge(judge, case, desk)
+        if verdict is None or desk.is_halted:
+            return {}
         usage = Spend()
-        if verdict.usage:
+        if verdict.usage and desk.log is None:
             must_measure = None if verdict.error else f"judge `{judge.name}`"
             usage = sitting.spend(verdict.usage, verdict.model, must_measure)
         if earlier := slot.judged.get(judge.name):
@@ -144,7 +175,7 @@ class JudgeQueue:
         )
         sitting.writer.add_score(score, replaces=judge.name in slot.judged)
         sitting.observer.judged(slot.seed, score)
-        return verdict.value
+        return {judge.name: verdict.value}
 
     def _add_trace(self, slot: Finished, scores: dict[str, float | None]) -> None:
         labels: dict[str, object] = {
@@ -161,4 +192,6 @@ def _from_store(slot: StoredSlot) -> Finished:
     assert slot.reply is not None
     judged = {score.name: score for score in slot.scores if not score.is_metric}
     place = (slot.position, slot.arm, slot.seed, slot.repeat)
-    return Finished(*place, slot.task, slot.reply, Reply.parse(slot.reply), judged, slot.session_id)
+    return Finished(
+        *place, slot.task, slot.reply, Reply.parse(slot.reply), judged, slot.session_id, True
+    )

@@ -40,7 +40,7 @@ _FREE_SETTINGS = frozenset(
         *("concurrency", "timeout", "retries", "max_per_minute", "max_error_rate", "prices"),
         *("budget_tokens", "budget_usd", "budget_seconds", "seeds", "repeats", "limit", "sample"),
         *("name", "env_file", "trace_db", "url", "api_key_env", "judges", "score_range"),
-        *("ray", "workers"),
+        *("ray", "workers", "outage_seconds", "replay_only"),
         *("group_by", "cluster_by", "fail_under", "fail_on_regression", "margin"),
     }
 )
@@ -77,6 +77,8 @@ async def _resume(
             ).items():
                 if run.settings.get(key) == value:  # It is the same, with a word masked by 1.1.0.
                     run.settings[key] = settings[key]
+            for arm in run.settings["arms"].values():
+                arm.setdefault("roles", {})  # 1.1.0 had none.
             changed_seeds = await _changed_seeds(database, run, setup)
             mended = _changed_means(run, job, setup, settings)
             # With no result yet there is nothing to mix, so what stopped the run may be mended.
@@ -112,7 +114,7 @@ async def _rescore(
         by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
         run.settings["judges"] = list(by_name.values())
         await database.write(_update, run, _adopt(run, setup.judges, force), [], [], [])
-        return Ending(run, await work_on(database, run, setup, host, observer))
+        return Ending(run, await work_on(database, run, setup, host, observer, judges_anew=force))
 
 
 @contextlib.asynccontextmanager

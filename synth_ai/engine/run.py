@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -14,6 +15,7 @@ from synth_ai.config.secrets import without_secrets
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.engine.budget import Budget
 from synth_ai.engine.control import Control, Crew, Observer, Sitting
+from synth_ai.engine.desk import Office
 from synth_ai.engine.early_stop import Race
 from synth_ai.engine.judge_queue import JudgeQueue
 from synth_ai.engine.matchups import (
@@ -33,13 +35,15 @@ from synth_ai.engine.writer import Writer
 from synth_ai.errors import StoreError, SynthError
 from synth_ai.job import Job
 from synth_ai.runtime.host import Host
-from synth_ai.store import batches, figures
+from synth_ai.store import batches, calls, figures
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
-from synth_ai.store.runs import PlannedSlot, Task, create_run, save_run
+from synth_ai.store.runs import PlannedSlot, Task, create_run, find_run, save_run
 from synth_ai.store.slots import repeats_by_seed
+
+log = logging.getLogger(__name__)
 
 Planner = Callable[[Job, Setup, TaskSpool], Awaitable[Plan]]
 
@@ -55,7 +59,7 @@ Work = Callable[[Job, Database, Host, Observer], Awaitable[Ending]]
 async def start_run(
     job: Job, database: Database, host: Host, observer: Observer, planner: Planner = plan_eval
 ) -> Ending:
-    job, baseline = await _with_baseline(job, database)
+    job, baseline = await _with_baseline(await _with_replay(job, database), database)
     async with set_up(job, host) as setup:
         with closing(TaskSpool()) as tasks:
             plan = await planner(job, setup, tasks)
@@ -83,6 +87,24 @@ async def dry_run(job: Job, host: Host) -> dict[str, Any]:
             "rollouts": len(seeds),
             "request": without_secrets(request, setup.redactor),
         }
+
+
+async def _with_replay(job: Job, database: Database) -> Job:
+    """Pin the run to replay, before `latest` comes to mean this one."""
+    if not job.settings.replay:
+        return job
+    source = await find_run(database, job.settings.replay)
+    return replace(job, settings=job.settings.model_copy(update={"replay": source.id}))
+
+
+async def _source_of(run: Run, database: Database) -> Run | None:
+    if not run.terms.replay:
+        return None
+    try:
+        return await find_run(database, run.terms.replay)
+    except StoreError:
+        log.warning("Run %s, which this one replays, has been deleted.", run.terms.replay)
+        return None
 
 
 async def _with_baseline(job: Job, database: Database) -> tuple[Job, Side | None]:
@@ -119,6 +141,8 @@ async def work_on(
     host: Host,
     observer: Observer,
     stopwatch: Stopwatch = UNTIMED,
+    *,
+    judges_anew: bool = False,
 ) -> SynthError | None:
     """Work on a run whose lock is held, and update `run`. With no arms in `setup`, only judge.
 
@@ -139,11 +163,12 @@ async def work_on(
         stopwatch,
     )
     matchups = await own_matchups(database, run) if settings.stop_when_decided else []
+    source = await _source_of(run, database)
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
     race = await database.write(_begin, sitting, setup.arms, matchups)
     observer.began(run, await database.read(figures.arm_counts, run.id))
     try:
-        await _work(sitting, setup, race)
+        await _work(Office(sitting, source, judges_anew), setup, race)
     finally:
         observer.ended()
     run.elapsed_s = sitting.writer.elapsed_s
@@ -161,11 +186,10 @@ def _begin(
     connection: Connection, sitting: Sitting, arms: Sequence[Arm], matchups: Sequence[Matchup]
 ) -> Race | None:
     run, settings = sitting.run, sitting.settings
-    first_models = run.models
-    for arm in arms:
-        # After --allow-changed, some of the tokens may be another model's.
-        if arm.model == first_models[arm.name] and (price := settings.prices.get(arm.model or "")):
-            batches.apply_price(connection, run.id, arm.name, price.cost)
+    # After --allow-changed, some of the tokens may be another model's.
+    models = {arm.name: arm.model for arm in arms if arm.model == run.models[arm.name]}
+    costs = {model: price.cost for model, price in settings.prices.items()}
+    calls.apply_prices(connection, run.id, models, costs)
     sitting.budget.count_stored(connection, run.id)
     race = _replay(connection, sitting, matchups)
     if arms and run.retry_failed and not (race and race.is_decided):
@@ -184,12 +208,13 @@ def _replay(connection: Connection, sitting: Sitting, matchups: Sequence[Matchup
     return race
 
 
-async def _work(sitting: Sitting, setup: Setup, race: Race | None) -> None:
+async def _work(office: Office, setup: Setup, race: Race | None) -> None:
+    sitting = office.sitting
     control, writer = sitting.control, sitting.writer
-    judging = JudgeQueue(sitting, setup.judges)
+    judging = JudgeQueue(office, setup.judges)
     checks_tasks = all(catalog.checks_tasks for catalog in setup.catalogs)
     is_wanted = race.wants if race else lambda _: True
-    scheduler = Scheduler(sitting, setup.arms, judging, is_wanted, checks_tasks)
+    scheduler = Scheduler(office, setup.arms, judging, is_wanted, checks_tasks)
     crew, writing = Crew(control), Crew(control)
 
     async def roll_out_and_judge() -> None:
@@ -197,6 +222,7 @@ async def _work(sitting: Sitting, setup: Setup, race: Race | None) -> None:
         # In a timed run the judges wait, as they would compete with what is being measured.
         judged = None if sitting.stopwatch.is_on else crew.start(judging.work())
         if setup.arms:
+            await judging.keep_up()
             await scheduler.work()
         await writer.flush()
         judging.close()
@@ -213,6 +239,7 @@ async def _work(sitting: Sitting, setup: Setup, race: Race | None) -> None:
     ends = [crew.start(roll_out_and_judge()), crew.start(_wait_for(control.aborting))]
     await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     await crew.cancel()
+    await office.settle()
     writer.close()
     await writing.finish()
 

@@ -10,17 +10,20 @@ from functools import partial
 from typing import Any
 
 from synth_ai.config.arms import Arm
-from synth_ai.engine.control import Crew, Sitting
+from synth_ai.engine.control import Crew
+from synth_ai.engine.desk import Office, Owner, RunDesk
 from synth_ai.engine.intake import Intake, read_result
 from synth_ai.engine.judge_queue import Finished, JudgeQueue
 from synth_ai.engine.limits import AutoLimit, Limit, Pace
+from synth_ai.engine.replay import Replays
 from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
+from synth_ai.inference.call_log import calls_in
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
-from synth_ai.store.remarks import WARNING, Remarks
+from synth_ai.store.remarks import SAME_ANSWERS, WARNING, Remarks
 from synth_ai.store.slots import OpenSlot, open_slots
-from synth_ai.targets.outcomes import Failure, Outcome
+from synth_ai.targets.outcomes import Failure, Outcome, Spend, timed_out
 from synth_ai.task._callbacks import WrongThread
 from synth_ai.task._context import RolloutContext
 
@@ -31,6 +34,10 @@ _LEAST_FAILURE_STREAK = 20
 # Refusals that `auto` provokes by probing are not the slot's fault, up to this many.
 _FORGIVEN_REFUSALS = 8
 _MOST_WARNINGS = 10
+_STRAYED = (
+    f"{WARNING}The app's requests differed from those of its last try, so stored calls could not "
+    "be replayed and were paid for again. Keep times, ids and chance out of prompts."
+)
 
 
 class _Place:
@@ -54,13 +61,14 @@ class _Place:
 class Scheduler:
     def __init__(
         self,
-        sitting: Sitting,
+        office: Office,
         arms: Sequence[Arm],
         judging: JudgeQueue,
         is_wanted: Callable[[str], bool],
         checks_tasks: bool,
     ) -> None:
         """`is_wanted` says whether an arm still needs rollouts."""
+        self._office, sitting = office, office.sitting
         settings = sitting.settings
         self._sitting = sitting
         self._control = sitting.control
@@ -103,18 +111,16 @@ class Scheduler:
             after = page[-1].position
 
     async def _warm_up(self, slot: OpenSlot, count: int) -> None:
-        sitting, arm, turns = (
-            self._sitting,
-            replace(self._arms[slot.arm], retries=0),
-            iter(range(count)),
-        )
+        arm, timeout = replace(self._arms[slot.arm], retries=0), self._sitting.settings.timeout
+        turns = iter(range(count))
 
         async def send() -> None:
             for _ in turns:
-                request, timeout = arm.request(slot.seed, slot.repeat), sitting.settings.timeout
-                await sitting.executor.rollout(
-                    arm.name, request, timeout, RolloutContext(is_warm_up=True)
-                )
+                desk = RunDesk(self._office, Owner(*slot[:4]), Replays(), timeout)
+                request = arm.request(slot.seed, slot.repeat)
+                async with desk.open():
+                    context = RolloutContext(desk, is_warm_up=True)
+                    await self._sitting.executor.rollout(arm.name, request, timeout, context)
 
         await asyncio.gather(*(send() for _ in range(self._gate.limit)))
 
@@ -138,14 +144,12 @@ class Scheduler:
                 if self._pace:
                     await self._control.sleep(self._pace.wait_seconds())
                 if self._control.stopping.is_set():
-                    return
+                    return None
                 started, limit = time.monotonic(), gate.limit
-                outcome = await sitting.executor.rollout(
-                    slot.arm,
-                    self._request(slot),
-                    sitting.settings.timeout,
-                    RolloutContext(on_answered=on_answered),
-                )
+                owner = Owner(*slot[:4], attempt=slot.attempts + failures + 1)
+                desk, outcome = await self._attempt(slot, owner, on_answered)
+                if outcome is None:
+                    return None  # It stays pending, and goes on from its stored calls.
                 reading = read_result(outcome.result, sitting.redactor)
                 failure = reading.failure
                 overloaded = failure is not None and failure.overloaded
@@ -153,14 +157,14 @@ class Scheduler:
                 if overloaded and forgiven and limit > 1:
                     forgiven, retries = forgiven - 1, retries + 1
                 again = failure is not None and failure.retryable and failures < retries
-                self._record(slot, slot.attempts + failures + 1, outcome, reading, again)
+                self._record(slot, slot.attempts + failures + 1, desk, outcome, reading, again)
                 if not again:
                     self._watch_for_an_outage(slot, failure)
                 retry_after = failure.retry_after if failure else None
-                del outcome, reading
+                del desk, outcome, reading
                 await sitting.writer.keep_up(gate.limit)
                 if not again:
-                    return
+                    return await self._judging.keep_up()
                 failures += 1
                 await self._control.sleep(backoff_seconds(failures, retry_after))
                 if gate.limit < limit:
@@ -169,6 +173,46 @@ class Scheduler:
         finally:
             self._at_work -= 1
             place.leave()
+
+    async def _attempt(
+        self, slot: OpenSlot, owner: Owner, on_answered: Callable[[], object] | None
+    ) -> tuple[RunDesk, Outcome | None]:
+        """No outcome if it was halted."""
+        sitting, timeout, outcome = self._sitting, self._sitting.settings.timeout, None
+        is_retry = owner.attempt != slot.attempts + 1
+        if is_retry:
+            await sitting.writer.flush()
+        replays = await self._office.replays(owner, has_own=slot.has_calls or is_retry)
+        desk = RunDesk(self._office, owner, replays, timeout)
+        async with desk.open():
+            context = RolloutContext(desk, on_answered=on_answered)
+            outcome = await sitting.executor.rollout(
+                slot.arm, self._request(slot), timeout, context
+            )
+        if outcome is None or desk.is_halted:
+            return desk, None
+        is_timed_out = isinstance(outcome.result, Failure) and outcome.result.kind == "timeout"
+        if outcome.latency_s is not None and not is_timed_out:
+            outcome = outcome._replace(latency_s=max(outcome.latency_s - desk.extra_seconds, 0))
+            if desk.replayed_s and (outcome.latency_s or 0) > timeout:
+                outcome = outcome._replace(latency_s=timeout, result=timed_out(timeout))
+        return desk, outcome
+
+    def _spend(self, slot: OpenSlot, desk: RunDesk, reading: Intake, is_silent: bool) -> Spend:
+        """From the attempt's calls wherever it has any, and else from what it reports."""
+        model, report = self._arms[slot.arm].model, reading.report
+        if reading.call_log:
+            try:
+                desk.adopt(list(calls_in(reading.call_log)))
+            except ValueError as error:
+                log.warning("The reply for seed %d: %s.", slot.seed, error)
+        if desk.log is None:
+            is_needed = reading.failure is None and not is_silent
+            what = f"the reply for seed {slot.seed}" if is_needed else None
+            return self._sitting.spend(reading.usage, model, what)
+        if own := report.get("own_usage"):
+            desk.add_stated(Spend.read(own), model)
+        return desk.spent
 
     def _request(self, slot: OpenSlot) -> dict[str, Any]:
         request = self._arms[slot.arm].request(slot.seed, slot.repeat)
@@ -185,18 +229,26 @@ class Scheduler:
                 log.warning("%s", name.removeprefix(WARNING))
 
     def _record(
-        self, slot: OpenSlot, number: int, outcome: Outcome, reading: Intake, again: bool
+        self,
+        slot: OpenSlot,
+        number: int,
+        desk: RunDesk,
+        outcome: Outcome,
+        reading: Intake,
+        again: bool,
     ) -> None:
         sitting, failure = self._sitting, reading.failure
         reply = None if failure else reading.reply
         remarks = reading.remarks or {}
+        if desk.has_strayed:
+            if _STRAYED not in self._warnings:
+                log.warning("Seed %d, on going on: %s.", slot.seed, desk.miss)
+            remarks[_STRAYED] = 1
+        if desk.has_same_answers:
+            remarks[SAME_ANSWERS] = 1
         self._warn(remarks)
         is_silent = MAYBE_NO_CALLS in remarks
-        usage = sitting.spend(
-            reading.usage,
-            self._arms[slot.arm].model,
-            f"the reply for seed {slot.seed}" if reply and not is_silent else None,
-        )
+        usage = self._spend(slot, desk, reading, is_silent)
         if problem := sitting.budget.watch_silence(slot.position, usage, is_silent and not failure):
             self._control.stop(None, problem)
         latency_s = outcome.latency_s
@@ -223,6 +275,7 @@ class Scheduler:
             reply=reading.text,
             cached_tokens=usage.cached_tokens,
             remarks=remarks or None,
+            log=desk.log,
         )
         then = None
         if reply and reading.text:

@@ -11,6 +11,7 @@ from synth_ai.config.arms import Arm, resolve_arms
 from synth_ai.config.secrets import redactor_for
 from synth_ai.config.settings import Settings
 from synth_ai.errors import AppError, ConfigError
+from synth_ai.inference.calls import Desk
 from synth_ai.job import Job, all_judges, app_name, open_app, startup_seconds
 from synth_ai.jsontext import mapping
 from synth_ai.judges.loader import Judge
@@ -35,7 +36,7 @@ _SHUTDOWN_SECONDS_WHEN_INTERRUPTED = 3
 class Runner(Protocol):
     """Where judges are called."""
 
-    async def judge(self, judge: Judge, case: Case) -> Judgement: ...
+    async def judge(self, judge: Judge, case: Case, desk: Desk) -> Judgement: ...
 
 
 class Executor:
@@ -48,8 +49,8 @@ class Executor:
     ) -> Outcome:
         return await self._targets[arm].rollout(request, timeout, context)
 
-    async def judge(self, judge: Judge, case: Case) -> Judgement:
-        return await self._judges.judge(judge, case)
+    async def judge(self, judge: Judge, case: Case, desk: Desk) -> Judgement:
+        return await self._judges.judge(judge, case, desk)
 
 
 @dataclass

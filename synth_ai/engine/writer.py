@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from synth_ai.store.batches import Attempt, Batch, Score, save_batch
+from synth_ai.store.calls import CallRow
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.store.traces.derived import DerivedTrace
@@ -25,6 +26,7 @@ class Writer:
         self._batch = Batch()
         self._when_saved: list[Callable[[], None]] = []
         self._unsaved_attempts = 0
+        self._calls_added = self.calls_saved = 0
         self._trace_bytes = 0
         self._has_work = asyncio.Event()
         self._committed = asyncio.Event()
@@ -35,6 +37,16 @@ class Writer:
     def elapsed_s(self) -> float:
         """The run's working time, over all its sittings."""
         return time.monotonic() - self._began
+
+    def add_call(self, call: CallRow, *, is_counted: bool) -> None:
+        self._batch.calls.append(call)
+        self._calls_added += is_counted
+        self._has_work.set()
+
+    async def wait_for_calls(self, count: int) -> None:
+        """Until so many of the counted ones are committed."""
+        while self.calls_saved < count:
+            await self._committed.wait()
 
     def add_attempt(self, attempt: Attempt, then: Callable[[], None] | None = None) -> None:
         """`then` is called once the attempt is committed."""
@@ -105,7 +117,7 @@ class Writer:
     async def _commit(self) -> None:
         with_traces = self._are_traces_due or self._is_slow_batch_due or self._is_closing
         batch, self._batch = self._batch, Batch()
-        when_saved, self._when_saved = self._when_saved, []
+        when_saved, self._when_saved, calls = self._when_saved, [], self._calls_added
         if with_traces:
             self._trace_bytes, self._is_slow_batch_due = 0, False
             batch.elapsed_s = self.elapsed_s
@@ -113,6 +125,7 @@ class Writer:
             self._batch.traces, batch.traces = batch.traces, {}
         await self._database.write(save_batch, self._run.id, batch)
         self._unsaved_attempts -= len(batch.attempts)
+        self.calls_saved = calls
         for then in when_saved:
             then()
         committed, self._committed = self._committed, asyncio.Event()

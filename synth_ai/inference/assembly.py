@@ -189,12 +189,7 @@ def _joined(pieces: list[str]) -> str:
 
 def _tool_call(call: _PartialCall, position: int) -> ToolCall:
     text = _joined(call.arguments).strip() or "{}"
-    try:
-        parsed = jsontext.loads(text)
-    except ValueError:
-        parsed = None
-    arguments = parsed if isinstance(parsed, dict) else None
-    return ToolCall(call.id or f"call_{position}", call.name, arguments, text)
+    return ToolCall.read(call.id or f"call_{position}", call.name, text)
 
 
 def _in_openai_form(call: ToolCall, partial: _PartialCall) -> dict[str, Any]:

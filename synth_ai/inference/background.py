@@ -61,3 +61,9 @@ def _close() -> None:
     if background := _backgrounds.get(os.getpid()):
         with contextlib.suppress(TimeoutError):
             submit(background.close()).result(_CLOSING_SECONDS)
+
+
+async def settle() -> None:
+    """Wait until what was asked of that thread so far, such as a cancellation, has been done."""
+    if os.getpid() in _backgrounds:
+        await asyncio.wrap_future(submit(asyncio.sleep(0.001)))

@@ -4,13 +4,14 @@ import asyncio
 import json
 from collections.abc import Mapping
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from synth_ai.inference import background
-from synth_ai.inference.backoff import backoff_seconds
+from synth_ai.inference.calls import POLICY, Desk, Question
 from synth_ai.inference.completion import Completion, Timing, ToolCall, Usage
 from synth_ai.inference.errors import ModelError
-from synth_ai.inference.servers import endpoint, resolve_url
+from synth_ai.inference.servers import endpoint, origin, resolve_url
 from synth_ai.redaction import Redactor, hide_url_secrets, secrets_in
 
 __all__ = ["Completion", "Timing", "ToolCall", "Usage", "complete", "resolve_url", "start"]
@@ -19,25 +20,30 @@ DEFAULT_RETRIES = 2
 MAX_MESSAGE_LENGTH = 800
 
 
-async def complete(
-    url: str, body: Mapping[str, Any], *, api_key: str | None = None, retries: int = DEFAULT_RETRIES
-) -> Completion:
-    """One model call: a chat if the body has `messages`, else a raw completion.
-
-    The reply is streamed unless the body says otherwise, and a None in the body leaves that
-    parameter out. Connection faults, cut streams, replies that the server gave up on, 408, 429
-    and 5xx are tried again, `retries` times; the timings are those of the try that succeeded.
-    Raises ModelError.
-    """
-    return await asyncio.wrap_future(start(url, body, api_key=api_key, retries=retries))
+async def complete(url: str | None, body: Mapping[str, Any], **how: Any) -> Completion:
+    """`start`, awaited."""
+    return await asyncio.wrap_future(start(url, body, **how))
 
 
 def start(
-    url: str, body: Mapping[str, Any], *, api_key: str | None = None, retries: int = DEFAULT_RETRIES
+    url: str | None,
+    body: Mapping[str, Any],
+    *,
+    api_key: str | None = None,
+    retries: int = DEFAULT_RETRIES,
+    role: str = POLICY,
+    desk: Desk | None = None,
 ) -> Future[Completion]:
-    """`complete` for callers with no event loop. Cancelling the future closes the connection."""
-    url = endpoint(url, chat="messages" in body)
-    return background.submit(_call(url, _payload(body), api_key or None, retries))
+    """One model call: a chat if the body has `messages`, else a raw completion.
+
+    The reply is streamed unless the body says otherwise, and a None in the body leaves that
+    parameter out. Connection faults, cut streams, 408, 429 and 5xx are tried again, `retries`
+    times; the timings are those of the try that succeeded. The future raises ModelError, and
+    cancelling it closes the connection.
+    """
+    question = Question(role, origin(url or ""), _payload(body), retries)
+    send = partial(_send, url, "messages" in body, question.payload, api_key or None)
+    return background.submit((desk or Desk()).perform(question, send))
 
 
 def _payload(body: Mapping[str, Any]) -> bytes:
@@ -59,34 +65,30 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-async def _call(url: str, payload: bytes, api_key: str | None, retries: int) -> Completion:
+async def _send(url: str | None, is_chat: bool, payload: bytes, api_key: str | None) -> Completion:
+    # Only now, since a call that is replayed needs no server.
+    url = endpoint(resolve_url(url), chat=is_chat)
     # aiohttp takes 0.2 s to import, which apps that call no model should not pay.
     from synth_ai.inference.exchange import exchange
 
-    failures = 0
-    while True:
-        try:
-            return await exchange(url, payload, api_key)
-        except ModelError as error:
-            failures += 1
-            if not error.transient or failures > retries:
-                failure = _for_the_user(error, url, api_key, failures)
-                break
-            wait = backoff_seconds(failures, error.retry_after)
-        await asyncio.sleep(wait)
+    try:
+        return await exchange(url, payload, api_key)
+    except ModelError as error:
+        failure = _for_the_user(error, url, api_key)
     # Raised out here, so that it is not chained to the error whose text may hold the key.
     raise failure
 
 
-def _for_the_user(error: ModelError, url: str, api_key: str | None, tries: int) -> ModelError:
+def _for_the_user(error: ModelError, url: str, api_key: str | None) -> ModelError:
     redactor = Redactor([api_key or "", *secrets_in(url)])
     said = " ".join(redactor.message(str(error)[: 8 * MAX_MESSAGE_LENGTH]).split())
     if len(said) > MAX_MESSAGE_LENGTH:
         said = said[:MAX_MESSAGE_LENGTH] + "..."
-    note = f" (tried {tries} times)" if tries > 1 else ""
-    return type(error)(
-        f"The model server at {hide_url_secrets(url)} {said}{note}",
+    failure = type(error)(
+        f"The model server at {hide_url_secrets(url)} {said}",
         status=error.status,
         transient=error.transient,
         retry_after=error.retry_after,
     )
+    failure.usage = error.usage
+    return failure

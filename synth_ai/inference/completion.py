@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from synth_ai import jsontext
 from synth_ai.inference.spellings import ReportedUsage
 
 # Finish reasons in lower case, as vendors and the gateways before them spell them.
@@ -56,6 +57,14 @@ class ToolCall:
     arguments: dict[str, Any] | None
     """None when the model wrote something other than a JSON object."""
     arguments_text: str
+
+    @classmethod
+    def read(cls, call_id: str, name: str, text: str) -> "ToolCall":
+        try:
+            parsed = jsontext.loads(text)
+        except ValueError:
+            parsed = None
+        return cls(call_id, name, parsed if isinstance(parsed, dict) else None, text)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """What can go wrong in a call to a model."""
 
 from synth_ai.errors import SynthError
+from synth_ai.inference.completion import Usage
 
 
 class ModelError(SynthError):
@@ -22,6 +23,7 @@ class ModelError(SynthError):
         self.status = status
         self.transient = transient
         self.retry_after = retry_after
+        self.usage: Usage | None = None  # What the server billed all the same.
 
     @property
     def code(self) -> str:
@@ -35,3 +37,11 @@ class ModelUnreachable(ModelError):
     @property
     def code(self) -> str:
         return "model_unreachable"
+
+
+class NotReplayed(ModelError):
+    """With --replay-only, no stored call has this request."""
+
+    @property
+    def code(self) -> str:
+        return "model_not_replayed"

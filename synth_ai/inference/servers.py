@@ -83,12 +83,15 @@ def _variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def resolve_url(url: str | None) -> str:
+def find_url(url: str | None) -> str | None:
     """The URL given, else INFERENCE_URL, else OpenAI's if its key is set."""
-    if chosen := (url or "").strip() or os.environ.get("INFERENCE_URL", "").strip():
-        return chosen
-    if os.environ.get("OPENAI_API_KEY", "").strip():
-        return OPENAI_URL
+    chosen = (url or "").strip() or _variable("INFERENCE_URL")
+    return chosen or (OPENAI_URL if _variable("OPENAI_API_KEY") else None)
+
+
+def resolve_url(url: str | None) -> str:
+    if found := find_url(url):
+        return found
     raise ModelUnreachable(
         "No model server is set. Pass --inference-url (such as http://127.0.0.1:8000/v1), "
         "or set INFERENCE_URL or OPENAI_API_KEY."

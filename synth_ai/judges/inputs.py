@@ -32,6 +32,7 @@ class JudgeContext:
     run_api_key_env: str | None = None
     # From the judge's own table. Belongs to the `inference_url` beside it.
     api_key_env: str | None = None
+    needs_no_server: bool = False  # Every call is replayed.
 
 
 def suggestion(name: str, known: Collection[str]) -> str:

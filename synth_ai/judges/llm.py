@@ -9,6 +9,7 @@ from pydantic import Field
 from synth_ai import jsontext
 from synth_ai.datasets.answers import after_thinking
 from synth_ai.errors import ConfigError, DataError
+from synth_ai.inference.calls import JUDGE, Desk
 from synth_ai.inference.client import DEFAULT_RETRIES, Completion, complete, resolve_url
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.errors import ModelError
@@ -51,10 +52,10 @@ def make_llm_judge(
     guidance = _guidance(options.get("prompt"), rubric.get("goal_text"), form)
     model = _Model(options, context, form)
 
-    async def judge(payload: dict[str, Any]) -> dict[str, Any]:
+    async def judge(payload: dict[str, Any], desk: Desk | None = None) -> dict[str, Any]:
         try:
             material = _material(payload, options.get("expected"))
-            reply = await model.ask(_messages(guidance, material, form))
+            reply = await model.ask(_messages(guidance, material, form), desk)
         except (DataError, ModelError) as error:
             return {"score": None, "error": str(error)}
         usage = {
@@ -96,12 +97,14 @@ class _Model:
         if "temperature" not in options:
             self._defaults["temperature"] = 0
 
-    async def ask(self, messages: list[dict[str, str]]) -> Completion:
+    async def ask(self, messages: list[dict[str, str]], desk: Desk | None) -> Completion:
         defaults = dict(self._defaults)
         while True:
             body = {"model": self.name, "messages": messages, **defaults, **self._chosen}
             try:
-                reply = await complete(self._url, body, api_key=self._key, retries=self._retries)
+                reply = await complete(
+                    self._url, body, api_key=self._key, retries=self._retries, role=JUDGE, desk=desk
+                )
             except ModelError as error:
                 named = [key for key in defaults if key in str(error)]
                 # Servers word a refusal of structured output in many ways.
@@ -113,8 +116,10 @@ class _Model:
                 return reply
 
 
-def _server(own_url: str | None, context: JudgeContext) -> tuple[str, str | None]:
+def _server(own_url: str | None, context: JudgeContext) -> tuple[str | None, str | None]:
     """The judge's URL, and the key that belongs to it."""
+    if context.needs_no_server:
+        return None, None
     if context.api_key_env and not own_url:
         raise ConfigError(
             f"'api_key_env' of {_JUDGE} needs an 'inference_url' beside it,"

@@ -39,7 +39,7 @@ class Judge:
     options: dict[str, Any]
     timeout: float
     version: str  # Changes with the judge's code, its modules or its options.
-    is_paid: bool = False  # It calls a model, so a budget applies to it.
+    is_paid: bool = False  # It calls a model, through the desk that follows its payload.
 
 
 def load_judge(settings: JudgeSettings, function: Callable[..., Any] | None = None) -> Judge:

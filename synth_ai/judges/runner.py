@@ -10,6 +10,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from synth_ai.inference.calls import Desk
 from synth_ai.jsontext import finite, mapping
 from synth_ai.judges.loader import Judge
 from synth_ai.runtime.threads import needs_main_thread, run_in_thread, sets_signal_handlers
@@ -69,20 +70,20 @@ class JudgeRunner:
         if self._own_loop:
             self._own_loop.stop()
 
-    async def judge(self, judge: Judge, case: Case) -> Judgement:
+    async def judge(self, judge: Judge, case: Case, desk: Desk) -> Judgement:
         """Never raises: whatever goes wrong is this judge's error on this slot."""
         started = time.perf_counter()
         try:
-            verdict = _read_result(await self._call(judge, case))
+            verdict = _read_result(await self._call(judge, case, desk))
         except (DeadlinePassed, LoopStuck):
             verdict = Judgement.timed_out(judge.timeout)
         except Exception as error:
             verdict = Judgement(None, user_traceback(error), describe(error))
         return verdict._replace(duration_s=time.perf_counter() - started)
 
-    async def _call(self, judge: Judge, case: Case) -> Any:
+    async def _call(self, judge: Judge, case: Case, desk: Desk) -> Any:
         def call() -> Any:
-            return judge.function(case.payload(), **judge.options)
+            return judge.function(case.payload(), *[desk] * judge.is_paid, **judge.options)
 
         async def call_on_loop() -> Any:
             result = call()
@@ -95,10 +96,10 @@ class JudgeRunner:
         if not self._needs_main_thread[judge.name]:
             try:
                 if inspect.iscoroutinefunction(judge.function):
-                    return await self._on_own_loop(call_on_loop, judge.timeout)
+                    return await self._on_own_loop(call_on_loop, judge.timeout, desk)
                 result = await _on_thread(call, judge.timeout)
                 if inspect.isawaitable(result):
-                    return await self._on_own_loop(lambda: result, judge.timeout)
+                    return await self._on_own_loop(lambda: result, judge.timeout, desk)
                 return result
             except Exception as error:
                 if not needs_main_thread(error):
@@ -111,14 +112,16 @@ class JudgeRunner:
             log.warning("Judge `%s` needs the main thread, so it runs one at a time.", judge.name)
         self._needs_main_thread[judge.name] = True
 
-    async def _on_own_loop(self, start: Callable[[], Awaitable[Any]], timeout: float) -> Any:
+    async def _on_own_loop(
+        self, start: Callable[[], Awaitable[Any]], timeout: float, desk: Desk
+    ) -> Any:
         while True:
             if self._own_loop is None or self._own_loop.is_stuck:
                 self.close()
                 self._own_loop = UserLoop.on_new_thread()
             # The judge that got it stuck has had its timeout. The others go on, on a new loop.
             with suppress(LoopStuck):
-                return await self._own_loop.run(start, timeout)
+                return await self._own_loop.run(start, timeout, desk)
 
 
 async def _on_thread(call: Callable[[], Any], timeout: float) -> Any:

@@ -8,6 +8,7 @@ from functools import partial
 
 from synth_ai.defaults import OFFICIAL
 from synth_ai.engine.matchups import Side, score_range
+from synth_ai.report.costs import arm_costs, judge_costs
 from synth_ai.report.labels import Labels, label_order
 from synth_ai.report.model import (
     ArmSummary,
@@ -28,7 +29,7 @@ from synth_ai.stats.moments import mean, percentile
 from synth_ai.stats.repeats import pass_at_k, pass_hat_k
 from synth_ai.stats.results import BySeed, Results
 from synth_ai.store import failures, figures, remarks
-from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
+from synth_ai.store.figures import ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import Judged
 
@@ -72,14 +73,15 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     for score in (*judges, *metrics):
         judged, bounds = source.judged(side, score), score_range(run, score.name)
         totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
-        summaries[score] = _judge(judged, totals, bounds, clusters, counts.scored)
+        usage = judge_costs(source, side, totals)
+        summaries[score] = _judge(judged, totals, bounds, clusters, counts.scored, usage)
         if len(judged.own):
             grids = shapes.metrics if score.is_metric else shapes.judges
             grids[score.name] = grid(judged, official_range, bounds)
     if labels is not None:
         bounds = score_range(run, source.criteria.score)
         groups = estimate_groups(source.results(side), bounds, clusters, labels)
-    spent = figures.spent(connection, run.id, side.arm)
+    costs = arm_costs(source, side)
     causes = failures.causes(connection, run.id, side.arm) if counts.failed else []
     said = remarks.total_remarks(connection, run.id, side.arm)
     headline, second_chances = official_estimate(source, side)
@@ -96,8 +98,9 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         judges={score.name: summaries[score] for score in judges},
         metrics={score.name: summaries[score] for score in metrics},
         groups=groups,
-        usage=total_usage(spent, counts),
-        usage_reported=Totals(*spent),
+        calls=costs.calls,
+        usage=costs.usage,
+        usage_reported=costs.reported,
         latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
         if len(times)
         else Latency(None, None, None),
@@ -126,15 +129,13 @@ def official_estimate(source: Source, side: Side) -> tuple[Estimate, int]:
     return found, second_chances
 
 
-def total_usage(spent: Spent, counts: ArmCounts) -> Totals:
-    # Where its other rollouts reported their calls, one that reported none made none.
-    idle = 0 if counts.is_silent else counts.maybe_no_calls
-    tokens = (None, None) if counts.without_tokens > idle else spent[:2]
-    return Totals(*tokens, None if counts.without_cost > idle else spent.cost_usd)
-
-
 def _judge(
-    judged: Judged, counts: ScoreCounts, bounds: Interval, clusters: Labels | None, replies: int
+    judged: Judged,
+    counts: ScoreCounts,
+    bounds: Interval,
+    clusters: Labels | None,
+    replies: int,
+    usage: Totals,
 ) -> JudgeSummary:
     official, own = judged.official, judged.own
     return JudgeSummary(
@@ -146,7 +147,7 @@ def _judge(
         spearman=spearman(official, own),
         kappa=cohen_kappa(official, own),
         mean_duration_s=counts.mean_duration_s,
-        usage=Totals(*counts.spent[:2], None if counts.without_cost else counts.spent.cost_usd),
+        usage=usage,
     )
 
 

@@ -35,6 +35,21 @@ class Totals:
     cost_usd: float | None
 
 
+@dataclass
+class ArmUsage(Totals):
+    roles: dict[str, Totals]  # The part of each role but the policy, and of a bench's warm-up.
+
+
+@dataclass
+class CallCounts:
+    """Of an arm's rollouts and of its judges."""
+
+    made: int | None  # Those that a server answered. Unknown where the app's calls are not seen.
+    replayed: int
+    failed: int
+    saved: Totals  # What the replayed ones cost when they were made.
+
+
 @dataclass(kw_only=True)
 class JudgeSummary(Estimate):
     errors: int
@@ -93,7 +108,8 @@ class ArmSummary:
     judges: dict[str, JudgeSummary]
     metrics: dict[str, JudgeSummary]
     groups: dict[str, Estimate]  # Of the score named by `score`.
-    usage: Totals
+    calls: CallCounts
+    usage: ArmUsage
     usage_reported: Totals  # The sums of whatever was reported, complete or not.
     latency_s: Latency
     failures: list[FailureCause]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from synth_ai.errors import SynthError
 from synth_ai.report.model import ArmSummary, Summary
-from synth_ai.report.plain import count, number, one_line
+from synth_ai.report.plain import count, dollars, number, one_line
 from synth_ai.store import remarks
 from synth_ai.store.database import Database
 from synth_ai.store.location import parse_location
@@ -44,6 +44,17 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
             "which gave the model another chance."
             + (first_try is not None)
             * f" With every such error as zero, the official mean is {number(first_try)}."
+        )
+    if (calls := arm.calls).replayed:
+        tokens = (calls.saved.input_tokens or 0) + (calls.saved.output_tokens or 0)
+        saved = [count(tokens, "token")] * bool(tokens)
+        saved += [dollars(calls.saved.cost_usd)] * bool(calls.saved.cost_usd)
+        which = f", which saved {' and '.join(saved)}" if saved else ""
+        yield f"Calls: {calls.made:,} made, {calls.replayed:,} replayed{which}."
+    elif run.terms.replay and arm.calls.made != 0 and arm.scored:
+        yield (
+            f"No call was replayed from run {run.terms.replay}. With --replay-only, a rollout "
+            "shows where its request differs."
         )
     yield from remark_notes({**vars(arm.replies), remarks.MASKED: arm.maskings})
     for text, rollouts in list(arm.warnings.items())[:_MOST_WARNINGS]:

@@ -9,15 +9,14 @@ from synth_ai.report.arms import (
     arm_figures,
     kept_arm_figures,
     official_estimate,
-    total_usage,
 )
 from synth_ai.report.cache import Keeper, read_figures
+from synth_ai.report.costs import arm_costs
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import ArmSummary, Estimate, Totals
 from synth_ai.report.plain import brief, dollars, duration, interval, number, one_line, table
 from synth_ai.report.source import Source
 from synth_ai.report.summary import iso_time
-from synth_ai.store import figures
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.record import Run
@@ -63,14 +62,14 @@ async def list_entry(database: Database, run: Run) -> ListedRun:
 
 
 def _listed_arm(source: Source, side: Side, model: str | None) -> ListedArm:
-    run, score = side.run, source.criteria.score
+    score = source.criteria.score
     if kept := kept_arm_figures(source, side):
         counts: ArmSummary | ArmCounts = kept.summary
         official, usage = kept.summary.official, kept.summary.usage
     else:
         counts = source.counts(side)
         official, _ = official_estimate(source, side)
-        usage = total_usage(figures.spent(source.connection, run.id, side.arm), counts)
+        usage = arm_costs(source, side).usage
     chosen = None
     if official.mean is None and score != OFFICIAL:
         chosen = arm_figures(source, side).summary.estimate_of(score)

@@ -9,6 +9,7 @@ from synth_ai.report.criteria import Criteria
 from synth_ai.report.labels import Labels, read_labels
 from synth_ai.stats.results import Results
 from synth_ai.store import figures
+from synth_ai.store.calls import CallTotal, call_totals
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
@@ -30,6 +31,9 @@ class Source:
 
     def counts(self, side: Side) -> ArmCounts:
         return self._ask(figures.arm_counts, side.run.id)[side.arm]
+
+    def calls(self, side: Side) -> list[CallTotal]:
+        return [total for total in self._ask(call_totals, side.run.id) if total.arm == side.arm]
 
     def latency_range(self, run: Run) -> tuple[float, float]:
         return self._ask(figures.latency_range, run.id)

@@ -17,7 +17,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,22 @@ class LoopStuck(Exception):
     """A call whose time is up still blocks the loop, and cannot be interrupted."""
 
 
+class Attendant(Protocol):
+    """What works on a call's behalf."""
+
+    @property
+    def extra_seconds(self) -> float:
+        """By how much the deadline has moved."""
+
+    def close(self) -> None:
+        """Called when the call is given up, before it can know."""
+
+
 @dataclass(eq=False, slots=True)
 class _Call:
     result: asyncio.Future[Any]
     deadline: float
+    attendant: Attendant | None
     task: asyncio.Task[None] | None = None
     abandoned_at: float | None = None
 
@@ -142,7 +154,12 @@ class UserLoop:
                 self._thread_to_signal = threading.get_ident()
             yield
 
-    async def run(self, start: Callable[[], Awaitable[T]], timeout: float | None) -> T:
+    async def run(
+        self,
+        start: Callable[[], Awaitable[T]],
+        timeout: float | None,
+        attendant: Attendant | None = None,
+    ) -> T:
         """What `start()` gives or raises. Raises DeadlinePassed or LoopStuck in its place."""
         if self.is_stuck:
             raise LoopStuck
@@ -150,7 +167,7 @@ class UserLoop:
         if self._outbox is None:
             self._outbox = _Mailbox(engine)
             engine.call_later(_TICK_SECONDS, self._watch, time.monotonic())
-        call = _Call(engine.create_future(), time.monotonic() + (timeout or math.inf))
+        call = _Call(engine.create_future(), time.monotonic() + (timeout or math.inf), attendant)
         self._calls.add(call)
         self._inbox.post_with_others(self._begin, call, start)
         try:
@@ -193,6 +210,8 @@ class UserLoop:
 
     def _abandon(self, call: _Call) -> None:
         call.abandoned_at = time.monotonic()
+        if call.attendant:
+            call.attendant.close()
         self._inbox.post(lambda: call.task and call.task.cancel())
 
     def _watch(self, last_tick: float) -> None:
@@ -206,7 +225,8 @@ class UserLoop:
             self._handle_blocking(holder, now, now - last_tick)
         # While a call holds the loop only its own clock runs, also before it is seen twice.
         for call in list(self._calls):
-            if now > call.deadline and not call.result.done() and holder in (None, call):
+            is_late = now > call.deadline + (call.attendant.extra_seconds if call.attendant else 0)
+            if is_late and not call.result.done() and holder in (None, call):
                 self._abandon(call)
                 _settle(call, None, DeadlinePassed())
         if self._has_answered:

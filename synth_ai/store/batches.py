@@ -1,14 +1,15 @@
 """Writing a run's results as they arrive."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, update
+from sqlalchemy import Connection, bindparam, delete, update
 
 from synth_ai.store import tables
 from synth_ai.store.bulk import chunks, insert_rows
+from synth_ai.store.calls import CallRow
 from synth_ai.store.runs import Task
 from synth_ai.store.traces.derived import DerivedTrace, set_judge_scores, write_traces
 
@@ -37,6 +38,7 @@ class Attempt(NamedTuple):
     reply: str | None
     cached_tokens: int | None = None
     remarks: dict[str, int] | None = None
+    log: int | None = None
 
 
 class Score(NamedTuple):
@@ -56,6 +58,7 @@ class Score(NamedTuple):
 class Batch:
     """What one commit holds."""
 
+    calls: list[CallRow] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     replaced_scores: list[Score] = field(default_factory=list)
@@ -64,7 +67,7 @@ class Batch:
     elapsed_s: float | None = None
 
 
-_ATTEMPT_COLUMNS = (*Attempt._fields[: Attempt._fields.index("status")], "cached_tokens")
+_ATTEMPT_COLUMNS = (*Attempt._fields[: Attempt._fields.index("status")], "cached_tokens", "log")
 _SLOT_RESULT = (
     *("status", "score", "outcome", "latency_s", "input_tokens", "output_tokens", "cost_usd"),
     *("task_id", "error_kind", "error", "cached_tokens", "remarks"),
@@ -81,6 +84,8 @@ _DELETE_SCORE = delete(tables.scores).where(
 
 
 def save_batch(connection: Connection, run_id: str, batch: Batch) -> None:
+    calls = [(run_id, *call) for call in batch.calls]
+    insert_rows(connection, tables.calls, ("run_id", *CallRow._fields), calls)
     _save_attempts(connection, run_id, batch.attempts)
     if batch.replaced_scores:
         connection.execute(
@@ -117,20 +122,11 @@ def close_unreached(connection: Connection, run_id: str) -> None:
     connection.execute(update(tables.slots).where(*unreached).values(status="failed"))
 
 
-def apply_price(
-    connection: Connection, run_id: str, arm: str, cost_of: Callable[[Any, Any, Any], Any]
-) -> None:
-    """Work out the cost of whatever has token counts, in place of any cost that it had."""
-    for table in (tables.slots, tables.attempts):
-        cached = func.coalesce(table.c.cached_tokens, 0)
-        cost = cost_of(table.c.input_tokens, cached, table.c.output_tokens)
-        counted = (table.c.run_id == run_id, table.c.arm == arm, cost.is_not(None))
-        connection.execute(update(table).where(*counted).values(cost_usd=cost))
-
-
 def rename_judge(connection: Connection, run_id: str, name: str, new_name: str) -> None:
     judged = (_scores.run_id == run_id, _scores.name == name, _scores.is_metric.is_(False))
     connection.execute(update(tables.scores).where(*judged).values(name=new_name))
+    calls = update(tables.calls).filter_by(run_id=run_id, judge=name)
+    connection.execute(calls.values(judge=new_name))
 
 
 def replace_tasks(connection: Connection, run_id: str, changed: Sequence[Task]) -> None:

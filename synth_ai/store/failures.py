@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, func, select
 
 from synth_ai import jsontext
 from synth_ai.store import tables
 from synth_ai.store.figures import stream
+from synth_ai.store.remarks import SAME_ANSWERS
 
 FAILED_SEEDS_LISTED = 8
 _MOST_CAUSES = 20
@@ -79,10 +80,12 @@ def after_app_errors(
     erred = {row[0] for row in stream(connection, attempts) if _is_apps_error(*row[1:])}
     if not erred:
         return []
+    was_replayed = func.coalesce(_slots.remarks.cast(Text), "").contains(f'"{SAME_ANSWERS}"')
+    is_new_chance = (_slots.attempts > 1) & ~was_replayed
     slots = select(_slots.position, _slots.seed, _slots.status, _slots.score).where(
         _slots.run_id == run_id,
         _slots.arm == arm,
-        (_slots.status == "failed") | ((_slots.status == "scored") & (_slots.attempts > 1)),
+        (_slots.status == "failed") | ((_slots.status == "scored") & is_new_chance),
     )
     return [
         (seed, status == "scored", score)

@@ -97,10 +97,10 @@ def arm_counts(connection: Connection, run_id: str) -> dict[str, ArmCounts]:
     return {arm: ArmCounts(*counts) for arm, *counts in rows}
 
 
-def spent(connection: Connection, run_id: str, arm: str | None = None) -> Spent:
-    """Over every attempt, since a failed one is paid for too."""
+def spent_without_calls(connection: Connection, run_id: str, arm: str | None = None) -> Spent:
+    """Over the attempts that came without their calls, since a failed one is paid for too."""
     query = select(*(func.sum(_attempts[name]) for name in Spent._fields))
-    query = query.where(_attempts.run_id == run_id)
+    query = query.where(_attempts.run_id == run_id, _attempts.log.is_(None))
     if arm is not None:
         query = query.where(_attempts.arm == arm)
     sums: Any = connection.execute(query).one()

@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, Integer, Table, delete, insert, inspe
 from synth_ai.errors import StoreError
 from synth_ai.store.remarks import remark_on_stored_replies
 from synth_ai.store.scoring import tables as scoring_tables  # noqa: F401 (they register)
-from synth_ai.store.tables import Int64, metadata
+from synth_ai.store.tables import Int64, calls, metadata
 from synth_ai.store.traces import tables as trace_tables  # noqa: F401
 
 schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
@@ -24,8 +24,13 @@ def _add_missing_tables(connection: Connection) -> None:
             "untouched. Give --trace-db a database of its own."
         )
     metadata.create_all(connection)
-    # Statistics say that a run they have not seen has one row, and joins on it go quadratic.
     for table in (table for table in metadata.tables.values() if "run_id" in table.c):
+        _distrust_statistics(connection, table)
+
+
+def _distrust_statistics(connection: Connection, table: Table) -> None:
+    """They say that a run which they have not seen has one row, and joins on it go quadratic."""
+    if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER run_id SET STATISTICS 0")
 
 
@@ -36,19 +41,26 @@ def _add_kept_figures(connection: Connection) -> None:
     )
 
 
-def _add_remarks(connection: Connection) -> None:
+def _add_calls_and_remarks(connection: Connection) -> None:
     big = Int64.compile(connection.dialect)
     for table, column in (
         ("run_slots", f"cached_tokens {big}"),
         ("run_slots", "remarks TEXT"),
         ("run_attempts", f"cached_tokens {big}"),
+        ("run_attempts", "log INTEGER"),
     ):
         connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column}")
+    calls.create(connection)
+    _distrust_statistics(connection, calls)
     remark_on_stored_replies(connection)
 
 
 # Step N takes a database from version N to N + 1. Version 0 is empty or was written by 0.2.17.
-STEPS: list[Callable[[Connection], None]] = [_add_missing_tables, _add_kept_figures, _add_remarks]
+STEPS: list[Callable[[Connection], None]] = [
+    _add_missing_tables,
+    _add_kept_figures,
+    _add_calls_and_remarks,
+]
 
 
 def current_version() -> int:

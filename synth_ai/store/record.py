@@ -72,6 +72,7 @@ class Terms:
     concurrency: int | str = 1
     timeout: float = 0
     max_per_minute: float | None = None
+    replay: str | None = None
     budget_tokens: int | None = None
     budget_usd: float | None = None
     dataset: dict[str, Any] = field(default_factory=dict)
@@ -134,6 +135,11 @@ class Run:
     def is_timed(self) -> bool:
         """Whether it measured the model server's speed."""
         return bool(self.extra.get("timed"))
+
+    @property
+    def may_replay(self) -> bool:
+        """A timed or frozen run measures what happens now."""
+        return self.retry_failed and not self.is_timed
 
     @property
     def is_synthetic(self) -> bool:

@@ -15,6 +15,7 @@ from synth_ai.store.lookups import of_last_attempt
 Remarks = dict[str, int]  # How often each applies.
 
 CUT, FILTERED, UNFINISHED, MASKED = "cut_short", "blocked", "without_finish_reason", "masked"
+SAME_ANSWERS = "same_answers"  # A later attempt that was given the earlier ones' answers.
 WARNING = "warning: "  # Followed by the app's sentence.
 _MOST_WARNINGS = 8
 _WARNING_CHARACTERS = 400

@@ -95,7 +95,14 @@ def delete_run(connection: Connection, run_id: str) -> None:
     slots = tables.slots.c
     sessions = select(slots.session_id).where(slots.run_id == run_id, slots.session_id.is_not(None))
     delete_sessions(connection, connection.scalars(sessions).all())
-    for table in (tables.scores, tables.replies, tables.attempts, tables.slots, tables.tasks):
+    for table in (
+        tables.calls,
+        tables.scores,
+        tables.replies,
+        tables.attempts,
+        tables.slots,
+        tables.tasks,
+    ):
         connection.execute(delete(table).where(table.c.run_id == run_id))
     _forget_figures(connection, run_id)
     connection.execute(delete(_runs).where(_runs.c.id == run_id))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from synth_ai.store import tables
 from synth_ai.store.batches import Score
@@ -32,6 +32,7 @@ class OpenSlot(NamedTuple):
     error_kind: str | None  # Of the last attempt.
     task: dict[str, Any] | None
     task_hash: str | None
+    has_calls: bool
 
 
 class StoredSlot(NamedTuple):
@@ -60,9 +61,11 @@ class StoredSlot(NamedTuple):
 
 
 def open_slots(connection: Connection, run_id: str, after: int) -> list[OpenSlot]:
-    columns = (_slots[name] for name in OpenSlot._fields[:-2])
+    calls = tables.calls.c
+    has_calls = exists().where(calls.run_id == _slots.run_id, calls.position == _slots.position)
+    columns = (_slots[name] for name in OpenSlot._fields[:-3])
     query = (
-        select(*columns, of_task(_tasks.metadata), of_task(_tasks.hash))
+        select(*columns, of_task(_tasks.metadata), of_task(_tasks.hash), has_calls)
         .where(_slots.run_id == run_id, _slots.position > after, _slots.status == "pending")
         .order_by(_slots.position)
         .limit(PAGE)

@@ -167,6 +167,7 @@ attempts = Table(
     Column("error", AnyText),
     Column("detail", AnyText),
     Column("cached_tokens", Int64),
+    Column("log", Integer),  # That of its calls, if it has any. Totals are then taken from those.
 )
 
 replies = Table(
@@ -190,6 +191,31 @@ scores = Table(
     Column("duration_s", Double),
     *_usage(),
     Index("run_scores_by_slot", "run_id", "position"),
+)
+
+calls = Table(
+    "run_calls",
+    metadata,
+    *_slot_key(),
+    Column("sitting", Integer, primary_key=True),
+    Column("log", Integer, primary_key=True),  # The calls of one attempt or judgement share it.
+    Column("number", Integer, primary_key=True),  # From 0, in the order in which they ended.
+    Column("arm", AnyText, nullable=False),
+    Column("attempt", Integer),
+    Column("judge", AnyText),
+    Column("role", AnyText, nullable=False),
+    Column("model", AnyText),
+    Column("status", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("occurrence", Integer, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("duration_s", Double, nullable=False),
+    *_usage(),
+    Column("cached_tokens", Int64),
+    Column("request", JsonText, nullable=False),
+    Column("answer", JsonText),
+    Column("error", AnyText),
+    Column("error_status", Integer),
 )
 
 kept_figures = Table(

@@ -45,7 +45,9 @@ class _TooLarge(Exception):
 
 
 class AsgiTarget(AppTarget):
-    def __init__(self, app: FastAPI, name: str, loop: UserLoop, keys: Mapping[str, str]) -> None:
+    def __init__(
+        self, app: FastAPI, name: str, loop: UserLoop, keys: Mapping[str, Mapping[str, str]]
+    ) -> None:
         """`keys` are those of model servers, which reach the app beside the request."""
         self.name = name
         self._app = app
@@ -68,14 +70,18 @@ class AsgiTarget(AppTarget):
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
         url = _BASE_URL.copy_with(path=path, params=query)
-        return (await self._call("GET", url, b"", timeout, RolloutContext(self._keys))).result
+        return (await self._call("GET", url, b"", timeout, RolloutContext(keys=self._keys))).result
 
     async def _call(
         self, method: str, url: httpx.URL, body: bytes, timeout: float, context: RolloutContext
     ) -> Outcome:
         queued_at = time.time()
         try:
-            return await self._loop.run(lambda: self._send(method, url, body, context), timeout)
+            return await self._loop.run(
+                lambda: self._send(method, url, body, context),
+                timeout,
+                context.desk,
+            )
         except DeadlinePassed:
             return Outcome(queued_at, timeout, timed_out(timeout))
         except LoopStuck:

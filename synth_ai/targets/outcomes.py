@@ -34,6 +34,13 @@ class Spend(NamedTuple):
         tokens = map(_plausible, (read.input_tokens, read.output_tokens))
         return cls(next(tokens), next(tokens), read.cost_usd, _plausible(read.cached_tokens))
 
+    def with_part(self, part: "Spend") -> "Spend":
+        """The sums, each unknown if either side is. Few servers say what was cached."""
+        pairs: Any = zip(self[:3], part[:3], strict=True)
+        sums: Any = [None if None in pair else sum(pair) for pair in pairs]
+        cached = (self.cached_tokens or 0) + (part.cached_tokens or 0)
+        return Spend(sums[0], sums[1], sums[2], cached or None)
+
     def plus(self, other: "Spend") -> "Spend":
         """The sums of whatever is known."""
         pairs: Any = zip(self, other, strict=True)
@@ -92,7 +99,8 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
         code = ""
     if code == "app_error" and (raised := mapping(error.get("exception"))):
         kind, detail = str(raised.get("type"))[:200], str(raised.get("traceback"))
-        return Failure(kind, message, detail, usage=Spend.read(error.get("usage")), report=error)
+        usage, again = Spend.read(error.get("usage")), error.get("retryable") is True
+        return Failure(kind, message, detail, again, usage=usage, report=error)
     is_model_error = code.startswith("model_")
     return Failure(
         kind=code if is_model_error else f"HTTP {status} {code}".strip(),

@@ -5,13 +5,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from synth_ai.inference.calls import Desk
+
 
 @dataclass
 class RolloutContext:
     """The engine passes it to the target. A served app makes its own for each request."""
 
-    # Of model servers, by origin. They go this way so that no request holds one.
-    keys: Mapping[str, str] = field(default_factory=dict)
+    desk: Desk = field(default_factory=Desk)  # Every model call goes through it.
+    # Of model servers, by role and origin. They go this way so that no request holds one.
+    keys: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # In a timed run, to be called from any thread once the server has answered.
     on_answered: Callable[[], object] | None = None
     is_warm_up: bool = False

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
-from synth_ai.inference.completion import Completion, Usage
+from synth_ai.inference.completion import Completion
 
 Message = dict[str, Any]
 
@@ -49,22 +49,6 @@ class Conversation:
         """Take the app's own account of the conversation in place of ours."""
         self.messages, self.message_times = messages, [time.time()] * len(messages)
 
-    def usage(self, stated: Usage | None = None) -> dict[str, Any]:
-        """Totals over the calls, and over what the app `stated` of calls that it made itself.
-
-        One call that did not report a figure makes it unknown.
-        """
-        parts = [call.completion.usage for call in self.calls]
-        totals = _totals(parts)
-        if stated is None:
-            return totals
-        counted = {(part.input_tokens, part.output_tokens) for part in parts}
-        if parts:
-            counted.add((totals["input_tokens"], totals["output_tokens"]))
-        # An app may well hand back the usage that `policy.chat` gave it.
-        is_ours = (stated.input_tokens, stated.output_tokens) in counted
-        return totals if is_ours else _totals([*parts, stated])
-
     def _unrecorded(self, sent: list[Message]) -> list[Message]:
         # What follows the last assistant turn is this call's own, even if it was said before.
         history = _history_length(sent)
@@ -77,16 +61,6 @@ class Conversation:
             # A worked example keeps its answer, even if an earlier one had the same.
             follows_new_question = is_new and message.get("role") == "user"
         return new + sent[history:]
-
-
-def _totals(parts: list[Usage]) -> dict[str, Any]:
-    totals = {}
-    for name in ("input_tokens", "output_tokens", "cost_usd"):
-        figures = [getattr(part, name) for part in parts]
-        totals[name] = None if None in figures else sum(figures)
-    if cached := sum(part.cached_tokens or 0 for part in parts):
-        totals["cached_tokens"] = cached
-    return totals
 
 
 def _history_length(sent: list[Message]) -> int:

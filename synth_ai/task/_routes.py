@@ -4,19 +4,20 @@ import logging
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 from starlette.types import Message, Receive
 
 from synth_ai import jsontext
-from synth_ai.runtime.tracebacks import describe, user_traceback
-from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback, WrongThread
+from synth_ai.task._attempt import in_engine, served
+from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback
 from synth_ai.task._config import TaskAppConfig
-from synth_ai.task._context import RolloutContext, current_context
+from synth_ai.task._context import current_context
 from synth_ai.task._secrets import BODY
 from synth_ai.task.auth import normalize_environment_api_key, require_api_key_dependency
 from synth_ai.task.contracts import RolloutRequest, RolloutResponse, TaskInfo
@@ -27,10 +28,6 @@ from synth_ai.textfiles import MIB
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 64 * MIB
-_CATCH_IT = (
-    "The app raised an exception after the model had answered, so that rollout is not tried "
-    "again. If the answer is the cause, catch the exception and return a score."
-)
 
 
 def key_check(config: TaskAppConfig) -> list[Any]:
@@ -117,20 +114,13 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
 
     async def rollout_endpoint(rollout_request: RolloutRequest, request: Request) -> Response:
         nonlocal has_warned
-        is_served = current_context.get() is None
-        token = current_context.set(context := current_context.get() or RolloutContext())
         if rollout_request.main_thread:
             handler.keep_on_loop()
-        try:
-            reply = await handler(rollout_request, request)
-        except Exception as error:
-            if _says_whether_to_retry(error) or not context.has_model_answered:
-                raise
-            if is_served:
-                log.exception("Seed %s failed", rollout_request.env.seed)
-            raise _final(error, context.report) from None
-        finally:
-            current_context.reset(token)
+        play = partial(handler, rollout_request, request)
+        if context := current_context.get():
+            reply = await in_engine(play, context)
+        else:
+            reply = await served(play, request, is_trusted=config.require_api_key)
         if handler.is_serialised and not has_warned:
             has_warned = True
             log.warning(ONE_AT_A_TIME)
@@ -170,20 +160,6 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
         responses={200: {"model": RolloutResponse}},
         route_class_override=QuickRoute,
     )
-
-
-def _says_whether_to_retry(error: Exception) -> bool:
-    detail: Any = error.detail if isinstance(error, HTTPException) else None
-    return "retryable" in jsontext.mapping(jsontext.mapping(detail).get("error"))
-
-
-def _final(error: Exception, report: dict[str, Any]) -> HTTPException:
-    """Another try would be another chance for the model, whose answer may be the cause."""
-    raised = {"type": type(error).__name__, "traceback": user_traceback(error)}
-    extra = {"retryable": False, "exception": raised, **report}
-    if not isinstance(error, WrongThread):
-        extra["warnings"] = [*report.get("warnings", ()), _CATCH_IT]
-    return http_exception(500, "app_error", describe(error), extra=extra)
 
 
 def _with_size_limit(receive: Receive) -> Receive:

@@ -52,6 +52,7 @@ class RolloutRequest(BaseModel):
     synth_base_url: str | None = None
     retries: int | None = None  # For each model call.
     repeat: int = 0
+    roles: dict[str, dict[str, Any]] = Field(default_factory=dict)  # A policy config for each.
     task_hash: str | None = None  # Of the task that the run planned for this seed.
     main_thread: bool = False  # An earlier try failed for the lack of it.
 

@@ -127,7 +127,9 @@ class _App:
         started_at, config = time.time(), request.env.config
         split = str(config.get("split") or self._tasks.default_split)
         episode = Episode(request.env.seed or 0, split, request.repeat, config)
-        policy = Policy(request.policy.config, model=self._model, retries=request.retries)
+        policy = Policy(
+            request.policy.config, model=self._model, retries=request.retries, roles=request.roles
+        )
         if request.main_thread:
             self._play.keep_on_loop()
         try:

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from synth_ai.inference import client
+from synth_ai.inference.calls import POLICY, Refused
 from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
-from synth_ai.inference.errors import ModelError
-from synth_ai.inference.servers import key_for
+from synth_ai.inference.errors import ModelError, ModelUnreachable
+from synth_ai.inference.servers import find_url, key_for
 from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task._conversation import Conversation
 from synth_ai.task.proxy import inject_system_hint
@@ -72,8 +73,16 @@ class Policy:
     """The model under test. It keeps no history: each call sends the messages that it is given."""
 
     def __init__(
-        self, config: Mapping[str, Any], *, model: str | None = None, retries: int | None = None
+        self,
+        config: Mapping[str, Any],
+        *,
+        model: str | None = None,
+        retries: int | None = None,
+        roles: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
+        self._role = POLICY
+        self._role_configs = roles or {}
+        self._roles: dict[str, Policy] = {}
         self.config: dict[str, Any] = _Config(config)
         self._names_server = bool(config.get("inference_url") or os.environ.get("INFERENCE_URL"))
         self._warnings: list[str] = []
@@ -104,6 +113,23 @@ class Policy:
     async def complete(self, prompt: str, **sampling: Any) -> Completion:
         """Continue a prompt that already holds its chat template, through `/completions`."""
         return await self._call(self._body(sampling, prompt=prompt))
+
+    def role(self, name: str) -> "Policy":
+        """The policy of `[eval.roles.<name>]`, such as a simulated user. It is not under test."""
+        if name not in self._role_configs:
+            known = f" It has: {', '.join(self._role_configs)}." if self._role_configs else ""
+            raise ModelUnreachable(
+                f"The run has no role `{name}`.{known} Give it a `model` in [eval.roles.{name}]."
+            )
+        with self._lock:
+            if name not in self._roles:
+                role = Policy(self._role_configs[name], retries=self._retries)
+                # Its calls are reported with ours, whichever thread asked for it.
+                role._context.meters.remove(role._report)
+                role._role, role._context, role._ended = name, self._context, self._ended
+                role._warnings = self._warnings
+                self._roles[name] = role
+        return self._roles[name]
 
     async def _call(self, body: dict[str, Any]) -> Completion:
         with self._started(body) as call:
@@ -137,19 +163,21 @@ class Policy:
 
     @contextmanager
     def _started(self, body: dict[str, Any]) -> Iterator[Future[Completion]]:
-        url = client.resolve_url(str(self.config.get("inference_url") or ""))
-        key = key_for(url, self._context.keys)
+        context, url = self._context, find_url(str(self.config.get("inference_url") or ""))
+        key = key_for(url or "", context.keys.get(self._role, {}))
         limit, retries = self._whole_number("max_llm_calls"), self._whole_number("retries")
         with self._lock:
             if self._ended:
-                raise RuntimeError("this rollout has ended, so its policy makes no more calls")
+                raise Refused
             if limit is not None and self._calls_started >= limit:
                 raise CallLimitError(
                     f"The app asked for more than max_llm_calls = {limit} model calls. "
                     "Raise the limit, or have the app catch CallLimitError and return a score."
                 )
             retries = self._retries if retries is None else retries
-            call = client.start(url, body, api_key=key, retries=retries)
+            call = client.start(
+                url, body, api_key=key, retries=retries, role=self._role, desk=context.desk
+            )
             self._calls_started += 1
             self._in_flight.add(call)
         try:
@@ -165,12 +193,17 @@ class Policy:
 
     def _report(self, stated: Usage | None = None) -> dict[str, Any]:
         """What the rollout has spent so far. `stated` is the app's word on calls of its own."""
-        conversation = self._conversation
+        conversation, policies = self._conversation, [self, *self._roles.values()]
+        parts = [call.completion.usage for each in policies for call in each._conversation.calls]
+        own = [stated] if stated and not _is_among(stated, parts) else []
         report: dict[str, Any] = {
-            "usage": conversation.usage(stated),
+            "usage": _totals(parts + own),
             "calls": [call_figures(call.model, call.completion) for call in conversation.calls],
         }
-        if self._names_server and not self._calls_started and stated is None:
+        if own and any(each._calls_started for each in policies):
+            report["own_usage"] = _totals(own)
+        has_called = any(each._calls_started for each in policies)
+        if self._names_server and not has_called and stated is None:
             report["usage"] = dict.fromkeys(report["usage"])
             # It may be a baseline, or a task that needed no model. The other rollouts will tell.
             report["maybe_no_calls"] = not getattr(self.config, "was_url_read", False)
@@ -191,6 +224,26 @@ class Policy:
             calls = list(self._in_flight)
         for call in calls:
             call.cancel()
+        for role in list(self._roles.values()):
+            role._end()
+
+
+def _totals(parts: list[Usage]) -> dict[str, Any]:
+    """One call that did not report a figure makes it unknown."""
+    totals = {}
+    for name in ("input_tokens", "output_tokens", "cost_usd"):
+        figures = [getattr(part, name) for part in parts]
+        totals[name] = None if None in figures else sum(figures)
+    if cached := sum(part.cached_tokens or 0 for part in parts):
+        totals["cached_tokens"] = cached
+    return totals
+
+
+def _is_among(stated: Usage, parts: list[Usage]) -> bool:
+    """An app may well hand back the usage that `policy.chat` gave it, or the sum of that."""
+    whole = [Usage(**_totals(parts))] if parts else []
+    tokens = (stated.input_tokens, stated.output_tokens)
+    return any((part.input_tokens, part.output_tokens) == tokens for part in parts + whole)
 
 
 def _extra_body(value: Any) -> Mapping[str, Any]:

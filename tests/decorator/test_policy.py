@@ -253,7 +253,7 @@ def test_a_granted_key_reaches_the_apps_own_threads():
             return len(list(pool.map(policy.chat_sync, "ab")))
 
     with ModelServer() as server:
-        token = current_context.set(RolloutContext({server.origin: "granted-key"}))
+        token = current_context.set(RolloutContext(keys={"policy": {server.origin: "granted-key"}}))
         reply = roll(pooled, inference_url=server.url)
         current_context.reset(token)
     assert [each.headers["authorization"] for each in server.requests] == ["Bearer granted-key"] * 2

@@ -145,6 +145,8 @@ def test_a_store_of_the_first_schema_gains_what_the_later_ones_added(trace_db):
         evaluate(url=server.origin, model="m", seeds="0-2", trace_db=trace_db)
     for statement in (
         "DROP TABLE run_kept_figures",
+        "DROP TABLE run_calls",
+        "ALTER TABLE run_attempts DROP COLUMN log",
         "ALTER TABLE run_slots DROP COLUMN remarks",
         "ALTER TABLE run_slots DROP COLUMN cached_tokens",
         "ALTER TABLE run_attempts DROP COLUMN cached_tokens",

@@ -95,6 +95,9 @@ def _arm(arm: ArmSummary, summary: Summary) -> Iterator[str]:
         yield from _judge(name, judge, summary)
     if usage := _usage(arm.usage, arm.usage_reported):
         yield f"  Tokens: {usage}"
+    for role, part in arm.usage.roles.items():
+        if usage := _usage(part, part):
+            yield f"    Of those, {one_line(role, 40)}: {usage}"
     if (latency := arm.latency_s).mean is not None:
         times = (duration(seconds) for seconds in (latency.mean, latency.p50, latency.p95))
         yield "  Latency: mean {}, p50 {}, p95 {}".format(*times)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from synth_ai.config.settings import MOST_WITH_AUTO, Settings
+from synth_ai.inference.calls import Desk
 from synth_ai.job import Job
 from synth_ai.judges.loader import Judge
 from synth_ai.judges.runner import Case, Judgement
@@ -56,7 +57,7 @@ class RayJudges:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
 
-    async def judge(self, judge: Judge, case: Case) -> Judgement:
+    async def judge(self, judge: Judge, case: Case, desk: Desk) -> Judgement:
         result: Judgement | Ended = await self._pool.perform((judge.name, case), judge.timeout)
         if not isinstance(result, Ended):
             return result

@@ -19,6 +19,7 @@ from synth_ai.apps.loader import LoadedApp, load_app
 from synth_ai.config.arms import resolve_arms
 from synth_ai.config.settings import Settings
 from synth_ai.errors import AppError, SynthError
+from synth_ai.inference.calls import Desk
 from synth_ai.job import Job, all_judges, load_job, load_judges, open_app
 from synth_ai.judges.runner import JudgeRunner
 from synth_ai.runtime.children import allow_open_files
@@ -145,7 +146,7 @@ def _judges(
 ) -> Perform:
     judges = {judge.name: judge for judge in all_judges(job.settings, job.judges, rubric)}
     runner = resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
-    return lambda name, case: runner.judge(judges[name], case)
+    return lambda name, case: runner.judge(judges[name], case, Desk())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,280 @@
+"""The way of a run's model calls: replay, then the budget, then the server, then the writer."""
+
+import asyncio
+import contextlib
+import copy
+import dataclasses
+import itertools
+import time
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import NamedTuple, NoReturn
+
+from synth_ai import jsontext
+from synth_ai.engine.budget import priced
+from synth_ai.engine.control import Sitting
+from synth_ai.engine.replay import Replays
+from synth_ai.inference import background
+from synth_ai.inference.call_log import Packer, answer_json
+from synth_ai.inference.calls import POLICY, WARM_UP, Call, Desk, Question, Send, request_key
+from synth_ai.inference.completion import Completion
+from synth_ai.inference.errors import ModelError, NotReplayed
+from synth_ai.store import calls
+from synth_ai.store.record import Run
+from synth_ai.targets.outcomes import Spend
+
+
+class Owner(NamedTuple):
+    """Whom a desk's calls are made for."""
+
+    position: int
+    arm: str
+    seed: int
+    repeat: int
+    attempt: int | None = None
+    judge: str | None = None  # With neither, they are a warm-up.
+
+
+class Office:
+    """What the desks of one sitting share."""
+
+    def __init__(self, sitting: Sitting, source: Run | None, judges_anew: bool) -> None:
+        """`source` is the run of --replay."""
+        self.judges_anew = judges_anew
+        self.sitting = sitting
+        self.loop = asyncio.get_running_loop()
+        self.logs = itertools.count()
+        self.calls_ended = 0  # Counted on the thread of the calls, ahead of the writer.
+        self._source = source
+
+    async def replays(self, owner: Owner, *, has_own: bool) -> Replays:
+        """`has_own` says whether the slot's own earlier calls may answer."""
+        read, run, source = self.sitting.database.read, self.sitting.run, self._source
+        own: list[calls.Log] = []
+        borrowed: list[calls.Log] = []
+        if has_own and run.may_replay:
+            logs = (await read(calls.logs_at, run.id, [owner.position]))[owner.position]
+            own = [log for log in logs if log.judge == owner.judge]
+        if source:
+            arms = list(source.models)
+            logs = await read(calls.logs_of_seed, source.id, arms, owner.seed, owner.repeat)
+            borrowed = [log for log in logs if (log.judge is None) == (owner.judge is None)]
+            borrowed.sort(
+                key=lambda log: (
+                    log.arm == owner.arm,
+                    -arms.index(log.arm),
+                    log.judge == owner.judge,
+                )
+            )
+        return Replays(own, borrowed)
+
+    async def keep_up(self) -> None:
+        """Wait while the writer is behind. This is what bounds the calls that a crash can lose."""
+        writer, sitting = self.sitting.writer, self.sitting
+        most = sitting.settings.most_in_flight
+        while self.calls_ended - writer.calls_saved > most and not sitting.stopwatch.is_on:
+            waiting = writer.wait_for_calls(self.calls_ended - most)
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(waiting, self.loop))
+
+    async def settle(self) -> None:
+        """Let the calls that have just ended reach the writer."""
+        await background.settle()
+
+
+class RunDesk(Desk):
+    """It is made, opened and read on the engine's thread."""
+
+    def __init__(self, office: Office, owner: Owner, replays: Replays, timeout: float) -> None:
+        super().__init__()
+        self.is_halted = False  # The attempt was stopped, and counts as not made.
+        self.log: int | None = None
+        self.spent = Spend(0, 0, 0.0)  # What its calls cost, or did when they were first made.
+        self.replayed_s = 0.0
+        self.waited_s = 0.0
+        self.miss: str | None = None  # Why the first call that was not replayed was not.
+        self._office, self._owner, self._replays = office, owner, replays
+        self._sitting = office.sitting
+        self._deadline = time.monotonic() + timeout
+        self._asked = Counter[str]()
+        self._in_flight = 0
+        self._unstored: deque[tuple[Call, Spend]] = deque()
+        self._replayed_spans: list[tuple[float, float]] = []
+        self._stop: asyncio.Timeout | None = None
+        self._packer, self._numbers = Packer(), itertools.count()
+
+    @property
+    def extra_seconds(self) -> float:
+        return self.waited_s - self.replayed_s
+
+    @property
+    def has_strayed(self) -> bool:
+        """Whether it asked for something new in place of what an earlier try was answered."""
+        return bool(self.miss and self._replays.unasked)
+
+    @property
+    def has_same_answers(self) -> bool:
+        """Whether it went on from all that the model had answered, which so had no new chance."""
+        return self._replays.has_answers and not self._replays.unasked
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        """Around the attempt. A halt ends it, once its calls in flight have been answered."""
+        try:
+            async with asyncio.timeout(None) as stop:
+                self._stop = stop
+                yield
+        except TimeoutError:
+            if not stop.expired():
+                raise
+        finally:
+            self._stop = None
+            self.close()
+        if self._performing or self._unstored:
+            await self._office.settle()
+
+    def adopt(self, made: Iterable[Call]) -> None:
+        """Store the calls that a served app made by itself."""
+        for call in made:
+            self._identify(call)
+            self._store(call, self._charge(call), is_counted=False)
+
+    def add_stated(self, usage: Spend, model: str | None) -> None:
+        """Store what the app says of further calls, made with a client of its own."""
+        call = Call(POLICY, {"model": model}, time.time(), 0)
+        call.usage = dataclasses.replace(call.usage, **usage._asdict())
+        self._store(call, self._charge(call), is_counted=False)
+
+    async def _answer(self, call: Call, question: Question, send: Send) -> Completion:
+        if self._owner.attempt is None and self._owner.judge is None:
+            call.role = WARM_UP
+        self._identify(call)
+        stored = self._replays.find(call)
+        if stored and stored.completion:
+            return self._replay(call, stored, stored.completion)
+        settings = self._sitting.settings
+        if settings.replay_only and stored and stored.status in (400, 413, 422):
+            # The app may have caught this refusal, and scored it.
+            raise ModelError(str(stored.error), status=stored.status)
+        if settings.replay_only:
+            reason = self._replays.difference(call)
+            raise NotReplayed(f"With --replay-only this request cannot be answered: {reason}.")
+        if self._replays.unasked and not self.miss:
+            self.miss = self._replays.difference(call)
+        return await super()._answer(call, question, send)
+
+    def _identify(self, call: Call) -> None:
+        call.key = request_key(call.role, call.request)
+        call.occurrence = self._asked[call.key]
+        self._asked[call.key] += 1
+
+    def _replay(self, call: Call, stored: Call, completion: Completion) -> Completion:
+        call.completion, call.usage, call.is_replayed = completion, stored.usage, True
+        call.started_at, call.duration_s = stored.started_at, stored.duration_s
+        # Calls that were in flight together took their time only once.
+        self.replayed_s += _cover(self._replayed_spans, call.started_at, call.duration_s)
+        self._record(call)
+        return copy.deepcopy(completion)
+
+    async def _try(self, call: Call, question: Question, send: Send) -> Completion:
+        await self._office.keep_up()
+        sitting = self._sitting
+        if self.is_halted or sitting.budget.exhausted or sitting.control.error:
+            await self._halt()
+        if self.replayed_s and time.monotonic() > self._deadline + self.extra_seconds:
+            await asyncio.Future()  # Its time is up, which its clock is about to notice.
+        self._in_flight += 1
+        try:
+            return await super()._try(call, question, send)
+        finally:
+            self._in_flight -= 1
+            self._end_if_halted()
+
+    async def _halt(self) -> NoReturn:
+        """There is no error for the app to catch, and score."""
+        self.is_halted = True
+        self._end_if_halted()
+        while True:
+            await asyncio.Future()
+
+    def _end_if_halted(self) -> None:
+        def end() -> None:
+            if self._stop and not self._stop.expired():
+                self._stop.reschedule(0)
+
+        if self.is_halted and not self._in_flight:
+            self._to_engine(end)
+
+    def _record(self, call: Call) -> None:
+        if call.completion:  # The app gets the original, and may change it.
+            message = copy.deepcopy(call.completion.message)
+            call.completion = dataclasses.replace(call.completion, message=message)
+        self._office.calls_ended += 1
+        self._unstored.append((call, self._charge(call)))
+        self._to_engine(lambda: self._store(*self._unstored.popleft()))
+
+    def _to_engine(self, function: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The run has ended.
+            self._office.loop.call_soon_threadsafe(function)
+
+    def _charge(self, call: Call) -> Spend:
+        usage = call.usage
+        reported = Spend.read(dataclasses.asdict(usage))
+        spend = priced(reported, call.model, self._sitting.settings)
+        if not call.is_replayed:
+            self._sitting.budget.charge(spend)
+        return spend
+
+    def _store(self, call: Call, spend: Spend, is_counted: bool = True) -> None:
+        sitting, owner = self._sitting, self._owner
+        if call.error is None:
+            self.spent = self.spent.with_part(spend)
+        else:
+            self.spent = self.spent.with_part(Spend(0, 0, 0.0).plus(spend))
+        if not call.is_replayed:
+            what = f"judge `{owner.judge}`" if owner.judge else f"a call for seed {owner.seed}"
+            sitting.check_budget(spend, call.model, None if call.error else what)
+        request, answer = call.request, answer_json(call.completion) if call.completion else None
+        if sitting.redactor.suspects(jsontext.encode([request, answer]).decode()):
+            request, answer = sitting.redactor.tree([request, answer])
+        if self.log is None:
+            self.log = next(self._office.logs)
+        row = calls.CallRow(
+            position=owner.position,
+            sitting=sitting.run.sittings,
+            log=self.log,
+            number=next(self._numbers),
+            arm=owner.arm,
+            attempt=owner.attempt,
+            judge=owner.judge,
+            role=call.role,
+            model=call.model,
+            status=_status(call),
+            key=call.key,
+            occurrence=call.occurrence,
+            started_at=call.started_at,
+            duration_s=call.duration_s,
+            **spend._asdict(),
+            request=self._packer.pack(request, answer and answer["message"]),
+            answer=answer,
+            error=call.error and sitting.redactor.message(call.error),
+            error_status=call.status,
+        )
+        sitting.writer.add_call(row, is_counted=is_counted)
+
+
+def _status(call: Call) -> str:
+    if call.error is not None:
+        return calls.FAILED
+    if call.completion is None:
+        return calls.STATED
+    return calls.REPLAYED if call.is_replayed else calls.MADE
+
+
+def _cover(spans: list[tuple[float, float]], start: float, seconds: float) -> float:
+    """Add a stretch of time to some that do not overlap. Gives the seconds that are new."""
+    end = start + seconds
+    met = [(one, other) for one, other in spans if one <= end and start <= other]
+    for span in met:
+        spans.remove(span)
+    spans.append(joined := (min([start, *(s for s, _ in met)]), max([end, *(e for _, e in met)])))
+    return joined[1] - joined[0] - sum(other - one for one, other in met)

@@ -1,0 +1,156 @@
+"""A model call as it is asked, made and recorded. Every call goes through a Desk."""
+
+import asyncio
+import dataclasses
+import hashlib
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from synth_ai import jsontext
+from synth_ai.inference.backoff import backoff_seconds
+from synth_ai.inference.completion import Completion, Usage
+from synth_ai.inference.errors import ModelError
+
+POLICY = "policy"  # The role of the model under test.
+JUDGE = "judge"
+WARM_UP = "warm-up"
+ENDED_FIRST = "The attempt ended before the model had answered."
+HOW_IT_IS_SENT = ("stream", "stream_options")
+
+Send = Callable[[], Awaitable[Completion]]  # One try. Raises ModelError.
+
+
+class Refused(RuntimeError):
+    """A call was made after its attempt had ended."""
+
+    def __str__(self) -> str:
+        return "this rollout has ended, so its policy makes no more calls"
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What is to be sent. It holds no key, and can be pickled."""
+
+    role: str
+    server: str  # Its origin. Empty if none is set.
+    payload: bytes
+    retries: int
+
+
+@dataclass(slots=True)
+class Call:
+    """One request and its answer, or its error."""
+
+    role: str
+    request: dict[str, Any]
+    started_at: float  # Of a replayed call, these two are the first one's.
+    duration_s: float
+    completion: Completion | None = None
+    error: str | None = None
+    status: int | None = None  # The server's, with an error.
+    usage: Usage = field(default_factory=Usage)  # A failed try may have been billed too.
+    is_replayed: bool = False
+    key: str = ""  # See `request_key`.
+    occurrence: int = 0  # How often its attempt had asked the same before.
+
+    @property
+    def model(self) -> str | None:
+        model = self.request.get("model")
+        return None if model is None else str(model)
+
+
+def request_key(role: str, request: dict[str, Any]) -> str:
+    """Equal for requests that ask the same, whatever their order of keys or their streaming."""
+    asked = {name: value for name, value in request.items() if name not in HOW_IT_IS_SENT}
+    text = json.dumps([role, asked], sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+class Desk:
+    """Takes the calls of one attempt or judgement. This one only tries again, and keeps nothing.
+
+    `perform` and the hooks below it run on the loop of `background`; the rest is safe anywhere.
+    """
+
+    is_closed = False
+
+    def __init__(self) -> None:
+        self._performing: set[asyncio.Task[Any]] = set()
+
+    @property
+    def extra_seconds(self) -> float:
+        """To add to the attempt's time limit: waits for a server, less the calls replayed."""
+        return 0.0
+
+    def close(self) -> None:
+        """End the calls in flight, and refuse any more."""
+        self.is_closed = True
+        for task in list(self._performing):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    async def perform(self, question: Question, send: Send) -> Completion:
+        """Raises ModelError or Refused."""
+        task = asyncio.current_task()
+        assert task is not None
+        self._performing.add(task)
+        try:
+            if self.is_closed:
+                raise Refused
+            call = Call(question.role, jsontext.loads(question.payload.decode()), time.time(), 0)
+            return await self._answer(call, question, send)
+        finally:
+            self._performing.discard(task)
+
+    async def _answer(self, call: Call, question: Question, send: Send) -> Completion:
+        failures = 0
+        while True:
+            try:
+                return await self._try(call, question, send)
+            except ModelError as error:
+                failures, failure = failures + 1, error
+            if not await self._wait_to_retry(question, failure, failures):
+                break
+        if failure.usage is None:
+            self._record(_failed(call, str(failure), failure))
+        if failures > 1:
+            failure.args = (f"{failure} (tried {failures} times)",)
+        raise failure
+
+    async def _try(self, call: Call, question: Question, send: Send) -> Completion:
+        call.started_at = time.time()
+        try:
+            completion = await send()
+        except ModelError as error:
+            if error.usage is not None:
+                self._record(_failed(call, str(error), error))
+            raise
+        except asyncio.CancelledError:
+            self._record(_failed(call, ENDED_FIRST))
+            raise
+        call.completion, call.usage = completion, completion.usage
+        call.duration_s = time.time() - call.started_at
+        self._record(call)
+        return completion
+
+    async def _wait_to_retry(self, question: Question, error: ModelError, failures: int) -> bool:
+        """False if the call is to fail with this error."""
+        if not error.transient or failures > question.retries:
+            return False
+        await asyncio.sleep(backoff_seconds(failures, error.retry_after))
+        return True
+
+    def _record(self, call: Call) -> None:
+        """Of each call as it ends, and of each failed try that was billed."""
+
+
+def _failed(call: Call, message: str, error: ModelError | None = None) -> Call:
+    return dataclasses.replace(
+        call,
+        duration_s=time.time() - call.started_at,
+        error=message,
+        status=error.status if error else None,
+        usage=(error.usage if error else None) or Usage(),
+    )

@@ -1,0 +1,75 @@
+"""What an arm and its judges spent: from their calls, and from what came without any."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from synth_ai.engine.matchups import Side
+from synth_ai.inference.calls import POLICY
+from synth_ai.report.model import ArmUsage, CallCounts, Totals
+from synth_ai.report.source import Source
+from synth_ai.store import figures
+from synth_ai.store.calls import FAILED, MADE, REPLAYED, CallTotal
+from synth_ai.store.figures import ScoreCounts, Spent
+
+
+class ArmCosts(NamedTuple):
+    usage: ArmUsage
+    reported: Totals
+    calls: CallCounts
+
+
+def arm_costs(source: Source, side: Side) -> ArmCosts:
+    counts, every = source.counts(side), source.calls(side)
+    own = [total for total in every if total.judge is None]
+    reported = _paid(own, figures.spent_without_calls(source.connection, side.run.id, side.arm))
+    # Where its other rollouts reported their calls, one that reported none made none.
+    idle = 0 if counts.is_silent else counts.maybe_no_calls
+    whole = _if_known(reported, own, counts.without_tokens > idle, counts.without_cost > idle)
+    roles = {
+        role: _if_known(_paid(parts), parts)
+        for role in dict.fromkeys(total.role for total in own if total.role != POLICY)
+        for parts in [[total for total in own if total.role == role]]
+    }
+    made, replayed, failed = (
+        sum(total.calls for total in every if total.status == status)
+        for status in (MADE, REPLAYED, FAILED)
+    )
+    saved = [total._replace(status=MADE) for total in every if total.status == REPLAYED]
+    is_unseen = not every and bool(counts.scored) and whole.input_tokens != 0
+    calls = CallCounts(
+        None if is_unseen else made,
+        replayed,
+        failed,
+        _if_known(_paid(saved, Spent(0, 0, 0)), saved),
+    )
+    return ArmCosts(ArmUsage(**vars(whole), roles=roles), reported, calls)
+
+
+def judge_costs(source: Source, side: Side, counts: ScoreCounts) -> Totals:
+    is_judge = not counts.score.is_metric
+    own = [total for total in source.calls(side) if is_judge and total.judge == counts.score.name]
+    return _if_known(_paid(own, counts.spent), own, lacks_cost=bool(counts.without_cost))
+
+
+def _paid(totals: Sequence[CallTotal], others: Spent | None = None) -> Totals:
+    """The sums of whatever is known. A replayed call costs nothing."""
+    parts = [
+        Spent(0, 0, 0.0) if total.status == REPLAYED else Spent(*total[5:8]) for total in totals
+    ]
+    return Totals(*map(_sum_of_known, zip(others or Spent(), *parts, strict=True)))
+
+
+def _if_known(
+    sums: Totals, totals: Sequence[CallTotal], lacks_tokens: bool = False, lacks_cost: bool = False
+) -> Totals:
+    """A call that failed with no usage is taken to have been free."""
+    paid = [total for total in totals if total.status not in (FAILED, REPLAYED)]
+    lacks_tokens = lacks_tokens or any(total.without_tokens for total in paid)
+    lacks_cost = lacks_cost or any(total.without_cost for total in paid)
+    tokens = (None, None) if lacks_tokens else (sums.input_tokens, sums.output_tokens)
+    return Totals(*tokens, None if lacks_cost else sums.cost_usd)
+
+
+def _sum_of_known(values: Iterable[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
