@@ -22,7 +22,7 @@ from synth_ai.judges.inputs import JudgeContext
 from synth_ai.judges.loader import Judge, load_builtin, load_judge
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.host import Host
-from synth_ai.store.record import Origin
+from synth_ai.store.record import Origin, Run
 from synth_ai.targets.target import Target
 
 log = logging.getLogger(__name__)
@@ -96,8 +96,20 @@ def _modules_of(app: LoadedApp) -> dict[str, str]:
     hashes = {}
     for file in sorted(with_imports(file for file in app.sources if file.is_file())):
         name = "." if file == app.path else os.path.relpath(file, app.path.parent)
-        hashes[name] = jsontext.fingerprint(file.read_bytes().splitlines())
+        hashes[name] = _hash_of(file)
     return hashes
+
+
+def changed_modules(run: Run) -> list[str]:
+    """The files of the run's app that are not as they were. Nothing is imported."""
+    app = Path((run.origin.app or "").rpartition(":")[0])
+    hashes = run.app_info.modules if run.origin.app else {}
+    files = {app if name == "." else app.parent / name: digest for name, digest in hashes.items()}
+    return [str(file) for file, was in files.items() if file.is_file() and _hash_of(file) != was]
+
+
+def _hash_of(file: Path) -> str:
+    return jsontext.fingerprint(file.read_bytes().splitlines())
 
 
 def load_judges(settings: Settings, functions: Functions | None = None) -> dict[str, Judge]:

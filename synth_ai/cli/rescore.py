@@ -40,13 +40,10 @@ def command(
     from synth_ai.cli.work import work
     from synth_ai.engine.resume import rescore_run
     from synth_ai.engine.stored_job import as_stored, restore_judges
-    from synth_ai.errors import ConfigError
 
     with Console(as_json=as_json, verbose=verbose) as console:
         given = as_stored(options.given(flags))
         stored, location = stored_run(trace_db, run)
         job = restore_judges(stored, Path(config).expanduser() if config else None, given)
-        if not job.settings.judges:
-            raise ConfigError(f"Run {stored.id} has no judges. Name a file of them with --config.")
         console.hide_keys_of(job.settings)
         work(job, console, rescore_run(stored.id, force=force), location, only_judges=True)

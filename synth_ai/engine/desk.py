@@ -92,6 +92,7 @@ class RunDesk(Desk):
         self.replayed_s = 0.0
         self.waited_s = 0.0
         self.miss: str | None = None  # Why the first call that was not replayed was not.
+        self.unanswered: NotReplayed | None = None  # It fails the attempt, even if it is caught.
         self._office, self._owner, self._replays = office, owner, replays
         self._sitting = office.sitting
         self._deadline = time.monotonic() + timeout
@@ -157,7 +158,9 @@ class RunDesk(Desk):
             raise ModelError(str(stored.error), status=stored.status)
         if settings.replay_only:
             reason = self._replays.difference(call)
-            raise NotReplayed(f"With --replay-only this request cannot be answered: {reason}.")
+            error = NotReplayed(f"With --replay-only this request cannot be answered: {reason}.")
+            self.unanswered = self.unanswered or error
+            raise error
         if self._replays.unasked and not self.miss:
             self.miss = self._replays.difference(call)
         return await super()._answer(call, question, send)

@@ -41,6 +41,8 @@ class Replays:
         stored = [each for each in self._calls.values() if each.role == call.role]
         if not stored:
             return f"no call of the {call.role} is stored for this seed and repeat"
+        if failed := self._calls.get((call.key, call.occurrence)):
+            return f"the stored call failed ({failed.error})"
         if any(each.key == call.key for each in stored):
             return f"the same request is stored, but not {call.occurrence + 1} times"
         asked = _comparable(call)

@@ -14,6 +14,7 @@ from synth_ai.config.secrets import secret_sources, without_candidates, without_
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
 from synth_ai.engine.control import Observer
+from synth_ai.engine.earlier_runs import advice_to_replay
 from synth_ai.engine.plan import count_repeats, describe_app, lay_out
 from synth_ai.engine.run import Ending, Work, work_on
 from synth_ai.engine.seeds import TaskSpool, check_size, choose_seeds
@@ -21,7 +22,7 @@ from synth_ai.engine.setup import Setup, set_up, set_up_judges
 from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
 from synth_ai.engine.stored_job import follow_move
 from synth_ai.errors import ConfigError
-from synth_ai.job import Job
+from synth_ai.job import Job, changed_modules
 from synth_ai.judges.loader import Judge
 from synth_ai.judges.versions import are_alike
 from synth_ai.runtime.host import Host
@@ -88,6 +89,7 @@ async def _resume(
                     raise ConfigError(
                         f"Run {run.id} cannot go on, since {' and '.join(changes)} changed. "
                         "Undo that, start a new run, or pass --allow-changed to mix the results."
+                        + await advice_to_replay(database, run)
                     )
                 run.changes.append(Change(time.time(), changes))
             new_slots = await _extension(database, run, setup, settings, tasks)
@@ -110,6 +112,18 @@ async def _rescore(
         _taken(database, run_id) as run,
         set_up_judges(job, run.app_info.rubric, host) as setup,
     ):
+        if not setup.judges:
+            raise ConfigError(
+                f"Run {run.id} has no judges. Name a file of them with --config."
+                + await advice_to_replay(database, run)
+            )
+        if files := changed_modules(run):
+            log.warning(
+                "The app's code (%s) has changed, and `rescore` leaves the app's own scores as "
+                "they are.%s",
+                ", ".join(files),
+                await advice_to_replay(database, run),
+            )
         stored = without_secrets(setup.settings.model_dump(), setup.redactor)
         by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
         run.settings["judges"] = list(by_name.values())

@@ -2,26 +2,23 @@
 
 import asyncio
 import itertools
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from synth_ai.config.arms import Arm
 from synth_ai.config.secrets import without_secrets
-from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.engine.budget import Budget
 from synth_ai.engine.control import Control, Crew, Observer, Sitting
 from synth_ai.engine.desk import Office
+from synth_ai.engine.earlier_runs import replayed_run, with_baseline, with_replay
 from synth_ai.engine.early_stop import Race
 from synth_ai.engine.judge_queue import JudgeQueue
 from synth_ai.engine.matchups import (
     Matchup,
     Side,
-    find_sides,
     match_seeds,
     own_matchups,
     score_named,
@@ -40,10 +37,7 @@ from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
-from synth_ai.store.runs import PlannedSlot, Task, create_run, find_run, save_run
-from synth_ai.store.slots import repeats_by_seed
-
-log = logging.getLogger(__name__)
+from synth_ai.store.runs import PlannedSlot, Task, create_run, save_run
 
 Planner = Callable[[Job, Setup, TaskSpool], Awaitable[Plan]]
 
@@ -59,7 +53,8 @@ Work = Callable[[Job, Database, Host, Observer], Awaitable[Ending]]
 async def start_run(
     job: Job, database: Database, host: Host, observer: Observer, planner: Planner = plan_eval
 ) -> Ending:
-    job, baseline = await _with_baseline(await _with_replay(job, database), database)
+    job, baseline = await with_baseline(job, database)
+    job = await with_replay(job, database)
     async with set_up(job, host) as setup:
         with closing(TaskSpool()) as tasks:
             plan = await planner(job, setup, tasks)
@@ -87,39 +82,6 @@ async def dry_run(job: Job, host: Host) -> dict[str, Any]:
             "rollouts": len(seeds),
             "request": without_secrets(request, setup.redactor),
         }
-
-
-async def _with_replay(job: Job, database: Database) -> Job:
-    """Pin the run to replay, before `latest` comes to mean this one."""
-    if not job.settings.replay:
-        return job
-    source = await find_run(database, job.settings.replay)
-    return replace(job, settings=job.settings.model_copy(update={"replay": source.id}))
-
-
-async def _source_of(run: Run, database: Database) -> Run | None:
-    if not run.terms.replay:
-        return None
-    try:
-        return await find_run(database, run.terms.replay)
-    except StoreError:
-        log.warning("Run %s, which this one replays, has been deleted.", run.terms.replay)
-        return None
-
-
-async def _with_baseline(job: Job, database: Database) -> tuple[Job, Side | None]:
-    """Pin the baseline before `latest` comes to mean this run. Its seeds are the default."""
-    settings = job.settings
-    if not settings.baseline:
-        return job, None
-    baseline, *others = await find_sides(database, settings.baseline)
-    names_arm = len(baseline.run.arms) > 1 and not others
-    changes = {"baseline": baseline.reference if names_arm else baseline.run.id}
-    chosen = (settings.seeds, settings.metadata, settings.metadata_sql, settings.sample)
-    if not any(chosen) and not settings.limit:
-        seeds = await database.read(repeats_by_seed, baseline.run.id, baseline.arm)
-        changes["seeds"] = format_seeds(parse_seeds(sorted(seeds)))
-    return replace(job, settings=settings.model_copy(update=changes)), baseline
 
 
 def _store(
@@ -163,7 +125,7 @@ async def work_on(
         stopwatch,
     )
     matchups = await own_matchups(database, run) if settings.stop_when_decided else []
-    source = await _source_of(run, database)
+    source = await replayed_run(run, database)
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
     race = await database.write(_begin, sitting, setup.arms, matchups)
     observer.began(run, await database.read(figures.arm_counts, run.id))
@@ -191,16 +153,18 @@ def _begin(
     costs = {model: price.cost for model, price in settings.prices.items()}
     calls.apply_prices(connection, run.id, models, costs)
     sitting.budget.count_stored(connection, run.id)
-    race = _replay(connection, sitting, matchups)
+    race = _race_so_far(connection, sitting, matchups)
     if arms and run.retry_failed and not (race and race.is_decided):
         # A decision stands on the results that it was made on.
         batches.reopen_failed(connection, run.id, race.last_decision if race else -1)
-        race = _replay(connection, sitting, matchups)
+        race = _race_so_far(connection, sitting, matchups)
     save_run(connection, run)
     return race
 
 
-def _replay(connection: Connection, sitting: Sitting, matchups: Sequence[Matchup]) -> Race | None:
+def _race_so_far(
+    connection: Connection, sitting: Sitting, matchups: Sequence[Matchup]
+) -> Race | None:
     if not sitting.settings.stop_when_decided:
         return None
     race = Race(connection, sitting.run, matchups)
@@ -273,7 +237,7 @@ def _conclude(
     run, control = sitting.run, sitting.control
     batches.close_unreached(connection, run.id)
     # From the start, as a report does: a judge's errors may have become scores meanwhile.
-    race = _replay(connection, sitting, matchups)
+    race = _race_so_far(connection, sitting, matchups)
     arms = figures.arm_counts(connection, run.id)
     error = control.error or (race and race.problem) or sitting.budget.saw_nothing(arms.values())
     is_decided = race is not None and race.is_decided

@@ -191,6 +191,8 @@ class Scheduler:
             )
         if outcome is None or desk.is_halted:
             return desk, None
+        if miss := desk.unanswered:
+            return desk, outcome._replace(result=Failure(miss.code, str(miss)))
         is_timed_out = isinstance(outcome.result, Failure) and outcome.result.kind == "timeout"
         if outcome.latency_s is not None and not is_timed_out:
             outcome = outcome._replace(latency_s=max(outcome.latency_s - desk.extra_seconds, 0))

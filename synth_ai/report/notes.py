@@ -1,17 +1,13 @@
 """What a reader must know before trusting a run's figures, and what to type next."""
 
-import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
-from synth_ai.errors import SynthError
+from synth_ai.engine.commands import command_on
 from synth_ai.report.model import ArmSummary, Summary
 from synth_ai.report.plain import count, dollars, number, one_line
 from synth_ai.store import remarks
 from synth_ai.store.database import Database
-from synth_ai.store.location import parse_location
 from synth_ai.store.record import Run
-from synth_ai.tomlfiles import trace_db_location
 
 _ENDINGS = {
     remarks.CUT: "cut short by a token limit, with the finish reason `length`",
@@ -98,11 +94,3 @@ def command_to_go_on(database: Database, run: Run, summary: Summary) -> str | No
     has_errors = any(judge.errors for arm in arms for judge in arm.judges.values())
     # `resume` would refuse a judge that has been mended.
     return command_on(database, "rescore" if is_rolled_out and has_errors else "resume", run.id)
-
-
-def command_on(database: Database, *words: str) -> str:
-    """It names the database, unless that is the default one."""
-    with suppress(SynthError):
-        if parse_location(trace_db_location(None)) == database.place:
-            return shlex.join(["synth-ai", *words])
-    return shlex.join(["synth-ai", *words, "--trace-db", database.name])

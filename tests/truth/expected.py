@@ -6,7 +6,7 @@ from statistics import fmean
 
 from scipy import stats
 
-from tests.truth.world import PRICE
+from tests.truth.world import PRICE, USER_PRICE, USER_TOKENS
 
 
 def over_seeds(values):
@@ -30,7 +30,7 @@ class Arm:
         self.official = {
             slot: float(entry.answer == "right")
             for slot, entry in self.last.items()
-            if entry.answer in ("right", "wrong")
+            if entry.answer in ("right", "wrong") or (entry.answer == "garbage" and world.is_mended)
         }
         self.failed = self.last.keys() - self.official.keys()
         self.pending = self.planned - len(self.last)
@@ -38,8 +38,14 @@ class Arm:
             slot: value for slot, value in self.official.items() if slot[1] not in judge_faults
         }
         self.chosen = self.q if world.score == "q" else self.official
-        self.erred = {entry.slot for entry in self.entries if entry.answer == "garbage"}
-        self.erred |= {slot for slot in self.last if os.path.exists(" ".join(map(str, slot)))}
+        self.greeted = {slot: sitting for slot, sitting in world.user_calls if slot[0] == model}
+        garbled = {entry.slot for entry in self.entries if entry.answer == "garbage"}
+        # Graded on stored answers, and so with no second chance.
+        replayed = self.official.keys() & garbled | {
+            slot for slot in self.official if self.greeted.get(slot, 99) < self.last[slot].sitting
+        }
+        crashed = {slot for slot in self.last if os.path.exists(" ".join(map(str, slot)))}
+        self.erred = (garbled | crashed) - replayed
 
     def figures(self, has_judge):
         """By their paths in the JSON."""
@@ -51,6 +57,8 @@ class Arm:
         }
         dollars = (tokens["input"] - tokens["cached"]) * PRICE["input"]
         dollars += tokens["cached"] * PRICE["cached_input"] + tokens["output"] * PRICE["output"]
+        heard, said = (len(self.greeted) * each for each in USER_TOKENS)
+        users_dollars = heard * USER_PRICE["input"] + said * USER_PRICE["output"]
         figures = {
             "planned": self.planned,
             "scored": len(self.official),
@@ -64,10 +72,13 @@ class Arm:
         if self.official:
             figures |= {
                 "official.mean_failed_as_zero": over_seeds((self.official | zeros).items()),
-                "usage.input_tokens": tokens["input"],
-                "usage.output_tokens": tokens["output"],
-                "usage.cost_usd": dollars / 1e6,
+                "usage.input_tokens": tokens["input"] + heard,
+                "usage.output_tokens": tokens["output"] + said,
+                "usage.cost_usd": (dollars + users_dollars) / 1e6,
+                "calls.made": len(self.greeted) + sum(map(bool, (e.finish for e in self.entries))),
             }
+        if self.greeted:
+            figures["usage.roles.user.cost_usd"] = users_dollars / 1e6
         if has_judge:
             figures |= {
                 "judges.q.mean": over_seeds(self.q.items()),

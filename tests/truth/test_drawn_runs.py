@@ -15,7 +15,7 @@ import pytest
 from tests.model_server import ModelServer
 from tests.support import query, run_cli, started, strict_json, wait_until
 from tests.truth.expected import Expected
-from tests.truth.world import World
+from tests.truth.world import USER_TOKENS, World
 
 
 def sit(*args):
@@ -32,9 +32,14 @@ def killed(world, *args):
         try:
             [(planned,)] = query(finished)
             [(done,)] = query(f"{finished} AND s.status != 'pending'")
+            [(greeted,)] = query(
+                "SELECT count(*) FROM run_calls JOIN runs ON id = run_id "
+                "WHERE name = 'drawn' AND role = 'user' AND run_calls.status = 'made'"
+            )
         except sqlite3.OperationalError:
             return False
-        return planned and done == len(world.entries()) >= world.kill_after
+        is_stored = planned and greeted == len(world.user_calls)
+        return is_stored and done == len(world.entries()) >= world.kill_after
 
     world.hangs_after = world.kill_after
     with started(*args, output=subprocess.DEVNULL) as process:
@@ -57,13 +62,26 @@ def check(world, code, summary):
 
     entries = world.entries()
     assert set(Counter(entry[:2] for entry in entries).values()) <= {1}, "asked twice in a sitting"
-    scored = Counter(entry.slot for entry in entries if entry.answer in ("right", "wrong"))
-    assert set(scored.values()) <= {1}, "a scored rollout was run again"
-    spent = sorted(entry.input_tokens + entry.output_tokens for entry in entries)
+    for slots in ([e.slot for e in entries if e.finish], [slot for slot, _ in world.user_calls]):
+        assert len(set(slots)) == len(slots), "a call was paid for twice"
+    spent = [entry.input_tokens + entry.output_tokens for entry in entries]
+    spent = sorted(spent + [sum(USER_TOKENS)] * len(world.user_calls))
     if world.budget_tokens:
         assert sum(spent[: -world.concurrency]) < world.budget_tokens
     if any(arm.pending for arm in expected.arms):
         assert sum(spent) >= world.budget_tokens
+
+
+def check_replay(world, url):
+    """The server is gone, and the scores are the same."""
+    flags = ["--replay", "drawn", "--replay-only", *world.flags(url, world.models)]
+    _, summary = sit("eval", "quiz.py", *flags)
+    for arm, reported in zip(Expected(world).arms, summary["arms"], strict=True):
+        figures = arm.figures(world.has_judge)
+        paths = figures.keys() & {"scored", "official.mean", "judges.q.mean"}
+        found = {path: reduce(getitem, path.split("."), reported) for path in paths}
+        assert found == pytest.approx({path: figures[path] for path in paths})
+        assert reported["calls"]["made"] == 0
 
 
 @pytest.mark.parametrize("number", range(int(os.environ.get("SYNTH_TEST_DRAWS", 36))))
@@ -81,8 +99,13 @@ def test_every_figure_and_exit_code_is_the_true_one(number):
             check(world, *sit("eval", "quiz.py", "--name", "drawn", *flags))
         else:
             killed(world, "eval", "quiz.py", "--name", "drawn", *flags)
-        for _ in range(world.resumes or world.kill_after is not None):
+        for left in reversed(range(world.resumes or world.kill_after is not None)):
             world.sitting += 1
+            # Under a budget, some of the failed rollouts might not be reached.
+            world.is_mended = world.mends_app and not left and not world.budget_tokens
+            world.write_files()
             world.budget_tokens = world.budget_tokens and world.budget_tokens * 2
             more = ["--budget-tokens", world.budget_tokens or "none"]
             check(world, *sit("resume", "drawn", *more))
+    if world.is_replayed and any(entry.finish for entry in world.entries()):
+        check_replay(world, server.url)

@@ -18,10 +18,14 @@ from synth_ai import task_app
 @task_app("quiz", tasks=[{"n": n} for n in range(40)])
 async def quiz(task, policy, episode):
     slot = f"{policy.model} {task['n']} {episode.repeat}"
-    if slot in json.loads(Path("faults.json").read_text())["app"] and not os.path.exists(slot):
+    faults = json.loads(Path("faults.json").read_text())
+    if slot in faults["app"] and not os.path.exists(slot):
         Path(slot).touch()
         raise OSError("the environment did not start")
-    return int((await policy.chat(slot)).text) == 4
+    if faults["has_user"]:
+        await policy.role("user").chat(slot)
+    answer = (await policy.chat(slot)).text
+    return answer == "4" if faults["is_mended"] else int(answer) == 4
 """
 JUDGE = """
 import json
@@ -33,6 +37,7 @@ def judge(payload):
     return payload["completion"] == "4"
 """
 PRICE = {"input": 2, "cached_input": 0.5, "output": 10}
+USER_PRICE, USER_TOKENS = {"input": 1, "output": 3}, (7, 2)
 ANSWERS = {"right": "4", "wrong": "5", "garbage": "four"}
 
 
@@ -66,6 +71,11 @@ class World:
     kill_after: int | None  # So many answers.
     resumes: int
     chances: dict[str, float]  # Of each kind of fault.
+    has_user: bool  # A simulated one, who is asked first.
+    mends_app: bool  # Before the last resume, so that it grades garbage as wrong.
+    is_replayed: bool  # By another run, in the end.
+    is_mended: bool = False
+    user_calls: list[tuple] = field(default_factory=list)  # Each a slot and a sitting.
     sitting: int = 0
     ledger: list[Entry] = field(default_factory=list)
     hiccups: Counter = field(default_factory=Counter)
@@ -103,6 +113,9 @@ class World:
                 fault: dice.choice([0, 0, 1.5 / slots if fault in ("hiccup", "app") else 0.2])
                 for fault in faults
             },
+            has_user=dice.random() < 0.3,
+            mends_app=dice.random() < 0.5,
+            is_replayed=dice.random() < 0.25,
         )
 
     def slots(self, models=None):
@@ -123,7 +136,8 @@ class World:
 
     def write_files(self):
         app = [" ".join(map(str, slot)) for slot in self.slots() if self.happens("app", slot)]
-        Path("faults.json").write_text(json.dumps({"app": app, "judge": self.judge_faults}))
+        faults = {"app": app, "judge": self.judge_faults, "is_mended": self.is_mended}
+        Path("faults.json").write_text(json.dumps(faults | {"has_user": self.has_user}))
         Path("quiz.py").write_text(APP)
         Path("q.py").write_text(JUDGE)
 
@@ -132,6 +146,8 @@ class World:
         flags += ["--inference-url", url, "--seeds", f"0-{self.seeds - 1}"]
         flags += ["--repeats", self.repeats, "--concurrency", self.concurrency]
         flags += ["--set", "judge.q.path=q.py"] * self.has_judge
+        flags += ["--set", "roles.user.model=sim"] * self.has_user
+        flags += [f"--set=prices.sim.{key}={value}" for key, value in USER_PRICE.items()]
         for model in models:
             flags += [f"--set=prices.{model}.{key}={value}" for key, value in PRICE.items()]
         return flags
@@ -149,6 +165,9 @@ class World:
         slot = (model, int(seed), int(repeat))
         if self.hangs_after is not None and len(self.entries()) >= self.hangs_after:
             await asyncio.Event().wait()
+        if request.body["model"] == "sim":
+            self.user_calls += [(slot, self.sitting)] * bool(self.sitting)
+            return says("Hello", tokens=USER_TOKENS)
         if self.happens("hiccup", slot) and not self.hiccups[slot]:
             self.hiccups[slot] += 1
             return refusal(503)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from starlette.responses import Response
 
 from synth_ai.bench.kind import BenchFigures
+from synth_ai.engine.commands import command_on
 from synth_ai.engine.filters import as_text
 from synth_ai.kinds import kind_of
-from synth_ai.report.notes import command_on, command_to_go_on
+from synth_ai.report.notes import command_to_go_on
 from synth_ai.report.run_list import list_entry
 from synth_ai.report.summary import summarise_with_shapes
 from synth_ai.store.record import Run

@@ -1,0 +1,102 @@
+"""The stored runs that a new one builds on: its baseline, and the run that it replays."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from synth_ai.config.arms import resolve_arms, run_inference_url
+from synth_ai.config.seeds import format_seeds, parse_seeds
+from synth_ai.config.settings import Settings
+from synth_ai.engine.commands import replay_command
+from synth_ai.engine.matchups import Side, find_sides
+from synth_ai.errors import ConfigError, StoreError
+from synth_ai.job import Job
+from synth_ai.redaction import MASK
+from synth_ai.store.calls import has_calls
+from synth_ai.store.database import Database
+from synth_ai.store.record import Run
+from synth_ai.store.runs import find_run
+from synth_ai.store.slots import repeats_by_seed
+
+log = logging.getLogger(__name__)
+
+
+async def with_baseline(job: Job, database: Database) -> tuple[Job, Side | None]:
+    """Pin the baseline before `latest` comes to mean this run. Its seeds are the default."""
+    settings = job.settings
+    if not settings.baseline:
+        return job, None
+    baseline, *others = await find_sides(database, settings.baseline)
+    names_arm = len(baseline.run.arms) > 1 and not others
+    changes = {"baseline": baseline.reference if names_arm else baseline.run.id}
+    changes |= await _default_seeds(settings, database, baseline.run, baseline.arm)
+    return replace(job, settings=settings.model_copy(update=changes)), baseline
+
+
+async def with_replay(job: Job, database: Database) -> Job:
+    """Pin the run to replay likewise. Its seeds, repeats and model are the default."""
+    settings = job.settings
+    if not settings.replay:
+        return job
+    source = await find_run(database, settings.replay)
+    if not await database.read(has_calls, source.id):
+        raise ConfigError(
+            f"Run {source.id} has no stored model calls to replay. Calls are stored when they go "
+            "through `policy.chat` or an `llm` judge, and were not by version 1.1.0 and earlier."
+        )
+    arms = resolve_arms(settings)
+    if away := [arm.name for arm in arms if not arm.is_in_process]:
+        problem = "A `url` or a `command` makes its own calls, which cannot be replayed"
+        if settings.replay_only or (len(away) == len(arms) and not settings.judges):
+            raise ConfigError(f"{problem}. Run the app in this process, or leave out --replay.")
+        log.warning("%s: those of %s are paid for again.", problem, ", ".join(away))
+    taken: dict[str, Any] = await _default_seeds(settings, database, source, source.arms[0].name)
+    if "repeats" not in settings.model_fields_set and source.terms.repeats > 1:
+        taken["repeats"] = source.terms.repeats
+    if not any(arm.model for arm in arms):
+        taken |= _default_model(settings, source)
+    if taken:
+        log.info("As in run %s: %s.", source.id, ", ".join(f"{k} {v}" for k, v in taken.items()))
+    return replace(job, settings=settings.model_copy(update={**taken, "replay": source.id}))
+
+
+async def replayed_run(run: Run, database: Database) -> Run | None:
+    if not run.terms.replay:
+        return None
+    try:
+        return await find_run(database, run.terms.replay)
+    except StoreError:
+        log.warning("Run %s, which this one replays, has been deleted.", run.terms.replay)
+        return None
+
+
+async def advice_to_replay(database: Database, run: Run) -> str:
+    """A line to follow a message, if the run has calls that a changed app could be graded on."""
+    if run.kind != "eval" or not run.may_replay or not await database.read(has_calls, run.id):
+        return ""
+    if not all(arm.is_in_process for arm in resolve_arms(Settings.model_validate(run.settings))):
+        return ""
+    command = replay_command(database, run)
+    return f"\nTo run the app as it is now, and pay only for new calls: {command}"
+
+
+async def _default_seeds(
+    settings: Settings, database: Database, run: Run, arm: str
+) -> dict[str, str]:
+    chosen = (settings.seeds, settings.metadata, settings.metadata_sql, settings.sample)
+    if any(chosen) or settings.limit:
+        return {}
+    seeds = await database.read(repeats_by_seed, run.id, arm)
+    return {"seeds": format_seeds(parse_seeds(sorted(seeds)))}
+
+
+def _default_model(settings: Settings, source: Run) -> dict[str, str]:
+    models = {arm.model for arm in source.arms}
+    if len(models) > 1:
+        raise ConfigError(
+            f"Run {source.id} has several models. Say with --model which of them to replay: "
+            f"{', '.join(sorted(map(str, models)))}."
+        )
+    url = run_inference_url(Settings.model_validate(source.settings))
+    taken = {"model": models.pop(), "inference_url": None if run_inference_url(settings) else url}
+    return {key: value for key, value in taken.items() if value and MASK not in value}
