@@ -1,13 +1,23 @@
 """The examples' configs and judges, through the real command."""
 
 import contextlib
+import re
 from importlib.util import find_spec
 
 import pytest
 
 from tests.databases import sql
-from tests.model_server import ModelServer
-from tests.support import ROOT, free_port, need, run_cli, started, strict_json, wait_for_port
+from tests.model_server import ModelServer, says
+from tests.support import (
+    ROOT,
+    free_port,
+    need,
+    run_cli,
+    started,
+    strict_json,
+    wait_for_port,
+    wait_until,
+)
 
 EXAMPLES = ROOT / "examples"
 
@@ -71,3 +81,38 @@ def test_banking77_on_a_real_model(served, model_url, shared_data, trace_db, mon
     assert calls == count
     assert arm["usage"]["input_tokens"] == input_tokens > 100 * count
     assert arm["usage"]["output_tokens"] == output_tokens >= count
+
+
+def test_returns_desk_with_a_scripted_agent_and_customer(trace_db):
+    def answer(request):
+        last = request.body["messages"][-1]["content"]
+        if "tools" not in request.body:
+            number = re.search(r"A\d+", request.body["messages"][0]["content"])[0]
+            return says(number if "number" in last else "I want my money back.")
+        if not last.startswith("A1"):
+            return says("What is the order number?")
+        return says(tool_calls=[("refund", {"order": last})])
+
+    with ModelServer(answer) as server:
+        options = "--model", "generous", "--inference-url", server.url
+        arm = evaluate(EXAMPLES / "returns", trace_db, *options)
+    assert (arm["official"]["pass_hat_k"]["3"], arm["calls"]["made"]) == (0.5, 120)
+    strict = "--replay", "latest", "--replay-only", "--set", "env_config.grading=procedure"
+    arm = evaluate(EXAMPLES / "returns", trace_db, *strict)
+    assert (arm["scored"], arm["official"]["mean"], arm["calls"]["replayed"]) == (30, 0, 120)
+
+
+def test_returns_desk_on_a_real_model_is_killed_resumed_and_graded_anew(model_url, trace_db):
+    folder, stored = EXAMPLES / "returns", "SELECT count(*) FROM run_calls"
+    options = ["--model", "smollm2-135m", "--inference-url", model_url, "--seeds", "4-5"]
+    options += ["--repeats", "1", "--max-tokens", "12", "--set", "roles.user.max_tokens=12"]
+    evaluate(folder, trace_db, *options[:4], "--seeds", "0", *options[6:])
+    [(before,)] = sql(trace_db, stored)
+    with started("eval", *options, "--trace-db", trace_db, cwd=folder):
+        wait_until(lambda: sql(trace_db, stored)[0][0] >= before + 2, "two calls", seconds=300)
+    resumed = run_cli("resume", "--json", "--trace-db", trace_db, timeout=600)
+    [arm] = strict_json(resumed.stdout)["arms"]
+    assert (arm["scored"], arm["calls"]["replayed"] >= 2) == (2, True)
+    strict = "--replay", "latest", "--replay-only", "--set", "env_config.grading=procedure"
+    again = evaluate(folder, trace_db, *options, *strict)
+    assert (again["calls"]["made"], again["calls"]["replayed"]) == (0, arm["calls"]["made"])
