@@ -14,10 +14,18 @@ _STORABLE_SEEDS = range(-(2**63), 2**63)
 @click.command("show")
 @options.run
 @click.option("--seed", type=int, metavar="N", help="Show this seed's transcript, or its failure.")
+@click.option(
+    "--call",
+    type=click.IntRange(min=1),
+    metavar="K",
+    help="With --seed, show the exact request and answer of the transcript's call K.",
+)
 @options.measuring
 @options.trace_db
 @options.as_json
-def command(run: str, seed: int | None, trace_db: str | None, as_json: bool, **flags: Any) -> None:
+def command(
+    run: str, seed: int | None, call: int | None, trace_db: str | None, as_json: bool, **flags: Any
+) -> None:
     """Show a stored run's summary, or one seed of it.
 
     RUN is an id, the start of one, a name, or `latest` (the default). With --seed, RUN:ARM
@@ -27,9 +35,15 @@ def command(run: str, seed: int | None, trace_db: str | None, as_json: bool, **f
     from synth_ai.errors import StoreError
     from synth_ai.kinds import kind_of
     from synth_ai.report.model import SCHEMA
-    from synth_ai.report.text.transcript import detailed_record, transcript_lines
+    from synth_ai.report.rollouts import reply_of
+    from synth_ai.report.text import transcript as text
+    from synth_ai.report.transcript import Transcript
+    from synth_ai.store.calls import logs_at
     from synth_ai.store.database import Database
     from synth_ai.store.slots import attempts_of, positions_by_seed, slots_at
+
+    if call is not None and seed is None:
+        raise click.UsageError("--call needs --seed, whose transcript numbers the calls.")
 
     async def show(database: Database) -> None:
         found, arm = await run_and_arm(database, run)
@@ -47,13 +61,24 @@ def command(run: str, seed: int | None, trace_db: str | None, as_json: bool, **f
             positions = await database.read(positions_by_seed, found.id, _MOST_ROLLOUTS, seed)
         if not positions:
             raise StoreError(f"Run {found.id} has no seed {seed}.")
-        records = [
-            detailed_record(found, slot, await database.read(attempts_of, found.id, slot.position))
-            for slot in await database.read(slots_at, found.id, positions)
-            if arm in (None, slot.arm)
-        ]
-        text = f"\n\n{'=' * 60}\n".join("\n".join(transcript_lines(each)) for each in records)
+        records, pages, most_calls = [], [], 0
+        for slot in await database.read(slots_at, found.id, positions):
+            if arm not in (None, slot.arm):
+                continue
+            attempts = await database.read(attempts_of, found.id, slot.position)
+            logs = await database.read(logs_at, found.id, [slot.position])
+            transcript = Transcript(slot, reply_of(slot), attempts, logs[slot.position])
+            most_calls = max(most_calls, len(transcript.calls))
+            if call is None:
+                records.append(text.detailed_record(found, slot, attempts, transcript))
+                pages.append("\n".join(text.transcript_lines(records[-1], transcript)))
+            elif chosen := transcript.call(call):
+                records.append(text.call_record(slot, chosen))
+                pages.append("\n".join(text.call_lines(slot, chosen)))
+        if call is not None and not records:
+            has = f"Its last is {most_calls}." if most_calls else "None of its calls is stored."
+            raise StoreError(f"Seed {seed} of run {found.id} has no call {call}. {has}")
         document = {"schema": SCHEMA, "run_id": found.id, "rollouts": records}
-        return print_result(as_json, document, [text])
+        return print_result(as_json, document, [f"\n\n{'=' * 60}\n".join(pages)])
 
     with_store(trace_db, show)

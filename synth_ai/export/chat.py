@@ -1,4 +1,4 @@
-"""Whole conversations in OpenAI's fine-tuning form."""
+"""The policy's conversations, one for each thread, in OpenAI's fine-tuning form."""
 
 import logging
 import re
@@ -9,8 +9,13 @@ from typing import Any, TextIO
 from synth_ai import jsontext
 from synth_ai.errors import DataError
 from synth_ai.export.request import Export
+from synth_ai.inference.calls import POLICY
+from synth_ai.inference.threads import Thread
 from synth_ai.report.plain import count
 from synth_ai.report.rollouts import as_text, conversation_of, reply_of, tool_calls_of
+from synth_ai.report.transcript import Transcript
+from synth_ai.store.calls import has_calls, logs_at
+from synth_ai.store.slots import StoredSlot, attempts_of
 from synth_ai.targets.replies import Message
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -24,18 +29,16 @@ async def write(export: Export, file: TextIO) -> None:
     run = export.run
     models = run.models
     written, left_out = 0, Counter[str]()
+    is_logged = await export.database.read(has_calls, run.id)
     async for slot, score in export.scored_slots():
         if slot.status != "scored":
             left_out[slot.status] += 1
         elif not export.reaches_minimum(score):
             left_out["with no score" if score is None else "under --min-score"] += 1
-        elif not (messages := training_messages(conversation_of(reply := reply_of(slot)))):
+        elif not (examples := await _examples(export, slot, is_logged)):
             left_out["with no answer recorded"] += 1
         else:
-            example: dict[str, Any] = {"messages": messages}
-            if reply.tools:
-                example["tools"] = reply.tools
-            example["metadata"] = {
+            metadata = {
                 "run_id": run.id,
                 "arm": slot.arm,
                 "model": models[slot.arm],
@@ -43,13 +46,41 @@ async def write(export: Export, file: TextIO) -> None:
                 "repeat": slot.repeat,
                 "score": score,
             }
-            file.write(_HALF_A_CHARACTER.sub(_mended, jsontext.dumps(example)) + "\n")
-            written += 1
+            for thread, example in examples.items():
+                example["metadata"] = metadata | ({"thread": thread} if len(examples) > 1 else {})
+                file.write(_HALF_A_CHARACTER.sub(_mended, jsontext.dumps(example)) + "\n")
+            written += len(examples)
     reasons = ", ".join(f"{amount:,} {reason}" for reason, amount in left_out.items())
     if not written:
         raise DataError(f"Run {run.id} has no conversation to export: {reasons}.")
     if reasons:
         log.info("Exported %s. Left out: %s.", count(written, "conversation"), reasons)
+
+
+async def _examples(export: Export, slot: StoredSlot, is_logged: bool) -> dict[int, dict[str, Any]]:
+    """By the number of their thread."""
+    reply = reply_of(slot)
+    found = [(conversation_of(reply), reply.tools)]
+    # The reply holds all of a single call, which spares most runs two queries for each rollout.
+    if is_logged and len(reply.calls) != 1:
+        read, run_id = export.database.read, export.run.id
+        logs = (await read(logs_at, run_id, [slot.position]))[slot.position]
+        transcript = Transcript(slot, reply, await read(attempts_of, run_id, slot.position), logs)
+        if transcript.has_policy:
+            found = [(_answered(t), t.tools) for t in transcript.threads if t.role == POLICY]
+    return {
+        number: {"messages": messages, **({"tools": tools} if tools else {})}
+        for number, (conversation, tools) in enumerate(found, 1)
+        if (messages := training_messages(conversation))
+    }
+
+
+def _answered(thread: Thread) -> list[Message]:
+    """Up to the model's last answer, so that a worked example never stands in for one."""
+    turns = [turn for turn in thread.turns if turn.message]
+    while turns and not turns[-1].is_answer:
+        turns.pop()
+    return [turn.message for turn in turns]
 
 
 def training_messages(conversation: Iterable[Message]) -> list[Message]:

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from synth_ai.export.request import Export
 from synth_ai.report.summary import summarise_with_shapes
 from synth_ai.store.bulk import chunks
+from synth_ai.store.calls import logs_at
 from synth_ai.store.search import Selection, find_rollouts
 from synth_ai.store.slots import REPLY_PAGE, attempts_at, slots_at
 from synth_ai.web.links import Links
@@ -50,8 +51,9 @@ async def write(export: Export, file: TextIO) -> None:
     seed = None
     for page in chunks(positions, REPLY_PAGE):
         attempts = await database.read(attempts_at, run.id, page)
+        logs = await database.read(logs_at, run.id, page)
         for slot in await database.read(slots_at, run.id, page):
-            view = RolloutView(run, slot, attempts[slot.position])
+            view = RolloutView(run, slot, attempts[slot.position], logs[slot.position])
             file.write(parts["rollout"](view, slot.seed != seed))
             seed = slot.seed
     file.write(parts["end"](Markup(script if positions else "")))

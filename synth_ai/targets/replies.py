@@ -113,6 +113,18 @@ class Reply:
         return [call for call in sequence(self._pipeline.get("calls")) if isinstance(call, dict)]
 
     @property
+    def calls_before_steps(self) -> list[int]:
+        """For each step, how many of `calls` had been answered. Empty if the app does not say."""
+        counts = sequence(self._pipeline.get("calls_before_steps"))
+        is_sound = len(counts) == len(self.steps) and all(type(each) is int for each in counts)
+        return counts if is_sound else []
+
+    @property
+    def has_own_messages(self) -> bool:
+        """Whether a `@task_app` returned its own account of the conversation."""
+        return self._pipeline.get("has_own_messages") is True
+
+    @property
     def report(self) -> dict[str, Any]:
         """What a `@task_app` says of its calls, as it does in a failure too."""
         return self._pipeline

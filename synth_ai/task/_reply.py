@@ -1,14 +1,15 @@
 """The protocol's reply for a finished rollout of a `@task_app`."""
 
 import time
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
+from synth_ai.inference.threads import Message, Turn
 from synth_ai.redaction import hide_url_secrets
-from synth_ai.task._conversation import Call, Conversation, Message
+from synth_ai.task._conversation import Call, Conversation
 from synth_ai.task._result import Result
 from synth_ai.task.contracts import RolloutRequest
 from synth_ai.task.episode import Episode, Step
@@ -30,26 +31,32 @@ class Played(NamedTuple):
 
 def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
     conversation, score = played.conversation, played.result.score
-    if played.result.messages:
-        conversation.adopt(played.result.messages)
+    turns = [] if played.result.messages else conversation.turns()
+    answered = sorted(turn.call for turn in turns if turn.is_answer)
+    calls = [conversation.calls[place] for place in answered] or conversation.calls
     # An app that records no turns has one: the whole episode.
-    steps = played.episode._steps or [Step(None, None, score, time.time())]
+    steps = played.episode._steps or [Step(None, None, score, time.time(), len(conversation.calls))]
     url = request.policy.config.get("inference_url")
     metadata = {
         "task": played.task,
-        "messages": to_jsonable(conversation.messages),
+        "messages": to_jsonable(played.result.messages or [turn.message for turn in turns]),
         **played.report,
     }
+    if played.result.messages:
+        metadata["has_own_messages"] = True
+    if played.episode._steps and conversation.calls:
+        metadata["calls_before_steps"] = [step.calls_before for step in steps]
     if conversation.tools:
         metadata["tools"] = to_jsonable(conversation.tools)
+    trace = _trace(request.run_id, played, steps, turns) if request.record.return_trace else None
     reply = {
         "run_id": request.run_id,
         "trajectories": [
             {
                 "env_id": played.app_id,
                 "policy_id": request.policy.policy_name or played.model or "policy",
-                "steps": _wire_steps(played, steps),
-                "final": {"observation": {"completion": _completion(played, steps)}},
+                "steps": _wire_steps(played, steps, _prompt(played, steps, calls)),
+                "final": {"observation": {"completion": _completion(played, steps, calls)}},
                 "length": len(steps),
                 "decision_samples": None,
                 "inference_url": hide_url_secrets(url) if isinstance(url, str) else "",
@@ -68,13 +75,13 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
         "aborted": False,
         "trace_correlation_id": None,
         "ops_executed": len(steps) + len(conversation.calls),
-        "trace": _trace(request.run_id, played, steps) if request.record.return_trace else None,
+        "trace": trace,
         "pipeline_metadata": metadata,
     }
     return _Plain(reply)
 
 
-def _wire_steps(played: Played, steps: list[Step]) -> list[dict[str, Any]]:
+def _wire_steps(played: Played, steps: list[Step], prompt: str | None) -> list[dict[str, Any]]:
     wire: list[dict[str, Any]] = [
         {
             "obs": {} if step.observation is None else {"observation": step.observation},
@@ -86,12 +93,12 @@ def _wire_steps(played: Played, steps: list[Step]) -> list[dict[str, Any]]:
         }
         for step in steps
     ]
-    for call in played.conversation.calls:
-        wire[_turn(steps, call.ended_at)]["tool_calls"] += [
+    for place, call in enumerate(played.conversation.calls):
+        wire[_step_after(steps, place)]["tool_calls"] += [
             {"tool": tool.name, "args": tool.arguments} for tool in call.completion.tool_calls
         ]
     wire[0]["obs"].update(
-        prompt=_prompt(played, steps),
+        prompt=prompt,
         prompt_index=played.episode.seed,
         task_id=played.app_id,
         task_split=played.episode.split,
@@ -100,17 +107,17 @@ def _wire_steps(played: Played, steps: list[Step]) -> list[dict[str, Any]]:
     return wire
 
 
-def _turn(steps: list[Step], at: float) -> int:
-    """A step is recorded once it is over, so a moment belongs to the next step recorded."""
-    return bisect_left(steps, at, hi=len(steps) - 1, key=lambda step: step.at)
+def _step_after(steps: list[Step], call: int) -> int:
+    """The first one recorded after the call at that place, or else the last."""
+    return bisect_right(steps, call, hi=len(steps) - 1, key=lambda step: step.calls_before)
 
 
-def _prompt(played: Played, steps: list[Step]) -> str | None:
+def _prompt(played: Played, steps: list[Step], calls: list[Call]) -> str | None:
     """The first call's own question, which comes after any worked examples."""
-    conversation, content = played.conversation, played.result.prompt
-    if content is None and conversation.calls:
-        content = (conversation.calls[0].prompt or {}).get("content")
-    elif content is None and not conversation.messages:
+    content = played.result.prompt
+    if content is None and calls:
+        content = (calls[0].prompt or {}).get("content")
+    elif content is None and not played.result.messages:
         return _text(steps[0].observation)
     if isinstance(content, list):
         texts = (jsontext.mapping(part).get("text") for part in content)
@@ -118,11 +125,10 @@ def _prompt(played: Played, steps: list[Step]) -> str | None:
     return _text(content)
 
 
-def _completion(played: Played, steps: list[Step]) -> str | None:
+def _completion(played: Played, steps: list[Step], calls: list[Call]) -> str | None:
     """None leaves it to be read from the app's own messages."""
     if played.result.completion is not None or played.result.messages:
         return _text(played.result.completion)
-    calls = played.conversation.calls
     return calls[-1].completion.text if calls else _text(steps[-1].action)
 
 
@@ -130,12 +136,14 @@ def _text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else jsontext.dumps(value)
 
 
-def _trace(session_id: str, played: Played, steps: list[Step]) -> dict[str, Any]:
-    def placed(at: float, turn: int | None = None) -> dict[str, Any]:
-        step_id = f"turn-{_turn(steps, at) if turn is None else turn}"
-        return {"time_record": {"event_time": at}, "metadata": {"step_id": step_id}}
+def _trace(session_id: str, played: Played, steps: list[Step], turns: list[Turn]) -> dict[str, Any]:
+    def placed(at: float, step: int) -> dict[str, Any]:
+        return {"time_record": {"event_time": at}, "metadata": {"step_id": f"turn-{step}"}}
 
-    events = [_model_event(call) | placed(call.ended_at) for call in played.conversation.calls]
+    events = [
+        _model_event(call) | placed(call.ended_at, _step_after(steps, place))
+        for place, call in enumerate(played.conversation.calls)
+    ]
     events += [
         {
             "system_instance_id": "environment",
@@ -163,8 +171,8 @@ def _trace(session_id: str, played: Played, steps: list[Step]) -> dict[str, Any]
         ],
         "event_history": events,
         "markov_blanket_message_history": [
-            {"message_type": kind, "content": content, **placed(at)}
-            for kind, content, at in _trace_messages(played, steps)
+            {"message_type": kind, "content": content, **placed(at, step)}
+            for kind, content, at, step in _trace_messages(played, steps, turns)
         ],
         "metadata": {
             "env_name": played.app_id,
@@ -191,28 +199,32 @@ def _model_event(call: Call) -> dict[str, Any]:
 
 
 def _trace_messages(
-    played: Played, steps: list[Step]
-) -> Iterator[tuple[str, dict[str, str], float]]:
-    """The conversation, else the turns, else the task: 0.2.17 cannot read a trace with none."""
-    conversation = played.conversation
-    if conversation.messages:
-        for message, at in zip(conversation.messages, conversation.message_times, strict=True):
-            kind = _MESSAGE_TYPES.get(str(message.get("role")), "system")
-            yield kind, _content(_text_or_whole(message)), at
-    elif turns := [
-        (kind, _content(value), step.at)
-        for step in steps
+    played: Played, steps: list[Step], turns: list[Turn]
+) -> Iterator[tuple[str, dict[str, str], float, int]]:
+    """The conversation, else the steps, else the task: 0.2.17 cannot read a trace with none."""
+    if played.result.messages:
+        for message in played.result.messages:
+            yield *_traced(message), time.time(), len(steps) - 1
+    elif turns:
+        for turn in turns:
+            call = played.conversation.calls[turn.call]
+            at = call.ended_at - (0 if turn.is_answer else call.completion.timing.e2el_s)
+            yield *_traced(turn.message), at, _step_after(steps, turn.call)
+    elif acted := [
+        (kind, _content(value), step.at, place)
+        for place, step in enumerate(steps)
         for kind, value in (("user", step.observation), ("assistant", step.action))
         if value is not None
     ]:
-        yield from turns
+        yield from acted
     else:
-        yield "observation", _content(played.task), played.started_at
+        yield "observation", _content(played.task), played.started_at, 0
 
 
-def _text_or_whole(message: Message) -> Any:
+def _traced(message: Message) -> tuple[str, dict[str, str]]:
     is_plain = isinstance(message.get("content"), str) and not message.get("tool_calls")
-    return message["content"] if is_plain else message
+    kind = _MESSAGE_TYPES.get(str(message.get("role")), "system")
+    return kind, _content(message["content"] if is_plain else message)
 
 
 def _content(value: Any) -> dict[str, str]:

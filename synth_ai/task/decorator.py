@@ -130,6 +130,7 @@ class _App:
         policy = Policy(
             request.policy.config, model=self._model, retries=request.retries, roles=request.roles
         )
+        episode._calls = policy._conversation.calls
         if request.main_thread:
             self._play.keep_on_loop()
         try:

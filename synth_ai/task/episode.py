@@ -1,6 +1,7 @@
 """The environment's side of one rollout of a `@task_app`."""
 
 import time
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ class Step(NamedTuple):
     action: Any
     reward: float | None
     at: float
+    calls_before: int  # The policy's. The step belongs to the last of them.
 
 
 @dataclass
@@ -26,17 +28,20 @@ class Episode:
     repeat: int = 0
     config: dict[str, Any] = field(default_factory=dict)
     _steps: list[Step] = field(default_factory=list, init=False, repr=False)
+    _calls: Sized = field(default=(), init=False, repr=False, compare=False)
 
     def step(self, observation: Any = None, action: Any = None, reward: Any = None) -> None:
         """Record a turn: what the policy saw, what it did, and what that earned.
 
-        Rewards are kept for reading the trace. The score is what the function returns.
+        It belongs to the policy's last call. Rewards are kept for reading the trace: the score is
+        what the function returns.
         """
         earned = None if reward is None else number(reward)
         if reward is not None and earned is None:
             raise TypeError(f"a step's reward must be a number, not {type(reward).__name__}")
         # Copied now, since environments change their state in place.
-        self._steps.append(Step(_snapshot(observation), _snapshot(action), earned, time.time()))
+        seen, done = _snapshot(observation), _snapshot(action)
+        self._steps.append(Step(seen, done, earned, time.time(), len(self._calls)))
 
 
 _MAX_ARRAY_SIZE = 256

@@ -187,8 +187,7 @@ class Policy:
                 self._in_flight.discard(call)
 
     def _record(self, body: dict[str, Any], completion: Completion) -> Completion:
-        sent = body.get("messages") or [{"role": "user", "content": body.get("prompt")}]
-        self._conversation.add(body["model"], sent, body.get("tools") or [], completion)
+        self._conversation.add(body, completion)
         return completion
 
     def _report(self, stated: Usage | None = None) -> dict[str, Any]:

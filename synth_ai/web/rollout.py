@@ -3,14 +3,15 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.inference.completion import CUT_SHORT
+from synth_ai.inference.thinking import split_thinking
 from synth_ai.jsontext import mapping
 from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause
@@ -22,6 +23,8 @@ from synth_ai.report.rollouts import (
     steps_of,
     tool_calls_of,
 )
+from synth_ai.report.transcript import NumberedCall, ShownThread, Transcript
+from synth_ai.store.calls import Log
 from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Message, text_of
@@ -30,7 +33,6 @@ from synth_ai.targets.replies import Message, text_of
 _IMAGE_START = "data:image/(?:png|jpe?g|gif|webp);base64,"
 _INLINE_IMAGE = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/=\s]+")
 _IMAGE_IN_TEXT = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/]{{32,}}=*")
-_THINKING_MARKS = (("<think>", "</think>"), ("<|channel>", "<channel|>"))
 _LAID_OUT = re.compile(r"^(```|\t|  +\S|[^a-z\n]{3,}\n[^a-z\n]{3,}$)", re.MULTILINE)
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool")
 _LEAST_FOLDED = 4
@@ -47,8 +49,10 @@ class Turn:
     name: str | None
     parts: list[Part]
     calls: list[ShownCall]
-    reward: float | None = None
+    rewards: list[float] = field(default_factory=list)
     is_cut_off: bool = False
+    answers: NumberedCall | None = None
+    remark: str | None = None
 
     @property
     def look(self) -> str:
@@ -59,10 +63,21 @@ class Turn:
         return {part.kind for part in self.parts} == {"thinking"} and not self.calls
 
 
+class ThreadView(NamedTuple):
+    thread: ShownThread
+    turns: list[Turn]
+    examples: slice
+
+
 class RolloutView:
-    def __init__(self, run: Run, slot: StoredSlot, attempts: list[dict[str, Any]]) -> None:
+    """A list gives no `logs`, and shows what the reply holds."""
+
+    def __init__(
+        self, run: Run, slot: StoredSlot, attempts: list[dict[str, Any]], logs: Sequence[Log] = ()
+    ) -> None:
         self.run, self.slot, self.attempts = run, slot, attempts
         self.reply = reply_of(slot)
+        self.transcript = Transcript(slot, self.reply, attempts, logs)
         self.model = run.models[slot.arm]
         self.judges = [score for score in slot.scores if not score.is_metric]
         self.metrics = [score for score in slot.scores if score.is_metric]
@@ -73,16 +88,27 @@ class RolloutView:
         return steps_of(self.reply)
 
     @cached_property
+    def threads(self) -> list[ThreadView]:
+        views = []
+        for thread in self.transcript.shown():
+            turns = _turns([turn.message for turn in thread.turns])
+            for turn, shown in zip(turns, thread.turns, strict=True):
+                turn.answers, turn.rewards, turn.remark = shown.answers, shown.rewards, shown.remark
+                turn.is_cut_off = bool(shown.answers and shown.answers.is_cut_off)
+            first = next(place for place, turn in enumerate(turns) if turn.answers)
+            given = sum(turn.role == "assistant" for turn in turns[:first])
+            views.append(ThreadView(thread, turns, _examples(turns, given)))
+        return views
+
+    @cached_property
     def turns(self) -> list[Turn]:
-        turns, tools = [], dict[str | None, str]()
-        for message in conversation_of(self.reply):
-            turns.append(turn := _turn(message))
-            tools |= {call.id: call.name for call in turn.calls}
-            turn.name = turn.name or tools.get(text_of(message.get("tool_call_id")))
+        """Those of the reply, unless the stored calls stand for them."""
+        turns = [] if self.transcript.has_policy else _turns(conversation_of(self.reply))
         answers = [turn for turn in turns if turn.role == "assistant"]
-        if len(answers) == len(self.steps) > 1:
+        # Only where nothing says which call a step followed.
+        if len(answers) == len(self.steps) > 1 and not self.reply.calls_before_steps:
             for turn, step in zip(answers, self.steps, strict=True):
-                turn.reward = step.reward
+                turn.rewards = [] if step.reward is None else [step.reward]
         # Worked examples come first, so the model's own turns are counted from the end.
         for turn, call in zip(reversed(answers), reversed(self.reply.calls), strict=False):
             turn.is_cut_off = str(call.get("finish_reason")).lower() in CUT_SHORT
@@ -90,25 +116,24 @@ class RolloutView:
 
     @cached_property
     def examples(self) -> slice:
-        """The turns that came with the first request as worked examples, if they are many."""
-        answers = [place for place, turn in enumerate(self.turns) if turn.role == "assistant"]
-        given = len(answers) - len(self.reply.calls)
-        if not self.reply.calls or given < 1:
-            return slice(0, 0)
-        start = next(at for at, turn in enumerate(self.turns) if turn.look in _KNOWN_ROLES[2:])
-        end = answers[given - 1] + 1
-        return slice(start, end) if end - start >= _LEAST_FOLDED else slice(0, 0)
+        answers = sum(turn.role == "assistant" for turn in self.turns)
+        return _examples(self.turns, answers - len(self.reply.calls) if self.reply.calls else 0)
+
+    @property
+    def message_count(self) -> int:
+        played = (view.turns for view in self.threads if not view.thread.is_judge)
+        return len(self.turns) + sum(map(len, played))
 
     @property
     def gist(self) -> str:
         """What a list shows of it: the failure, else the last answer without its thinking."""
         if self.slot.status == "failed":
             return cause(self.slot.error_kind or "", self.slot.error or "")
-        parts = _split_thinking(self.reply.completion or "")
+        parts = split_thinking(self.reply.completion or "")
         if answers := [text for kind, text in parts if kind == "text" and text.strip()]:
             return answers[-1].strip()
         calls = [call for message in self.reply.messages for call in tool_calls_of(message)]
-        if self.turns and self.turns[-1].is_only_thinking:
+        if any(_turn(last).is_only_thinking for last in self.reply.messages[-1:]):
             return "(thinking, and no answer)"
         return f"{calls[-1].name}({calls[-1].arguments})" if calls else ""
 
@@ -168,6 +193,24 @@ def _with_images(kind: str, text: str) -> list[Part]:
     return images if images and rest == "[image]" else [Part(kind, rest), *images]
 
 
+def _examples(turns: list[Turn], given: int) -> slice:
+    """The turns up to the last of the `given` answers of worked examples, if they are many."""
+    if given < 1:
+        return slice(0, 0)
+    start = next(at for at, turn in enumerate(turns) if turn.look in _KNOWN_ROLES[2:])
+    end = [at for at, turn in enumerate(turns) if turn.role == "assistant"][given - 1] + 1
+    return slice(start, end) if end - start >= _LEAST_FOLDED else slice(0, 0)
+
+
+def _turns(messages: list[Message]) -> list[Turn]:
+    turns, tools = [], dict[str | None, str]()
+    for message in messages:
+        turns.append(turn := _turn(message))
+        tools |= {call.id: call.name for call in turn.calls}
+        turn.name = turn.name or tools.get(text_of(message.get("tool_call_id")))
+    return turns
+
+
 def _turn(message: Message) -> Turn:
     role = str(message.get("role") or "user")
     parts = [
@@ -175,7 +218,7 @@ def _turn(message: Message) -> Turn:
     ]
     for part in _content(message.get("content")):
         if part.kind == "text" and role == "assistant":
-            parts += _split_thinking(part.value)
+            parts += map(Part._make, split_thinking(part.value))
         elif part.kind == "text" and role == "tool":
             parts += observed(part.value)
         else:
@@ -212,24 +255,3 @@ def _image_url(part: dict[str, Any]) -> str | None:
         return f"data:{source.get('media_type')};base64,{source['data']}"
     url = mapping(part.get("image_url")).get("url") or part.get("image_url") or source.get("url")
     return url if isinstance(url, str) else None
-
-
-def _split_thinking(text: str) -> Iterator[Part]:
-    """In order, since an agent may act between its thoughts.
-
-    A chat template may have opened the first thought, and the token limit may have cut the last.
-    """
-    opener, closer = next(
-        (marks for marks in _THINKING_MARKS if marks[0] in text or marks[1] in text),
-        _THINKING_MARKS[0],
-    )
-    *closed, rest = text.split(closer)
-    for piece in closed:
-        said, _, thought = piece.partition(opener) if opener in piece else ("", "", piece)
-        yield from (Part("text", said.strip()), Part("thinking", thought.strip()))
-    rest = rest.lstrip() if closed else rest
-    said, _, thought = rest.partition(opener)
-    if opener in rest and not said.rpartition("\n")[2].strip():
-        yield from (Part("text", said.rstrip()), Part("thinking", thought.strip()))
-    else:
-        yield Part("text", rest)

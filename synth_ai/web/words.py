@@ -7,7 +7,7 @@ from typing import Any
 from synth_ai import jsontext
 from synth_ai.config.settings import Settings
 from synth_ai.defaults import OFFICIAL
-from synth_ai.report.model import Summary
+from synth_ai.report.model import Summary, Totals
 from synth_ai.report.plain import count
 from synth_ai.report.shapes import Bin
 from synth_ai.stats.intervals import Interval
@@ -105,3 +105,9 @@ def chosen_settings(run: Run) -> dict[str, Any]:
         for key, value in run.settings.items()
         if value != defaults.get(key) and key not in _LOCAL_SETTINGS
     }
+
+
+def tokens_of(usage: Totals) -> int | None:
+    if usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    return usage.input_tokens + usage.output_tokens

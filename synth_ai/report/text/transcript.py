@@ -7,20 +7,24 @@ from typing import Any
 from synth_ai import jsontext
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.notes import remark_notes
-from synth_ai.report.plain import cause, duration, number, one_line, printable
-from synth_ai.report.rollouts import reply_of, rollout_record
+from synth_ai.report.plain import cause, count, duration, number, one_line, printable
+from synth_ai.report.rollouts import rollout_record
+from synth_ai.report.transcript import NumberedCall, ShownThread, ShownTurn, Transcript
 from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Message, text_of
 
 
-def detailed_record(run: Run, slot: StoredSlot, attempts: list[dict[str, Any]]) -> dict[str, Any]:
-    reply = reply_of(slot)
+def detailed_record(
+    run: Run, slot: StoredSlot, attempts: list[dict[str, Any]], transcript: Transcript
+) -> dict[str, Any]:
+    reply = transcript.reply
     durations = {score.name: score.duration_s for score in slot.scores if not score.is_metric}
     return {
         **rollout_record(run, slot, reply),
         "judge_durations_s": durations,
         "messages": reply.messages,
+        **transcript.records(),
         "step_rewards": [mapping(step).get("reward") for step in reply.steps],
         "notes": list(remark_notes(slot.remarks or {})),
         "attempt_log": attempts,
@@ -28,11 +32,29 @@ def detailed_record(run: Run, slot: StoredSlot, attempts: list[dict[str, Any]]) 
     }
 
 
-def transcript_lines(record: dict[str, Any]) -> Iterator[str]:
-    return map(printable, _lines(record))
+def call_record(slot: StoredSlot, each: NumberedCall) -> dict[str, Any]:
+    call = {**each.record(), "request": each.call.request, "answer": each.answer}
+    return {"arm": slot.arm, "seed": slot.seed, "repeat": slot.repeat, "call": call}
 
 
-def _lines(record: dict[str, Any]) -> Iterator[str]:
+def transcript_lines(record: dict[str, Any], transcript: Transcript) -> Iterator[str]:
+    return map(printable, _lines(record, transcript))
+
+
+def call_lines(slot: StoredSlot, each: NumberedCall) -> Iterator[str]:
+    call = each.call
+    lines = [
+        f"Seed {slot.seed}, repeat {slot.repeat}, arm {slot.arm}: call {each.number}, by "
+        f"{each.speaker} ({duration(call.duration_s)}{', replayed' * call.is_replayed})",
+        "\nRequest:",
+        jsontext.dumps(call.request, indent=2),
+        "\nAnswer:" if each.answer else "\nNo answer:",
+        jsontext.dumps(each.answer, indent=2) if each.answer else _indented(call.error or ""),
+    ]
+    return map(printable, lines)
+
+
+def _lines(record: dict[str, Any], transcript: Transcript) -> Iterator[str]:
     yield (
         f"Seed {record['seed']}, repeat {record['repeat']}, arm {record['arm']} "
         f"(model {record['model'] or '-'}): {record['status']}"
@@ -40,9 +62,13 @@ def _lines(record: dict[str, Any]) -> Iterator[str]:
     if record["metadata"]:
         pairs = (f"{key}={one_line(text_of(v), 60)}" for key, v in record["metadata"].items())
         yield f"Task: {', '.join(pairs)}"
-    for message in record["messages"]:
+    messages = [] if transcript.has_policy else record["messages"]
+    for message in messages:
         yield ""
         yield from _message(message)
+    threads = [thread for thread in transcript.shown() if not thread.is_judge]
+    for thread in threads:
+        yield from _thread(thread, is_alone=len(threads) == 1 and transcript.has_policy)
     yield ""
     yield from (f"Note: {note}" for note in record["notes"])
     if record["status"] == "scored":
@@ -55,7 +81,7 @@ def _lines(record: dict[str, Any]) -> Iterator[str]:
         value = record["judge_scores"].get(name)
         error = record["judge_errors"].get(name)
         result = f"error: {error}" if error else number(value)
-        yield f"[{name}] {result} ({duration(seconds)})"
+        yield f"[{name}] {result} ({duration(seconds)}){_calls_of(name, transcript)}"
         if reason := record["judge_reasons"].get(name):
             yield _indented(reason)
     if record["input_tokens"] or record["output_tokens"]:
@@ -66,6 +92,35 @@ def _lines(record: dict[str, Any]) -> Iterator[str]:
     details = [attempt["detail"] for attempt in record["attempt_log"] if attempt["detail"]]
     if details and record["status"] != "scored":
         yield _indented(details[-1])
+
+
+def _calls_of(judge: str, transcript: Transcript) -> str:
+    own = [each for each in transcript.calls if each.judge == judge]
+    return "".join(f", call {each.number}{' (replayed)' * each.call.is_replayed}" for each in own)
+
+
+def _thread(thread: ShownThread, is_alone: bool) -> Iterator[str]:
+    if not is_alone:
+        after = f", after {count(thread.repeated, 'message')} from above" * bool(thread.repeated)
+        yield f"\n--- Thread {thread.number}: {one_line(thread.speaker, 40)}{after} ---"
+    for turn in thread.turns:
+        yield ""
+        heading, *body = _message(turn.message)
+        yield heading + _marks(turn)
+        if turn.remark:
+            yield _indented(f"({turn.remark})")
+        yield from body
+        if turn.answers and turn.answers.call.error:
+            yield _indented(f"(no answer) {turn.answers.call.error}")
+
+
+def _marks(turn: ShownTurn) -> str:
+    if turn.answers is None:
+        return ""
+    marks = [f"call {turn.answers.number}", *["replayed"] * turn.answers.call.is_replayed]
+    marks += ["cut off at the token limit"] * turn.answers.is_cut_off
+    marks += [f"reward {number(reward, 2)}" for reward in turn.rewards]
+    return f" [{', '.join(marks)}]"
 
 
 def _message(message: Message) -> Iterator[str]:

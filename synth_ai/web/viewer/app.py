@@ -24,6 +24,8 @@ _PAGES: dict[str, Page] = {
     "/runs/{run}/rollouts": rollout_pages.rollouts,
     "/runs/{run}/rollouts/{position}": rollout_pages.rollout,
     "/runs/{run}/rollouts/{position}/reply": rollout_pages.raw_reply,
+    "/runs/{run}/rollouts/{position}/calls/{call}": rollout_pages.call,
+    "/runs/{run}/rollouts/{position}/calls/{call}/request": rollout_pages.raw_request,
     "/runs/{run}/seeds/{seed}": rollout_pages.seed,
     "/compare": comparison_pages.comparison,
     "/compare/seeds/{seed}": comparison_pages.pair,

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
 
+from synth_ai import jsontext
 from synth_ai.engine.matchups import score_named
 from synth_ai.errors import ConfigError
 from synth_ai.report.criteria import Criteria
+from synth_ai.report.transcript import NumberedCall
+from synth_ai.store.calls import logs_at
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
 from synth_ai.store.search import Condition, Selection, find_rollouts, measure_of
@@ -85,6 +88,17 @@ async def raw_reply(visit: Visit) -> Response:
     return Response(slot.reply.encode(errors="backslashreplace"), media_type="application/json")
 
 
+async def call(visit: Visit) -> Response:
+    view, each = await _call(visit)
+    total = len(view.transcript.calls)
+    return visit.page("call.html", run=view.run, slot=view.slot, each=each, total=total)
+
+
+async def raw_request(visit: Visit) -> Response:
+    _, each = await _call(visit)
+    return Response(jsontext.encode(each.call.request), media_type="application/json")
+
+
 async def seed(visit: Visit) -> Response:
     """Leads to the seed's rollout, or to the list of them."""
     run, text, arm = await visit.run(), visit.request.path_params["seed"], visit.text("arm")
@@ -100,7 +114,17 @@ async def seed(visit: Visit) -> Response:
 
 
 async def view_of(visit: Visit, run: Run, slot: StoredSlot) -> RolloutView:
-    return RolloutView(run, slot, await visit.database.read(attempts_of, run.id, slot.position))
+    attempts = await visit.database.read(attempts_of, run.id, slot.position)
+    logs = await visit.database.read(logs_at, run.id, [slot.position])
+    return RolloutView(run, slot, attempts, logs[slot.position])
+
+
+async def _call(visit: Visit) -> tuple[RolloutView, NumberedCall]:
+    run, text = await visit.run(), visit.request.path_params["call"]
+    view = await view_of(visit, run, await _slot(visit, run))
+    if (each := view.transcript.call(whole_number(text) or 0)) is None:
+        raise Problem(404, "No such call", f"This rollout has no stored call {text}.")
+    return view, each
 
 
 async def _slot(visit: Visit, run: Run) -> StoredSlot:
