@@ -76,6 +76,7 @@ class Threads:
         self._role = role
         self._root = _Prefix(_Gist("", ""), {})
         self._seen: set[_Gist] = set()
+        self._later_answers: set[_Gist] = set()  # Those that were not the first of a thread.
         self._ends: dict[Thread, _Prefix] = {}
         self._ending_in: defaultdict[_Gist, list[Thread]] = defaultdict(list)
 
@@ -110,6 +111,8 @@ class Threads:
             end = end.then(answer)
             end.is_answer = True
             gists.append(end.gist)
+            if held:
+                self._later_answers.add(end.gist)
         thread.turns.append(Turn(answer, call, is_answer=True, is_trimmed=is_trimmed))
         thread._gists += gists[held:]
         self._seen.update(gists[held:])
@@ -163,7 +166,8 @@ class Threads:
         repeats, follows_new_question = [False] * len(gists), False
         for place, gist in enumerate(gists[: _history_length(gists)]):
             # A worked example keeps its answer, even if an earlier one had the same.
-            is_label = not gist.tool_calls and len(gist.text) <= _LONGEST_LABEL
+            is_short = not gist.tool_calls and len(gist.text) <= _LONGEST_LABEL
+            is_label = is_short and gist not in self._later_answers
             repeats[place] = gist in self._seen and not (follows_new_question and is_label)
             follows_new_question = not repeats[place] and gist.role == "user"
         return repeats

@@ -68,7 +68,7 @@ def examples():
         pytest.param("a A, a A, a A b B, a A b B c C, a A b B d D", "a A, a A b B c C, d D"),
         pytest.param("S a A, S a A b B, S b B c C, S c C d D", "S a A b B c C d D", id="window"),
         pytest.param("a A, a A b B, a B c C, a A b B c C d D", "a A b B c C d D", id="untrimmed"),
-        pytest.param("a A, a A b B, summary B c C", "a A b B, summary B c C", id="summary"),
+        pytest.param("a A, a A b B, summary B c C", "a A b B, summary c C", id="summary"),
         pytest.param("S1 a A, S2 a A b B", "S1 a A, S2 b B", id="new instructions"),
         pytest.param("x X a X, x X b X", "x X a X, b X", id="an example's label is the answer"),
         pytest.param("x X a X, y X b X", "x X a X, y X b X", id="other examples"),
@@ -142,7 +142,7 @@ def test_an_agent_and_a_simulated_user():
         assert "hidden goal" in text_of(viewer.get(links[0]))
         for wrong in ("0", "6", "-1", "x"):
             assert "No such call" in text_of(viewer.get(links[0][:-1] + wrong), 404)
-    assert "Its last is 5" in run_cli("show", "--seed", 0, "--call", 6, expect=2).stderr
+    assert "Its last is 5" in run_cli("show", "--seed", 0, "--call", 6, expect=1).stderr
     assert "needs --seed" in run_cli("show", "--call", 1, expect=2).stderr
 
 
@@ -214,11 +214,7 @@ def test_a_step_belongs_to_the_call_before_it_in_a_replay_too(monkeypatch):
 def test_a_failed_rollout_shows_the_request_that_failed():
     write_app()
     with ModelServer("<b>\x1b[2J", refusal(400, "Too <i>long")) as server:
-        run_cli(
-            *("eval", "talk.py", "--seeds", "0", "--model", "m", "--inference-url", server.url),
-            *("--set", "env_config.turns=3"),
-            expect=1,
-        )
+        evaluate("talk.py", seeds=[0], **settings(server, 3))
     [(_, lines)] = lines_of(shown())
     assert (lines[1], lines[2][:6], lines[3]) == ("<b>\x1b[2J", "turn 0", None)
     assert shown("--call", 2)["call"]["error_status"] == 400
@@ -247,7 +243,7 @@ def test_a_halted_rollout_shows_its_calls_so_far():
 def test_a_judges_calls_can_be_opened_and_are_not_exported():
     write_app()
     with ModelServer("Hi", "Bye", '{"reason": "fine", "score": 1}') as server:
-        judge = {"name": "kind", "builtin": "llm", "rubric": "Is it kind?", "model": "j"}
+        judge = {"name": "kind", "builtin": "llm", "prompt": "Is it kind?", "model": "j"}
         judge["inference_url"] = server.url
         evaluate("talk.py", seeds=[0], judges=[judge], **settings(server, 2))
     assert [each["judge"] for each in shown()["calls"]][:3] == [None, None, "kind"]
