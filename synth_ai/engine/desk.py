@@ -95,6 +95,7 @@ class RunDesk(Desk):
         self.unanswered: NotReplayed | None = None  # It fails the attempt, even if it is caught.
         self._office, self._owner, self._replays = office, owner, replays
         self._sitting = office.sitting
+        self._timeout = timeout
         self._deadline = time.monotonic() + timeout
         self._asked = Counter[str]()
         self._in_flight = 0
@@ -132,6 +133,26 @@ class RunDesk(Desk):
             self.close()
         if self._performing or self._unstored:
             await self._office.settle()
+
+    async def restart(self) -> None:
+        """Its calls so far, which must have been ended, answer those that it asks again."""
+        sitting, position = self._sitting, self._owner.position
+        if self._performing or self._asked:
+            await self._office.settle()
+        if self.log is not None:
+            await sitting.writer.wait_for_calls(self._office.calls_ended)
+            logs = await sitting.database.read(calls.logs_at, sitting.run.id, [position])
+            for log in logs[position]:
+                if (log.sitting, log.number) == (sitting.run.sittings, self.log):
+                    for call in log.calls:
+                        self._replays.add(call)
+                    self._replays.unasked |= Replays([log]).unasked
+            self.log, self.spent = None, Spend(0, 0, 0.0)
+            self._packer, self._numbers = Packer(), itertools.count()
+        self._asked.clear()
+        self._replayed_spans.clear()
+        self.replayed_s = self.waited_s = 0.0
+        self._deadline = time.monotonic() + self._timeout
 
     def adopt(self, made: Iterable[Call]) -> None:
         """Store the calls that a served app made by itself."""

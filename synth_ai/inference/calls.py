@@ -91,6 +91,9 @@ class Desk:
         for task in list(self._performing):
             task.get_loop().call_soon_threadsafe(task.cancel)
 
+    async def restart(self) -> None:
+        """The attempt begins from the top, as after the loss of its process."""
+
     async def perform(self, question: Question, send: Send) -> Completion:
         """Raises ModelError or Refused."""
         task = asyncio.current_task()
