@@ -10,7 +10,7 @@ from typing import Any
 
 from synth_ai.apps.built_in import built_in_app
 from synth_ai.apps.discovery import FoundApp, root_of
-from synth_ai.config.settings import ArmSettings, JudgeSettings, Settings
+from synth_ai.config.settings import ArmSettings, JudgeSettings, RoleSettings, Settings
 from synth_ai.errors import AppError
 from synth_ai.job import Job
 from synth_ai.redaction import secret_variables
@@ -74,8 +74,9 @@ def _assignment(
 ) -> Assignment:
     assert settings.ray is not None
     variables = {k: v for k, v in os.environ.items() if not _MACHINE_VARIABLE.fullmatch(k)}
-    layers: list[ArmSettings | JudgeSettings] = [settings, *settings.arms.values()]
-    layers += settings.judges
+    arms: list[ArmSettings] = [settings, *settings.arms.values()]
+    layers: list[ArmSettings | JudgeSettings | RoleSettings] = [*arms, *settings.judges]
+    layers += [role for arm in arms for role in arm.roles.values()]
     keys = {*secret_variables(), *(layer.api_key_env for layer in layers), "INFERENCE_URL"}
     overrides = {k: v for k, v in os.environ.items() if k in keys and not k.startswith("RAY_")}
     if settings.ray.is_local:

@@ -8,10 +8,13 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from synth_ai.errors import AppError, SynthError
+from synth_ai.inference.calls import Desk
 from synth_ai.workers.channel import Ended
+from synth_ai.workers.exchange import Exchange, Message, News
 from synth_ai.workers.ray.cluster import RayCluster
 
 log = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ class _Worker:
     calls: int = 0
     calls_ever: int = 0
     is_reserved: bool = False  # It is running one call, alone.
+    fate: Ended | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -74,12 +78,11 @@ class Pool:
             for task in tasks:
                 task.cancel()
 
-    async def perform(self, call: tuple[Any, ...], timeout: float) -> Any:
+    async def perform(self, call: tuple[Any, ...], timeout: float, desk: Desk) -> Any:
         """The worker's result. Ended, if this very call is what ends workers."""
-        pickled = pickle.dumps(call)
         is_suspect, losses = False, 0
         while True:
-            result, was_alone = await self._try(pickled, timeout, is_suspect)
+            result, was_alone = await self._try(call, timeout, desk, is_suspect)
             if not isinstance(result, Ended):
                 return result
             if result.how in ("crashed", "frozen"):
@@ -94,17 +97,33 @@ class Pool:
                 # One loss is most likely the node's, and must not slow all that was on it.
                 is_suspect = is_suspect or result.how == "stuck" or losses > 1
 
-    async def _try(self, call: bytes, timeout: float, alone: bool) -> tuple[Any, bool]:
+    async def _try(
+        self, call: tuple[Any, ...], timeout: float, desk: Desk, alone: bool
+    ) -> tuple[Any, bool]:
         worker = await self._take(self._suspects if alone else self._waiting)
         began_alone, number = worker.calls == 1, worker.calls_ever
         try:
-            answer = await self._cluster.ask(worker.actor, "call", self._role, call, timeout)
-            result = answer if isinstance(answer, Ended) else pickle.loads(answer)
+            await desk.restart()
+            exchange = Exchange(partial(self._ask, worker), desk, timeout)
+            result = await exchange.run(call)
             if isinstance(result, Ended):
+                if result.how == "gone" and exchange.has_begun:
+                    result = await self._fate_of(worker)
                 self._retire(worker, result)
             return result, began_alone and worker.calls_ever == number
         finally:
             self._give_back(worker)
+
+    async def _ask(self, worker: _Worker, message: Message, timeout: float) -> News | Ended:
+        pickled = pickle.dumps(message)
+        answer = await self._cluster.ask(worker.actor, "call", self._role, pickled, timeout)
+        return answer if isinstance(answer, Ended) else pickle.loads(answer)
+
+    async def _fate_of(self, worker: _Worker) -> Ended:
+        """Of one that ended between two messages of a call, which may have been the cause."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(worker.ended.wait(), 1)
+        return worker.fate or Ended("crashed", "the process ended")
 
     async def _take(self, queue: deque[asyncio.Future[_Worker | None]]) -> _Worker:
         turn: asyncio.Future[_Worker | None] = asyncio.get_running_loop().create_future()
@@ -147,6 +166,8 @@ class Pool:
                 queue.popleft().set_result(worker)
 
     def _retire(self, worker: _Worker, why: Ended) -> None:
+        if why.how != "gone":
+            worker.fate = worker.fate or why
         if worker in self._ready:
             self._ready.remove(worker)
             worker.ended.set()

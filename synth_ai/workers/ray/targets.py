@@ -39,7 +39,7 @@ class RayTarget(AppTarget):
     ) -> Outcome:
         queued_at = time.time()
         result: Outcome | Ended = await self._pool.perform(
-            (self._arm, "rollout", request, timeout, RolloutContext()), timeout
+            (self._arm, "rollout", request, timeout), timeout, context.desk
         )
         if isinstance(result, Ended):
             latency = timeout if result.how == "frozen" else None
@@ -48,7 +48,7 @@ class RayTarget(AppTarget):
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
         result: str | Failure | Ended = await self._pool.perform(
-            (self._arm, "get", path, query, timeout), timeout
+            (self._arm, "get", path, query, timeout), timeout, Desk()
         )
         return _failure(result, timeout) if isinstance(result, Ended) else result
 
@@ -58,7 +58,9 @@ class RayJudges:
         self._pool = pool
 
     async def judge(self, judge: Judge, case: Case, desk: Desk) -> Judgement:
-        result: Judgement | Ended = await self._pool.perform((judge.name, case), judge.timeout)
+        result: Judgement | Ended = await self._pool.perform(
+            (judge.name, case), judge.timeout, desk
+        )
         if not isinstance(result, Ended):
             return result
         if result.how == "frozen":

@@ -24,7 +24,9 @@ from synth_ai.job import Job, all_judges, load_job, load_judges, open_app
 from synth_ai.judges.runner import JudgeRunner
 from synth_ai.runtime.children import allow_open_files
 from synth_ai.runtime.host import Host, run_hosted
+from synth_ai.task._context import RolloutContext
 from synth_ai.workers.channel import Channel, Ended, receive
+from synth_ai.workers.exchange import Station
 from synth_ai.workers.ray.assignment import APP, PROGRAMS, ROOT, Assignment
 
 Perform = Callable[..., Awaitable[Any]]
@@ -119,18 +121,22 @@ async def _serve(
         except SynthError as error:
             problem = error
 
-        async def handle(verb: str, call: bytes = b"") -> bytes | None:
+        async def unless_stuck(*work: Any) -> Any:
+            try:
+                return _STUCK if host.user_loop.is_stuck else await perform(*work)
+            except AppError:
+                if not host.user_loop.is_stuck:
+                    raise
+                return _STUCK
+
+        station = resources.enter_context(contextlib.closing(Station(unless_stuck)))
+
+        async def handle(verb: str, message: bytes = b"") -> bytes | None:
             if problem:
                 raise problem
             if verb == "ready":
                 return None
-            try:
-                result = _STUCK if host.user_loop.is_stuck else await perform(*pickle.loads(call))
-            except AppError:
-                if not host.user_loop.is_stuck:
-                    raise
-                result = _STUCK
-            return pickle.dumps(result)
+            return pickle.dumps(await station.handle(pickle.loads(message)))
 
         await channel.serve(handle)
 
@@ -138,7 +144,12 @@ async def _serve(
 async def _app(job: Job, host: Host, resources: contextlib.AsyncExitStack) -> Perform:
     arms = [arm for arm in resolve_arms(job.settings) if arm.is_in_process]
     targets = await open_app(job, arms, host, resources)
-    return lambda arm, method, *arguments: getattr(targets[arm], method)(*arguments)
+
+    def perform(desk: Desk, arm: str, method: str, *arguments: Any) -> Any:
+        context = [RolloutContext(desk)] if method == "rollout" else []
+        return getattr(targets[arm], method)(*arguments, *context)
+
+    return perform
 
 
 def _judges(
@@ -146,7 +157,7 @@ def _judges(
 ) -> Perform:
     judges = {judge.name: judge for judge in all_judges(job.settings, job.judges, rubric)}
     runner = resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
-    return lambda name, case: runner.judge(judges[name], case, Desk())
+    return lambda desk, name, case: runner.judge(judges[name], case, desk)
 
 
 if __name__ == "__main__":
