@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Annotated, Any, Self
 
 import aiohttp
 from aiohttp.connector import Connection
+from pydantic import BaseModel, Field, InstanceOf, TypeAdapter, ValidationError, model_validator
 from yarl import URL
 
 from synth_ai import jsontext
@@ -35,18 +37,64 @@ from synth_ai.targets.target import AppTarget
 from synth_ai.task._context import RolloutContext
 from synth_ai.task.auth import normalize_environment_api_key
 
+log = logging.getLogger(__name__)
+
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _JSON = {"Content-Type": "application/json"}
 _CONNECT_SECONDS = 30
 # Below uvicorn's five seconds, so that a connection is not reused just as the server closes it.
 _KEEP_ALIVE_SECONDS = 4
+_BAD_LOG = "A reply of %s is kept without its calls: its log of calls cannot be read (%s: %s)."
+
+_Text = InstanceOf[str]  # pydantic's own refuses a lone surrogate, which a model may write.
+_Seconds = Annotated[float, Field(ge=-1e10, le=1e10)]  # A clock may be set back.
+
+
+class _Timing(BaseModel, strict=True):
+    e2el_s: _Seconds
+    ttft_s: _Seconds | None
+    itl_s: list[_Seconds]
+    tpot_s: _Seconds | None
+    hidden_tokens: int
+
+
+class _Message(BaseModel, strict=True):
+    content: _Text | None
+
+
+class _Answer(BaseModel, strict=True):
+    message: _Message
+    reasoning: _Text | None
+    finish_reason: _Text | None
+    timing: _Timing
+
+
+class _LoggedCall(BaseModel, strict=True):
+    """What goes from a served app's log into the store as it is. Requests are read later."""
+
+    role: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+    error: _Text | None
+    status: Annotated[int, Field(ge=0, le=999)] | None
+    started_at: _Seconds
+    duration_s: _Seconds
+    answer: _Answer | None
+
+    @model_validator(mode="after")
+    def _has_one_ending(self) -> Self:
+        if (self.answer is None) == (self.error is None):
+            raise ValueError("a call has either an answer or an error")
+        return self
+
+
+_CALL_LOG = TypeAdapter(list[_LoggedCall])
 
 
 class UrlTarget(AppTarget):
     def __init__(self, base: URL, session: aiohttp.ClientSession) -> None:
         self.name = hide_url_secrets(str(base))
         self._base = base
+        self._has_warned = False
         self._session = session
         self._rollout_url = self._url("/rollout")
         self._proxy = proxy_for(str(base))
@@ -60,14 +108,34 @@ class UrlTarget(AppTarget):
         self, request: dict[str, Any], timeout: float, context: RolloutContext
     ) -> Outcome:
         outcome = await self._call(self._rollout_url, jsontext.encode(request), timeout)
-        failure = outcome.result
-        if isinstance(failure, Failure) and failure.kind in ("HTTP 404", "HTTP 405", "HTTP 501"):
+        result = outcome.result
+        if isinstance(result, Failure) and result.kind in ("HTTP 404", "HTTP 405", "HTTP 501"):
             message = (
-                f"POST /rollout gave {failure.kind}. Is --url the base URL of a task app? "
+                f"POST /rollout gave {result.kind}. Is --url the base URL of a task app? "
                 "A model's server goes in --inference-url."
             )
-            return outcome._replace(result=replace(failure, message=message, misconfigured=True))
+            return outcome._replace(result=replace(result, message=message, misconfigured=True))
+        if isinstance(result, Failure):
+            self._drop_a_bad_log(result.report)
+        elif '"call_log"' in result:
+            with contextlib.suppress(ValueError):  # It is reported when the reply is read.
+                reply = jsontext.mapping(jsontext.loads(result))
+                if self._drop_a_bad_log(jsontext.mapping(reply.get("pipeline_metadata"))):
+                    return outcome._replace(result=jsontext.dumps(reply))
         return outcome
+
+    def _drop_a_bad_log(self, report: dict[str, Any]) -> bool:
+        try:
+            _CALL_LOG.validate_python(report.get("call_log") or [])
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, ["call_log", *first["loc"]]))
+            if not self._has_warned:
+                log.warning(_BAD_LOG, self.name, place, first["msg"])
+            self._has_warned = True
+            del report["call_log"]
+            return True
+        return False
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
         return (await self._call(self._url(path).extend_query(query), None, timeout)).result

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from starlette.types import Message, Receive
 
 from synth_ai import jsontext
-from synth_ai.task._attempt import in_engine, served
+from synth_ai.task._attempt import answer_a_crash, in_engine, served
 from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._context import current_context
@@ -120,7 +120,7 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
         if context := current_context.get():
             reply = await in_engine(play, context)
         else:
-            reply = await served(play, request, is_trusted=config.require_api_key)
+            reply = await served(play, request)
         if handler.is_serialised and not has_warned:
             has_warned = True
             log.warning(ONE_AT_A_TIME)
@@ -153,6 +153,7 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
 
             return handle
 
+    app.add_exception_handler(Exception, answer_a_crash)
     app.router.add_api_route(
         "/rollout",
         rollout_endpoint,

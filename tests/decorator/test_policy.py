@@ -187,6 +187,7 @@ def test_a_model_error_is_a_final_502_with_what_was_spent(status, code, tries):
         error = roll(playing(chat_for_ever), inference_url=server.url, retries=1, expect=502)
     assert "Go away" in error.pop("message")
     assert [call["finish_reason"] for call in error.pop("calls")] == ["stop"]
+    assert [call["status"] for call in error.pop("call_log")] == [None, status]
     spent = {"input_tokens": 10, "output_tokens": 2, "cost_usd": None}
     assert error == {"code": code, "status": status, "retryable": False, "usage": spent}
     assert len(server.requests) == 1 + tries
