@@ -109,8 +109,8 @@ async def _while_connected(play: Play, request: Request, context: RolloutContext
     watching: asyncio.TimerHandle | asyncio.Task[None]
 
     async def watch() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
+        if (await request.receive())["type"] != "http.disconnect":
+            return  # The body has been read, so this is a host that will never say.
         context.desk.close()  # The app may catch its cancellation, but it can spend no more.
         deadline.reschedule(0)
 

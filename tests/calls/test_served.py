@@ -1,5 +1,6 @@
 """A served app keeps its own log of calls, and spends nothing for a client that has gone."""
 
+import asyncio
 import contextlib
 import copy
 import json
@@ -9,7 +10,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from synth_ai import evaluate
+from synth_ai import evaluate, task_app
+from synth_ai.task import create_task_app
 from tests.calls.episodes import Counting, settings
 from tests.calls.test_roles import PRICES
 from tests.decorator.driving import request_body
@@ -89,6 +91,26 @@ def test_an_episode_ends_when_its_client_has_gone(apps, tmp_path, name, leaving)
         time.sleep(0.2)
     assert 0 < at_exit <= len(server.requests) <= at_exit + 8
     assert "Once more" not in {each.prompt for each in server.requests}
+
+
+def test_a_host_that_only_ever_repeats_the_body_is_not_asked_for_ever():
+    @task_app("slow", tasks=[0])
+    async def slow(task, policy):
+        return await asyncio.sleep(0.2, 1)
+
+    received, sent = [], []
+
+    async def receive():
+        received.append(await asyncio.sleep(0))
+        return {"type": "http.request", "body": json.dumps(request_body()).encode()}
+
+    async def send(message):
+        sent.append(message)
+
+    headers = [(b"x-api-key", KEY.encode()), (b"content-type", b"application/json")]
+    scope = {"type": "http", "method": "POST", "path": "/rollout", "query_string": b""}
+    asyncio.run(create_task_app(slow.task_app_config)({**scope, "headers": headers}, receive, send))
+    assert (sent[0]["status"], len(received)) == (200, 2)
 
 
 def test_calls_are_stored_with_their_roles_and_prices(apps):
