@@ -54,4 +54,5 @@ def test_it_reports_nothing_and_ends_with_a_driver_that_is_killed(ray_folder, tm
         assert Path("home").read_text() == os.environ["HOME"]
         driver.send_signal(signal.SIGKILL)
     wait_until(lambda: not processes_of(f"MARKER={tmp_path}"), "Ray to end")
-    assert not scratch.exists()
+    # The janitor inherits no variables, so it is not among those.
+    wait_until(lambda: not scratch.exists(), "the janitor to remove the folder")
