@@ -40,7 +40,7 @@ def arm_costs(source: Source, side: Side) -> ArmCosts:
         None if is_unseen else made,
         replayed,
         failed,
-        _if_known(_paid(saved, Spent(0, 0, 0)), saved),
+        _if_known(_paid(saved, Spent(0, 0, 0.0)), saved),
     )
     return ArmCosts(ArmUsage(**vars(whole), roles=roles), reported, calls)
 

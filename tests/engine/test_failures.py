@@ -39,6 +39,7 @@ def test_an_outage_is_not_read_as_zeros():
         [arm] = cli_json("eval", *server.flags, "--concurrency", 5, expect=3)["arms"]
     assert (arm["scored"], arm["failed"]) == (0, 5)
     assert [arm["official"][key] for key in ("mean", "ci", "mean_failed_as_zero")] == [None] * 3
+    assert arm["usage"].pop("roles") == {}
     assert set(arm["usage"].values()) == {None}
 
 

@@ -40,6 +40,7 @@ system_hint = "Be brief."
 tool_choice = "auto"
 max_turns = 3
 max_llm_calls = 4
+roles.user = { model = "sim", inference_url = "{url}/v1", api_key_env = "MODEL_KEY" }
 """
 _OF_A_RUN = f"""
 app_id = "app.py"
@@ -60,6 +61,9 @@ trace_format = "full"
 concurrency = 3
 timeout = 9
 retries = 1
+outage_seconds = 5
+replay = "arms"
+replay_only = true
 max_per_minute = 600
 max_error_rate = 0.5
 budget_tokens = 1000

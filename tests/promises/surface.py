@@ -21,7 +21,7 @@ from tests.support import cli_json, run_cli
 
 SDK = ("synth_ai.task", "synth_ai.tracing_v3")
 # In these the user chooses the keys.
-NAMED = {"arms", "judge", "prices", "judges", "metrics", "groups"}
+NAMED = {"arms", "judge", "prices", "judges", "metrics", "groups", "roles"}
 FREE = {
     *("env", "env_config", "policy", "policy_config", "metadata", "extra_body", "options"),
     *("min_judge_scores", "max_judge_scores", "pass_at_k", "pass_hat_k", "warnings"),
