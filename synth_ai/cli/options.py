@@ -75,6 +75,9 @@ assignments = setting(
 concurrency = setting("--concurrency", "N|auto", "Rollouts at once. [default: 1, or 1 per worker]")
 timeout = setting("--timeout", "SECONDS", "The time for one rollout. [default: 300]", type=float)
 retries = setting("--retries", "N", "Further tries after a passing fault. [default: 2]", type=int)
+outage_seconds = setting(
+    "--outage-seconds", "N", "Wait so long for a server that is down. [default: 300]", type=float
+)
 max_error_rate = setting(
     "--max-error-rate", "X", "The share of rollouts that may fail. [default: 0]", type=float
 )
@@ -88,7 +91,9 @@ ray = together(
     setting("--ray", "local|ADDRESS|off", "Run the app and the judges on Ray."),
     setting("--workers", "N", "The number of Ray workers. [default: as many as fit]", type=_COUNT),
 )
-pacing = together(concurrency, max_per_minute, timeout, retries, max_error_rate, budgets, ray)
+pacing = together(
+    concurrency, max_per_minute, timeout, retries, outage_seconds, max_error_rate, budgets, ray
+)
 measuring = together(
     setting("--score", "NAME", "Group, compare and gate on this judge or metric."),
     switch("--lower-is-better", "A lower score is the better one."),

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,9 @@ class Observer:
 
     def judged(self, seed: int, score: Score) -> None: ...
 
+    def waiting(self, server: str, why: str | None) -> None:
+        """Calls wait for this server. With None, they no longer do."""
+
     def ended(self) -> None: ...
 
 
@@ -39,12 +42,14 @@ class Control:
         self.is_interrupted = False
         self.stopping = asyncio.Event()
         self.aborting = asyncio.Event()
+        self.on_stop: Callable[[], None] = lambda: None
 
     def stop(self, reason: str | None, error: BaseException | None = None) -> None:
         """Start nothing more, and let what is in flight finish, since it is paid for."""
         self.reason = self.reason or reason
         self.error = self.error or error
         self.stopping.set()
+        self.on_stop()
 
     def abort(self, reason: str | None, error: BaseException | None = None) -> None:
         """Give up what is in flight too. What has finished is still saved."""

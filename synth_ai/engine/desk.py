@@ -1,4 +1,4 @@
-"""The way of a run's model calls: replay, then the budget, then the server, then the writer."""
+"""The way of a run's model calls: replay, the budget, the server's pace, the server, the writer."""
 
 import asyncio
 import contextlib
@@ -7,21 +7,27 @@ import dataclasses
 import itertools
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import NamedTuple, NoReturn
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 from synth_ai import jsontext
 from synth_ai.engine.budget import priced
 from synth_ai.engine.control import Sitting
 from synth_ai.engine.replay import Replays
+from synth_ai.engine.waits import Seat, WaitClock, Waits
 from synth_ai.inference import background
+from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import Packer, answer_json
 from synth_ai.inference.calls import POLICY, WARM_UP, Call, Desk, Question, Send, request_key
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import ModelError, NotReplayed
+from synth_ai.inference.pace import Caller, Pace
 from synth_ai.store import calls
 from synth_ai.store.record import Run
 from synth_ai.targets.outcomes import Spend
+
+_OF_THE_REQUEST = (400, 413, 422)  # Refusals by a server that works.
 
 
 class Owner(NamedTuple):
@@ -45,6 +51,7 @@ class Office:
         self.loop = asyncio.get_running_loop()
         self.logs = itertools.count()
         self.calls_ended = 0  # Counted on the thread of the calls, ahead of the writer.
+        self.waits = Waits(sitting)
         self._source = source
 
     async def replays(self, owner: Owner, *, has_own: bool) -> Replays:
@@ -84,13 +91,20 @@ class Office:
 class RunDesk(Desk):
     """It is made, opened and read on the engine's thread."""
 
-    def __init__(self, office: Office, owner: Owner, replays: Replays, timeout: float) -> None:
+    def __init__(
+        self,
+        office: Office,
+        owner: Owner,
+        replays: Replays,
+        timeout: float,
+        seat: Seat | None = None,
+    ) -> None:
         super().__init__()
         self.is_halted = False  # The attempt was stopped, and counts as not made.
         self.log: int | None = None
         self.spent = Spend(0, 0, 0.0)  # What its calls cost, or did when they were first made.
         self.replayed_s = 0.0
-        self.waited_s = 0.0
+        self.was_delayed = False  # A call of it waited, or was tried again.
         self.miss: str | None = None  # Why the first call that was not replayed was not.
         self.unanswered: NotReplayed | None = None  # It fails the attempt, even if it is caught.
         self._office, self._owner, self._replays = office, owner, replays
@@ -99,10 +113,17 @@ class RunDesk(Desk):
         self._deadline = time.monotonic() + timeout
         self._asked = Counter[str]()
         self._in_flight = 0
+        self._seat, self._clock = seat or Seat(), WaitClock()
+        self._callers: dict[asyncio.Task[Any] | None, tuple[Pace, Caller]] = {}
         self._unstored: deque[tuple[Call, Spend]] = deque()
         self._replayed_spans: list[tuple[float, float]] = []
         self._stop: asyncio.Timeout | None = None
         self._packer, self._numbers = Packer(), itertools.count()
+
+    @property
+    def waited_s(self) -> float:
+        """For servers, so far, with the tries that they refused."""
+        return self._clock.seconds
 
     @property
     def extra_seconds(self) -> float:
@@ -174,7 +195,7 @@ class RunDesk(Desk):
         if stored and stored.completion:
             return self._replay(call, stored, stored.completion)
         settings = self._sitting.settings
-        if settings.replay_only and stored and stored.status in (400, 413, 422):
+        if settings.replay_only and stored and stored.status in _OF_THE_REQUEST:
             # The app may have caught this refusal, and scored it.
             raise ModelError(str(stored.error), status=stored.status)
         if settings.replay_only:
@@ -184,7 +205,16 @@ class RunDesk(Desk):
             raise error
         if self._replays.unasked and not self.miss:
             self.miss = self._replays.difference(call)
-        return await super()._answer(call, question, send)
+        pace = self._office.waits.pace_of(question.server) if question.retries else None
+        if pace is None:
+            return await super()._answer(call, question, send)
+        task, caller = asyncio.current_task(), Caller(self._owner.seed, question.retries)
+        self._callers[task] = pace, caller
+        try:
+            return await super()._answer(call, question, send)
+        finally:
+            del self._callers[task]
+            pace.leave(caller)
 
     def _identify(self, call: Call) -> None:
         call.key = request_key(call.role, call.request)
@@ -201,17 +231,69 @@ class RunDesk(Desk):
 
     async def _try(self, call: Call, question: Question, send: Send) -> Completion:
         await self._office.keep_up()
-        sitting = self._sitting
-        if self.is_halted or sitting.budget.exhausted or sitting.control.error:
-            await self._halt()
+        await self._halt_if_due()
         if self.replayed_s and time.monotonic() > self._deadline + self.extra_seconds:
             await asyncio.Future()  # Its time is up, which its clock is about to notice.
+        if paced := self._callers.get(asyncio.current_task()):
+            pace, caller = paced
+            if not pace.enter_at_once(caller):
+                await self._wait(partial(pace.enter, caller), since=time.monotonic())
+                await self._halt_if_due()
+            send = partial(self._send_paced, pace, caller, send)
         self._in_flight += 1
         try:
             return await super()._try(call, question, send)
+        except ModelError as error:
+            if error.is_overload:
+                self._to_engine(self._seat.overloaded)
+            raise
         finally:
             self._in_flight -= 1
             self._end_if_halted()
+
+    async def _send_paced(self, pace: Pace, caller: Caller, send: Send) -> Completion:
+        try:
+            completion = await send()
+        except ModelError as error:
+            if error.transient:
+                pace.refused(caller, error, has_more=self._seat.has_next)
+            elif error.status in _OF_THE_REQUEST:
+                pace.answered(caller)
+            raise
+        pace.answered(caller)
+        return completion
+
+    async def _wait_to_retry(self, question: Question, error: ModelError, failures: int) -> bool:
+        self.was_delayed |= error.transient
+        if not (paced := self._callers.get(asyncio.current_task())):
+            return await super()._wait_to_retry(question, error, failures)
+        pace, caller = paced
+        if not caller.is_paced:
+            return await super()._wait_to_retry(question, error, caller.strikes)
+        if not error.transient or caller.strikes > caller.retries:
+            return False
+        lends = caller.failures > 1 and error.status != 429 and pace.lacks_witness
+
+        async def pause() -> None:
+            until = time.monotonic() + backoff_seconds(caller.strikes, error.retry_after)
+            if lends:
+                lent = asyncio.run_coroutine_threadsafe(self._seat.lend(), self._office.loop)
+                await asyncio.wrap_future(lent)
+            await asyncio.sleep(until - time.monotonic())
+
+        await self._wait(pause, since=caller.sent_at)
+        return True
+
+    async def _wait(self, wait: Callable[[], Awaitable[None]], since: float) -> None:
+        self.was_delayed = True
+        with self._clock.running(since):
+            if not await self._office.waits.unless_stopped(wait, is_judge=bool(self._owner.judge)):
+                await self._halt()
+
+    async def _halt_if_due(self) -> None:
+        sitting = self._sitting
+        if self.is_halted or sitting.budget.exhausted or sitting.control.error:
+            await self._halt()
 
     async def _halt(self) -> NoReturn:
         """There is no error for the app to catch, and score."""
@@ -237,8 +319,7 @@ class RunDesk(Desk):
         self._to_engine(lambda: self._store(*self._unstored.popleft()))
 
     def _to_engine(self, function: Callable[[], None]) -> None:
-        with contextlib.suppress(RuntimeError):  # The run has ended.
-            self._office.loop.call_soon_threadsafe(function)
+        self._office.waits.to_engine(function)
 
     def _charge(self, call: Call) -> Spend:
         usage = call.usage

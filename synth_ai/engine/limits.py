@@ -20,6 +20,10 @@ class Limit:
         self._inside = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._waiting)
+
     async def enter(self) -> None:
         if self._inside < self.limit and not self._waiting:
             self._inside += 1
@@ -40,7 +44,7 @@ class Limit:
                 turn.set_result(None)
 
     def observe(self, started: float, latency_s: float | None, overloaded: bool) -> None:
-        """Word of a finished attempt. `started` is on the monotonic clock."""
+        """Word of an attempt, or of a refused call of it. `started` is on the monotonic clock."""
 
 
 class AutoLimit(Limit):
@@ -91,7 +95,7 @@ def _more_paid(lower: tuple[int, float], higher: tuple[int, float]) -> bool:
     return step == 1 or higher[1] >= lower[1] * (1 + step) / 2
 
 
-class Pace:
+class Spacing:
     """Spaces starts evenly, so that no minute holds more than allowed."""
 
     def __init__(self, per_minute: float) -> None:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,9 @@ from synth_ai.engine.control import Crew
 from synth_ai.engine.desk import Office, Owner, RunDesk
 from synth_ai.engine.intake import Intake, read_result
 from synth_ai.engine.judge_queue import Finished, JudgeQueue
-from synth_ai.engine.limits import AutoLimit, Limit, Pace
+from synth_ai.engine.limits import AutoLimit, Limit, Spacing
 from synth_ai.engine.replay import Replays
+from synth_ai.engine.waits import Seat
 from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import calls_in
@@ -34,6 +35,11 @@ _LEAST_FAILURE_STREAK = 20
 # Refusals that `auto` provokes by probing are not the slot's fault, up to this many.
 _FORGIVEN_REFUSALS = 8
 _MOST_WARNINGS = 10
+_LEAST_LOANS = 8
+_DELAYED = (
+    f"{WARNING}The server refused requests, which waited and were sent again. Latencies leave the "
+    "waits out, but throughput includes them, and the load was lighter meanwhile."
+)
 _STRAYED = (
     f"{WARNING}The app's requests differed from those of its last try, so stored calls could not "
     "be replayed and were paid for again. Keep times, ids and chance out of prompts."
@@ -58,6 +64,54 @@ class _Place:
             self._is_held = True
 
 
+@dataclass
+class _Queue:
+    """The slots that have yet to start, as the attempts in flight see them."""
+
+    gate: Limit
+    loans_left: int  # Each place that is lent means one more episode open.
+    has_next: bool = False
+
+
+class _Seat(Seat):
+    """One attempt's hold on its slot's place."""
+
+    def __init__(self, queue: _Queue, place: _Place) -> None:
+        self.started = time.monotonic()
+        self._queue, self._place = queue, place
+        self._loan: asyncio.Task[None] | None = None
+        self._has_ended = False
+
+    @property
+    def has_next(self) -> bool:
+        return self._queue.has_next
+
+    async def lend(self) -> None:
+        queue = self._queue
+        if not self._loan and queue.loans_left and queue.gate.has_queue and not self._has_ended:
+            queue.loans_left -= 1
+            self._loan = asyncio.create_task(self._step_aside())
+            self._loan.add_done_callback(self._repaid)
+        if self._loan:
+            await asyncio.wait([self._loan])
+
+    def overloaded(self) -> None:
+        self._queue.gate.observe(self.started, None, overloaded=True)
+
+    def end(self) -> None:
+        self._has_ended = True
+        if self._loan:
+            self._loan.cancel()
+
+    async def _step_aside(self) -> None:
+        self._place.leave()
+        await self._place.take_again()
+
+    def _repaid(self, loan: object) -> None:
+        self._queue.loans_left += 1
+        self._loan = None
+
+
 class Scheduler:
     def __init__(
         self,
@@ -78,7 +132,9 @@ class Scheduler:
         self._checks_tasks = checks_tasks
         self._warnings: set[str] = set()
         self._gate = Limit(settings.concurrency) if settings.concurrency != "auto" else AutoLimit()
-        self._pace = Pace(settings.max_per_minute) if settings.max_per_minute else None
+        self._spacing = Spacing(settings.max_per_minute) if settings.max_per_minute else None
+        # Enough to get past all the rollouts of two bad tasks in a row.
+        self._queue = _Queue(self._gate, max(_LEAST_LOANS, 2 * settings.repeats * len(arms)))
         self._streaks: Counter[str] = Counter()
         self._arms_that_scored: set[str] = set()
         self._at_work = 0
@@ -89,16 +145,18 @@ class Scheduler:
             with stopwatch.running():
                 async for slot in self._pending():
                     if slot.wave != wave:
-                        wave = slot.wave
+                        wave, self._queue.has_next = slot.wave, False
                         await crew.finish()
                         await self._sitting.writer.flush()
                         if not self._control.stopping.is_set():
                             await stopwatch.before_wave(slot.arm, partial(self._warm_up, slot))
+                    self._queue.has_next = True
                     await self._gate.enter()
                     if self._control.stopping.is_set():
                         self._gate.leave()
                         break
                     crew.start(self._work_on(slot))
+                self._queue.has_next = False
                 await crew.finish()
         finally:
             await crew.cancel()
@@ -141,19 +199,19 @@ class Scheduler:
         self._at_work += 1
         try:
             while self._is_wanted(slot.arm):
-                if self._pace:
-                    await self._control.sleep(self._pace.wait_seconds())
+                if self._spacing:
+                    await self._control.sleep(self._spacing.wait_seconds())
                 if self._control.stopping.is_set():
                     return None
-                started, limit = time.monotonic(), gate.limit
+                seat, limit = _Seat(self._queue, place), gate.limit
                 owner = Owner(*slot[:4], attempt=slot.attempts + failures + 1)
-                desk, outcome = await self._attempt(slot, owner, on_answered)
+                desk, outcome = await self._attempt(slot, owner, seat, on_answered)
                 if outcome is None:
                     return None  # It stays pending, and goes on from its stored calls.
                 reading = read_result(outcome.result, sitting.redactor)
                 failure = reading.failure
                 overloaded = failure is not None and failure.overloaded
-                gate.observe(started, None if failure else outcome.latency_s, overloaded)
+                gate.observe(seat.started, None if failure else outcome.latency_s, overloaded)
                 if overloaded and forgiven and limit > 1:
                     forgiven, retries = forgiven - 1, retries + 1
                 again = failure is not None and failure.retryable and failures < retries
@@ -175,7 +233,7 @@ class Scheduler:
             place.leave()
 
     async def _attempt(
-        self, slot: OpenSlot, owner: Owner, on_answered: Callable[[], object] | None
+        self, slot: OpenSlot, owner: Owner, seat: _Seat, on_answered: Callable[[], object] | None
     ) -> tuple[RunDesk, Outcome | None]:
         """No outcome if it was halted."""
         sitting, timeout, outcome = self._sitting, self._sitting.settings.timeout, None
@@ -183,12 +241,15 @@ class Scheduler:
         if is_retry:
             await sitting.writer.flush()
         replays = await self._office.replays(owner, has_own=slot.has_calls or is_retry)
-        desk = RunDesk(self._office, owner, replays, timeout)
-        async with desk.open():
-            context = RolloutContext(desk, on_answered=on_answered)
-            outcome = await sitting.executor.rollout(
-                slot.arm, self._request(slot), timeout, context
-            )
+        desk = RunDesk(self._office, owner, replays, timeout, seat)
+        try:
+            async with desk.open():
+                context = RolloutContext(desk, on_answered=on_answered)
+                outcome = await sitting.executor.rollout(
+                    slot.arm, self._request(slot), timeout, context
+                )
+        finally:
+            seat.end()
         if outcome is None or desk.is_halted:
             return desk, None
         if miss := desk.unanswered:
@@ -248,6 +309,8 @@ class Scheduler:
             remarks[_STRAYED] = 1
         if desk.has_same_answers:
             remarks[SAME_ANSWERS] = 1
+        if desk.was_delayed and sitting.stopwatch.is_on:
+            remarks[_DELAYED] = 1
         self._warn(remarks)
         is_silent = MAYBE_NO_CALLS in remarks
         usage = self._spend(slot, desk, reading, is_silent)

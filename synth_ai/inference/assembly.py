@@ -37,6 +37,7 @@ class Assembly:
 
     def __init__(self) -> None:
         self.finish_reason: str | None = None
+        self.failure: ModelError | None = None  # Raised at the end, since usage may yet follow.
         self.last_choice_at: float | None = None
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -50,11 +51,12 @@ class Assembly:
         """Take a chunk that arrived `at` seconds after the request was sent."""
         if not isinstance(chunk, dict):
             return
+        groq = mapping(chunk.get("x_groq"))
+        self._add_usage(chunk.get("usage") or groq.get("usage"))
         if chunk.get("error") or chunk.get("object") == "error":
             raise reported_error(chunk)
-        if (groq := mapping(chunk.get("x_groq"))).get("error"):
+        if groq.get("error"):
             raise reported_error(groq)
-        self._add_usage(chunk.get("usage") or groq.get("usage"))
         for choice in sequence(chunk.get("choices")):
             if isinstance(choice, dict) and not choice.get("index"):
                 self._add_usage(choice.get("usage"))  # Where Moonshot puts it.
@@ -64,7 +66,16 @@ class Assembly:
                     self._arrivals.append(at)
                 break
 
+    def billed(self, error: ModelError) -> ModelError:
+        """The reply's first error, with whatever usage the server has reported."""
+        error = self.failure or error
+        if self._usage:
+            error.usage = read_usage(self._usage)
+        return error
+
     def completion(self, *, streamed: bool) -> Completion:
+        if self.failure:
+            raise self.failure
         if self.last_choice_at is None:
             raise ModelError("sent a reply with no choices", transient=True)
         text = _joined(self._text)
@@ -119,7 +130,7 @@ class Assembly:
             for said in (reason, choice.get("native_finish_reason")):
                 if str(said).partition(":")[0].lower() in _FAILED_FINISHES:
                     message = f"gave up on the reply (finish_reason: {said})"
-                    raise ModelError(message, transient=True)
+                    self.failure = self.failure or ModelError(message, transient=True)
             self.finish_reason = str(reason)
 
     def _add_content(self, content: Any, into: list[str], at: float) -> None:

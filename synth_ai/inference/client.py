@@ -90,5 +90,5 @@ def _for_the_user(error: ModelError, url: str, api_key: str | None) -> ModelErro
         transient=error.transient,
         retry_after=error.retry_after,
     )
-    failure.usage = error.usage
+    failure.usage, failure.is_disconnected = error.usage, error.is_disconnected
     return failure

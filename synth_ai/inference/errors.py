@@ -24,6 +24,17 @@ class ModelError(SynthError):
         self.transient = transient
         self.retry_after = retry_after
         self.usage: Usage | None = None  # What the server billed all the same.
+        self.is_disconnected = False  # No connection was made, or it ended before any reply.
+
+    @property
+    def is_overload(self) -> bool:
+        """Whether fewer calls at once might do better."""
+        return self.is_disconnected or self.status in (408, 429, 503, 529)
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether it speaks of the server's state. A plain 500 may be the request's own doing."""
+        return self.is_overload or self.status in (502, 504)
 
     @property
     def code(self) -> str:

@@ -35,6 +35,7 @@ MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 307, 308)
 _MAX_ERROR_BYTES = 65536
 _GOODBYE_SECONDS = 0.1
+_BILL_SECONDS = 2  # For the usage that follows a reply which the server gave up on.
 _DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 
 
@@ -95,7 +96,9 @@ async def _send(
             )
         except (aiohttp.ClientError, OSError, ValueError) as error:
             if not (this_try.reused_connection and isinstance(error, _DROPPED)):
-                raise _connection_error(error, proxy) from None
+                failure = _connection_error(error, proxy)
+                failure.is_disconnected = failure.transient
+                raise failure from None
             # A kept connection may be dead: llama-server closes it after a stream, although it
             # promised not to. That is no failure of the call, which goes again on a new one.
             keep_alive = False
@@ -106,7 +109,7 @@ async def _send(
 async def _read(response: aiohttp.ClientResponse, sent: float) -> Completion:
     reader = ReplyReader()
     try:
-        while not reader.done and (data := await response.content.readany()):
+        while not reader.done and (data := await _more(response, reader)):
             reader.feed(data, perf_counter() - sent)
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
         return reader.completion(broken=True)
@@ -116,6 +119,13 @@ async def _read(response: aiohttp.ClientResponse, sent: float) -> Completion:
             async with asyncio.timeout(_GOODBYE_SECONDS):
                 await response.content.readany()
     return reader.completion()
+
+
+async def _more(response: aiohttp.ClientResponse, reader: ReplyReader) -> bytes:
+    if not reader.has_failed:
+        return await response.content.readany()
+    async with asyncio.timeout(_BILL_SECONDS):
+        return await response.content.readany()
 
 
 async def _refusal(response: aiohttp.ClientResponse, *, had_key: bool) -> ModelError:

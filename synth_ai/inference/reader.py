@@ -27,8 +27,26 @@ class ReplyReader:
         self._in_error_event = False
         self._last_at = 0.0
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the server has given up on the reply, so that only its usage is still to come."""
+        return self._assembly.failure is not None
+
     def feed(self, data: bytes, at: float) -> None:
         """Take bytes that arrived `at` seconds after the request was sent."""
+        try:
+            self._feed(data, at)
+        except ModelError as error:
+            raise self._assembly.billed(error) from None
+
+    def completion(self, *, broken: bool = False) -> Completion:
+        """The reply, once the body has ended, or its connection has `broken`."""
+        try:
+            return self._completion(broken)
+        except ModelError as error:
+            raise self._assembly.billed(error) from None
+
+    def _feed(self, data: bytes, at: float) -> None:
         self._size += len(data)
         if self._size > MAX_REPLY_BYTES:
             raise ModelError(f"sent more than the limit of {MAX_REPLY_BYTES // 2**20} MiB")
@@ -48,8 +66,7 @@ class ReplyReader:
             if self.done:
                 return
 
-    def completion(self, *, broken: bool = False) -> Completion:
-        """The reply, once the body has ended, or its connection has `broken`."""
+    def _completion(self, broken: bool) -> Completion:
         rest = b"".join(self._unfinished_line)
         if self._is_document:
             return self._read_document(rest)

@@ -32,6 +32,8 @@ class Progress(Observer):
         self._has_arms = self._shows_each = False
         self._totals: dict[str, tuple[int, float]] = {}
         self._began_at = self._last_line_at = time.monotonic()
+        self._waits: dict[str, str] = {}  # Replaced whole, since the bar's thread reads it.
+        self._wait_said_at: dict[str, float] = {}
 
     def began(self, run: Run, counts: Mapping[str, ArmCounts]) -> None:
         self._planned = sum(arm.planned for arm in counts.values())
@@ -88,6 +90,18 @@ class Progress(Observer):
         if score.error:
             self._say_problem(one_line(f"seed={seed} judge[{score.name}]_error={score.error}", 300))
 
+    def waiting(self, server: str, why: str | None) -> None:
+        others = {name: line for name, line in self._waits.items() if name != server}
+        if why is None:
+            self._waits = others
+            return
+        line, now = f"Waiting: {one_line(why, 300)}", time.monotonic()
+        self._waits = {**others, server: line}
+        said_at = self._wait_said_at.get(server)
+        if not self._live and (said_at is None or now - said_at > _SECONDS_BETWEEN_LINES):
+            self._wait_said_at[server] = now
+            self._say(line)
+
     def ended(self) -> None:
         if self._live:
             self._live.stop()
@@ -111,7 +125,8 @@ class Progress(Observer):
         from rich.text import Text
 
         row = Table.grid(padding=(0, 1))
-        row.add_row(ProgressBar(self._planned, self._done, width=24), Text(self._status()))
+        text = "\n".join([self._status(), *self._waits.values()])
+        row.add_row(ProgressBar(self._planned, self._done, width=24), Text(text))
         return row
 
     def _say_problem(self, line: str) -> None:
