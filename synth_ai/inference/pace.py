@@ -169,7 +169,8 @@ class Pace:
             return
         now = time.monotonic()
         if now >= self._gives_up_at and not self._in_flight:
-            return self._give_up()
+            self._give_up()
+            return
         if now >= self._widens_at and (self._next or self._suspects) and not self._has_room():
             self._window, self._step = self._window + self._step, 2 * self._step
             self._widens_at = now + _WIDEN_SECONDS
