@@ -8,7 +8,7 @@ import pytest
 
 from synth_ai import evaluate, task_app
 from synth_ai.report.text.progress import Progress
-from tests.bench.driving import ROWS, adds, bench, warnings_of, write_rows
+from tests.bench.driving import adds, flags
 from tests.calls.episodes import Counting, settings, write_app
 from tests.calls.test_log import VERDICT
 from tests.model_server import DONE, HANG_UP, ModelServer, delta, refusal, says, stream, usage
@@ -89,9 +89,9 @@ def test_a_minute_of_outage_costs_no_episode():
 
 def test_a_longer_outage_stops_the_run_which_says_why_and_resumes():
     with ModelServer(model := Outage(refusal(503, "loading", retry_after=500), 999)) as server:
-        flags = ("--model", "m", "--inference-url", server.url, "--set", "env_config.turns=4")
+        model_flags = ("--model", "m", "--inference-url", server.url, "--set", "env_config.turns=4")
         pacing = ("--concurrency", 3, "--outage-seconds", 1)
-        done = run_cli("eval", "talk.py", *flags, *pacing, expect=3)
+        done = run_cli("eval", "talk.py", *model_flags, *pacing, expect=3)
         assert len(model.refused) <= 3
         assert f"Waiting: The model server at {server.url}" in done.stderr
         assert "Stopped after waiting 1 s (--outage-seconds)" in done.stdout + done.stderr
@@ -211,10 +211,9 @@ def test_judges_wait_too():
 
 
 def test_bench_says_that_its_throughput_includes_a_wait():
-    write_rows(ROWS)
     with ModelServer(adds, refusal(429, retry_after=1), adds) as server:
-        summary = bench(server, "--runs", 1, "--concurrency", 1)
-    assert "throughput includes them" in str(warnings_of(summary))
+        done = run_cli(*flags(server, runs=1, concurrency=1))
+    assert "throughput includes them" in " ".join(done.stdout.split())
 
 
 @pytest.mark.parametrize("end", [(DONE,), (), (30,)], ids=["done", "closed", "silent"])

@@ -34,7 +34,7 @@ WHOLE = {"message": {"content": "The"}, "finish_reason": "insufficient_system_re
 def test_a_reply_that_the_server_gave_up_on_is_retried_and_then_a_failure(
     reply, cause, monkeypatch
 ):
-    monkeypatch.setattr(client, "backoff_seconds", lambda *_: 0)
+    monkeypatch.setattr("synth_ai.inference.calls.backoff_seconds", lambda *_: 0)
     with ModelServer(reply, "4") as server:
         assert asyncio.run(client.complete(server.url, CHAT)).text == "4"
     with ModelServer(reply) as server, pytest.raises(ModelError, match=cause) as raised:
