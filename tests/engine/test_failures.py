@@ -180,7 +180,7 @@ def test_a_refused_call_is_retried_without_the_episode():
 @pytest.mark.parametrize(("status", "calls"), [(503, 3), (400, 2)])
 def test_what_the_model_client_gives_up_on_is_not_played_again(status, calls):
     with ModelServer(says("a", tokens=(7, 1)), refusal(status)) as model:
-        [arm] = play(model, retries=1).arms
+        [arm] = play(model, retries=1, outage_seconds=0).arms
     assert (arm.attempts, arm.failures[0].kind, len(model.requests)) == (1, "model_error", calls)
     assert arm.usage.input_tokens == 7
 
