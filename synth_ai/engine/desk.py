@@ -172,7 +172,7 @@ class RunDesk(Desk):
             self._packer, self._numbers = Packer(), itertools.count()
         self._asked.clear()
         self._replayed_spans.clear()
-        self.replayed_s = self.waited_s = 0.0
+        self.replayed_s, self._clock = 0.0, WaitClock()
         self._deadline = time.monotonic() + self._timeout
 
     def adopt(self, made: Iterable[Call]) -> None:
