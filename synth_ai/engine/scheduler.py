@@ -242,14 +242,15 @@ class Scheduler:
             await sitting.writer.flush()
         replays = await self._office.replays(owner, has_own=slot.has_calls or is_retry)
         desk = RunDesk(self._office, owner, replays, timeout, seat)
+        context = RolloutContext(desk, on_answered=on_answered)
         try:
             async with desk.open():
-                context = RolloutContext(desk, on_answered=on_answered)
                 outcome = await sitting.executor.rollout(
                     slot.arm, self._request(slot), timeout, context
                 )
         finally:
             seat.end()
+            context.meters.clear()  # They refer back to it, and the collector is slow to notice.
         if outcome is None or desk.is_halted:
             return desk, None
         if miss := desk.unanswered:

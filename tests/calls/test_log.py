@@ -1,9 +1,11 @@
 """Every call is stored as it ends, and a resume goes on from there."""
 
 import asyncio
+import gc
 import os
 import random
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -189,3 +191,20 @@ def test_an_attempt_that_has_ended_can_spend_no_more():
         evaluate(stubborn, **settings(server, timeout=1))
     assert (len(server.requests), len(refusals)) == (1, 20)
     assert "has ended" in str(refusals[-1])
+
+
+def test_a_finished_episode_is_freed_without_the_collector():
+    policies, alive = weakref.WeakSet(), []
+
+    @task_app("short", tasks=list(range(30)))
+    async def short(task, policy):
+        policies.add(policy)
+        alive.append(len(policies))
+        return 1
+
+    gc.disable()
+    try:
+        evaluate(short, seeds="all")
+    finally:
+        gc.enable()
+    assert max(alive) <= 3
