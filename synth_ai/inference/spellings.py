@@ -79,8 +79,10 @@ class ReportedUsage:
         return completion
 
     def _amount(self, *names: str) -> float | None:
-        amounts = (_as_amount(self._fields[name]) for name in names if name in self._fields)
-        return next((amount for amount in amounts if amount is not None), None)
+        for name in names:
+            if name in self._fields and (amount := _as_amount(self._fields[name])) is not None:
+                return amount
+        return None
 
     def _count(self, *names: str) -> int | None:
         return _as_count(self._amount(*names))

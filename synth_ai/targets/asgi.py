@@ -10,22 +10,20 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlencode
 
-import httpx
 from fastapi import FastAPI
 
 from synth_ai import jsontext
 from synth_ai.errors import AppError
 from synth_ai.runtime.tracebacks import describe, user_traceback
 from synth_ai.runtime.user_loop import DeadlinePassed, LoopStuck, UserLoop
+from synth_ai.targets.asgi_request import AsgiRequest
 from synth_ai.targets.outcomes import (
-    MAX_REPLY_BYTES,
     Failure,
     Outcome,
     Spend,
-    read_response,
     timed_out,
-    too_large,
 )
 from synth_ai.targets.target import AppTarget
 from synth_ai.task._context import RolloutContext, current_context
@@ -33,15 +31,9 @@ from synth_ai.task.auth import normalize_environment_api_key
 
 log = logging.getLogger(__name__)
 
-_BASE_URL = httpx.URL("http://task-app")
-_ROLLOUT_URL = _BASE_URL.join("/rollout")
 _KEY_VARIABLE = "ENVIRONMENT_API_KEY"
 _ONE_OFF_KEY = secrets.token_hex(16)
 _one_off_users: list[None] = []
-
-
-class _TooLarge(Exception):
-    pass
 
 
 class AsgiTarget(AppTarget):
@@ -53,35 +45,28 @@ class AsgiTarget(AppTarget):
         self._app = app
         self._loop = loop
         self._keys = keys
-        self._transport = httpx.ASGITransport(self._with_size_limit)
         key = (normalize_environment_api_key() or "").encode(errors="surrogateescape")
-        self._headers = httpx.Headers({b"x-api-key": key, b"content-type": b"application/json"})
+        self._headers = [(b"x-api-key", key), (b"content-type", b"application/json")]
 
     async def rollout(
         self, request: dict[str, Any], timeout: float, context: RolloutContext
     ) -> Outcome:
-        body = jsontext.encode(request)
+        sent = AsgiRequest("POST", "/rollout", body=jsontext.encode(request))
         context.keys = self._keys
-        outcome = await self._call("POST", _ROLLOUT_URL, body, timeout, context)
+        outcome = await self._call(sent, timeout, context)
         if isinstance(outcome.result, Failure) and (report := context.report):
             usage, report = Spend.read(report["usage"]), report | outcome.result.report
             return outcome._replace(result=replace(outcome.result, usage=usage, report=report))
         return outcome
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
-        url = _BASE_URL.copy_with(path=path, params=query)
-        return (await self._call("GET", url, b"", timeout, RolloutContext(keys=self._keys))).result
+        sent = AsgiRequest("GET", path, urlencode(query))
+        return (await self._call(sent, timeout, RolloutContext(keys=self._keys))).result
 
-    async def _call(
-        self, method: str, url: httpx.URL, body: bytes, timeout: float, context: RolloutContext
-    ) -> Outcome:
+    async def _call(self, request: AsgiRequest, timeout: float, context: RolloutContext) -> Outcome:
         queued_at = time.time()
         try:
-            return await self._loop.run(
-                lambda: self._send(method, url, body, context),
-                timeout,
-                context.desk,
-            )
+            return await self._loop.run(lambda: self._send(request, context), timeout, context.desk)
         except DeadlinePassed:
             return Outcome(queued_at, timeout, timed_out(timeout))
         except LoopStuck:
@@ -92,34 +77,14 @@ class AsgiTarget(AppTarget):
         except Exception as error:
             return Outcome(queued_at, None, _raised(error))
 
-    async def _send(
-        self, method: str, url: httpx.URL, body: bytes, context: RolloutContext
-    ) -> Outcome:
+    async def _send(self, request: AsgiRequest, context: RolloutContext) -> Outcome:
         current_context.set(context)
-        request = httpx.Request(method, url, headers=self._headers, content=body)
         started_at, started = time.time(), time.perf_counter()
-        result: str | Failure
         try:
-            response = await self._transport.handle_async_request(request)
-            retry_after = None if response.is_success else response.headers.get("retry-after")
-            result = read_response(response.status_code, await response.aread(), retry_after)
-        except _TooLarge:
-            result = too_large()
+            result = await request.send_to(self._app, self._headers)
         except Exception as error:
             result = _raised(error)
         return Outcome(started_at, time.perf_counter() - started, result)
-
-    async def _with_size_limit(self, scope: Any, receive: Any, send: Any) -> None:
-        size = 0
-
-        async def send_counted(message: Any) -> None:
-            nonlocal size
-            size += len(message.get("body", b""))
-            if size > MAX_REPLY_BYTES:
-                raise _TooLarge
-            await send(message)
-
-        await self._app(scope, receive, send_counted)
 
 
 @contextlib.contextmanager
@@ -140,7 +105,7 @@ def environment_key() -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def lifespan(app: FastAPI, name: str, loop: UserLoop, timeout: float) -> AsyncIterator[None]:
-    """Run the app's start-up, and its shutdown on leaving. ASGITransport does neither."""
+    """Run the app's start-up, and its shutdown on leaving."""
     has_started: Future[None] = Future()
     may_end: Future[None] = Future()
     has_started.set_running_or_notify_cancel()

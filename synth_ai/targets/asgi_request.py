@@ -1,0 +1,85 @@
+"""One request to an ASGI app. `httpx.ASGITransport` makes trivial rollouts a tenth slower."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import httpx
+from starlette.types import ASGIApp, Message
+
+from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, read_response, too_large
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+_HOST = "task-app"
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class AsgiRequest(NamedTuple):
+    method: str
+    path: str
+    query: str = ""
+    body: bytes = b""
+
+    async def send_to(self, app: ASGIApp, headers: Headers) -> str | Failure:
+        """Raises what the app raises, also after it has replied."""
+        length = [(b"content-length", b"%d" % len(self.body))] if self.body else []
+        scope = {
+            "type": "http",
+            "asgi": {"version": "3.0"},
+            "http_version": "1.1",
+            "method": self.method,
+            "scheme": "http",
+            "path": self.path,
+            "raw_path": self.path.encode(),
+            "root_path": "",
+            "query_string": self.query.encode(),
+            "headers": [(b"host", _HOST.encode()), *headers, *length],
+            "server": (_HOST, None),
+            "client": ("127.0.0.1", 123),
+        }
+        link = _Link(self.body)
+        try:
+            await app(scope, link.receive, link.send)
+        except _TooLarge:
+            return too_large()
+        return link.result()
+
+
+class _Link:
+    def __init__(self, body: bytes) -> None:
+        self._unread: bytes | None = body
+        self._head: Message = {}
+        self._parts: list[bytes] = []
+        self._size = 0
+        self._complete = asyncio.Event()
+
+    async def receive(self) -> Message:
+        if self._unread is None:
+            await self._complete.wait()
+            return {"type": "http.disconnect"}
+        body, self._unread = self._unread, None
+        return {"type": "http.request", "body": body, "more_body": False}
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._head = message
+        elif message["type"] == "http.response.body":
+            self._size += len(part := message.get("body", b""))
+            if self._size > MAX_REPLY_BYTES:
+                raise _TooLarge
+            self._parts.append(part)
+            if not message.get("more_body"):
+                self._complete.set()
+
+    def result(self) -> str | Failure:
+        if not (self._head and self._complete.is_set()):
+            raise RuntimeError("the app returned without a whole reply")
+        status, body = self._head["status"], b"".join(self._parts)
+        headers = {name.lower(): value for name, value in self._head.get("headers", ())}
+        if b"content-encoding" in headers:
+            body = httpx.Response(status, headers=headers, content=body).content
+        return read_response(status, body, headers.get(b"retry-after", b"").decode("latin-1"))
