@@ -45,7 +45,10 @@ def test_a_forgotten_await_is_named_and_the_mended_app_resumes(server):
 
     Path("quiz.py").write_text(APP)
     summary = strict_json(run_cli(*advice(failed), "--json").stdout)
-    assert (summary["arms"][0]["official"]["mean"], summary["notes"]) == (1, [])
+    # No call was stored, so for all that is known the app asked a model by other means.
+    [arm], [note] = summary["arms"], summary["notes"]
+    assert (arm["official"]["mean"], arm["scored_after_error"]) == (1, 1)
+    assert note.startswith("1 rollout scored only after an error of the app, which may have")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """No finished work is lost, and none is paid for twice."""
 
 import asyncio
+import dataclasses
 import random
 import resource
 import signal
@@ -224,7 +225,13 @@ def test_a_run_killed_at_random_ends_with_the_results_of_a_clean_one(chaos_seed)
         assert query("SELECT count(*) FROM session_traces") == [(300,)]
         server.answer = truth
         clean = evaluate(config="eval.toml", url=server.origin, model="m")
-    assert summary.arms[0].official == clean.arms[0].official
+    # Of these faults only a timeout could be the model's doing, and counts against the first try.
+    late = query("SELECT DISTINCT position FROM run_attempts WHERE error_kind = 'timeout'")
+    lost = sum(seed % 7 / 6 for (seed,) in late) / 300
+    expected = clean.arms[0].official
+    first_try = pytest.approx(expected.mean - lost) if late else None
+    assert summary.arms[0].official == dataclasses.replace(expected, mean_first_try=first_try)
+    assert summary.arms[0].scored_after_error == len(late)
     assert results("chaos") == results(clean.run_id)
     assert query("PRAGMA integrity_check") == [("ok",)]
 

@@ -50,7 +50,7 @@ def test_any_text_comes_back_as_it_went_in(store, word):
         0, 1, word, 1, 0, 0, 2**40, 0, 0, word, word, word, "failed", 0, 0, word, word
     )
     score = Score(0, word, False, 0.1, word, word)
-    wait(database.write(save_batch, run.id, Batch([attempt], [score])))
+    wait(database.write(save_batch, run.id, Batch(attempts=[attempt], scores=[score])))
     [stored] = wait(database.read(slots_at, run.id, [0]))
     texts = (stored.arm, stored.task_id, stored.error, stored.task_key, stored.reply)
     assert (texts, stored.task, stored.scores) == ((word,) * 5, {word: word}, [score])
