@@ -47,11 +47,13 @@ def command(context: click.Context, limit: int, trace_db: str | None, as_json: b
 def delete(context: click.Context, run: str, trace_db: str | None) -> None:
     """Delete a run, with its replies, scores and traces."""
     from synth_ai.cli.results import with_store
+    from synth_ai.engine.earlier_runs import refuse_if_replayed
     from synth_ai.store.database import Database
     from synth_ai.store.runs import delete_run, find_run
 
     async def remove(database: Database) -> None:
         found = await find_run(database, run)
+        await refuse_if_replayed(database, found)
         async with database.exclusive(found.lock_name):
             await database.write(delete_run, found.id)
         click.echo(f"Deleted run {found.id}.")

@@ -1,11 +1,12 @@
 """The stored runs that a new one builds on: its baseline, and the run that it replays."""
 
+import itertools
 import logging
 from dataclasses import replace
 from typing import Any
 
 from synth_ai.config.arms import resolve_arms, run_inference_url
-from synth_ai.config.seeds import format_seeds, parse_seeds
+from synth_ai.config.seeds import ALL, format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
 from synth_ai.engine.commands import replay_command
 from synth_ai.engine.matchups import Side, find_sides
@@ -14,8 +15,9 @@ from synth_ai.job import Job
 from synth_ai.redaction import MASK
 from synth_ai.store.calls import has_calls
 from synth_ai.store.database import Database
+from synth_ai.store.figures import arm_counts
 from synth_ai.store.record import Run
-from synth_ai.store.runs import find_run
+from synth_ai.store.runs import find_run, list_runs
 from synth_ai.store.slots import repeats_by_seed
 
 log = logging.getLogger(__name__)
@@ -70,14 +72,46 @@ async def replayed_run(run: Run, database: Database) -> Run | None:
         return None
 
 
-async def advice_to_replay(database: Database, run: Run) -> str:
-    """A line to follow a message, if the run has calls that a changed app could be graded on."""
+async def refuse_if_replayed(database: Database, source: Run) -> None:
+    """A replay copies each call as it uses it, so it needs its source until it has ended."""
+    for run in await list_runs(database):
+        if run.terms.replay != source.id or run.status in ("complete", "decided"):
+            continue
+        arms = await database.read(arm_counts, run.id)
+        if run.status != "incomplete" or any(counts.pending for counts in arms.values()):
+            raise ConfigError(
+                f"Run {run.id} is unfinished, and would pay again for the calls that it replays "
+                f"from run {source.id}. Resume or delete it first."
+            )
+
+
+async def advice_to_replay(database: Database, run: Run, asked: Settings | None = None) -> str:
+    """A line to follow a message, if the run has calls that a changed app could be graded on.
+
+    `asked` is what a `resume` was to go on with, which may add seeds or repeats.
+    """
     if run.kind != "eval" or not run.may_replay or not await database.read(has_calls, run.id):
         return ""
     if not all(arm.is_in_process for arm in resolve_arms(Settings.model_validate(run.settings))):
         return ""
-    command = replay_command(database, run)
+    settings = await _as_extended(database, run, asked)
+    command = replay_command(database, replace(run, settings=settings))
     return f"\nTo run the app as it is now, and pay only for new calls: {command}"
+
+
+async def _as_extended(database: Database, run: Run, asked: Settings | None) -> dict[str, Any]:
+    """A run's `seeds` are those that were added last, and a new run needs them all."""
+    settings = run.settings | {"repeats": asked.repeats if asked else run.terms.repeats}
+    added = asked.seeds if asked else settings["seeds"]
+    if added == ALL or (added == settings["seeds"] and not run.extended_at):
+        return settings | {"seeds": added}
+    seeds = set(await database.read(repeats_by_seed, run.id, run.arms[0].name))
+    if added != settings["seeds"]:
+        seeds.update(itertools.chain(*parse_seeds(added)))
+    elif settings["limit"] or settings["sample"]:
+        return settings
+    cuts = {key: len(seeds) for key in ("limit", "sample") if settings[key]}
+    return settings | cuts | {"seeds": format_seeds(parse_seeds(sorted(seeds)))}
 
 
 async def _default_seeds(

@@ -3,6 +3,8 @@
 from synth_ai.errors import SynthError
 from synth_ai.inference.completion import Usage
 
+NOT_REPLAYED = "model_not_replayed"
+
 
 class ModelError(SynthError):
     """A model call failed. `status` is the server's HTTP status, if it gave one.
@@ -55,4 +57,4 @@ class NotReplayed(ModelError):
 
     @property
     def code(self) -> str:
-        return "model_not_replayed"
+        return NOT_REPLAYED

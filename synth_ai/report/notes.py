@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from synth_ai.config.arms import resolve_arms
+from synth_ai.config.settings import Settings
 from synth_ai.engine.commands import command_on
+from synth_ai.inference.errors import NOT_REPLAYED
 from synth_ai.report.model import ArmSummary, Summary
 from synth_ai.report.plain import count, dollars, number, one_line
 from synth_ai.store import remarks
@@ -37,7 +40,7 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
         first_try = arm.official.mean_first_try
         yield (
             f"{count(arm.scored_after_error, 'rollout')} scored only after an error of the app, "
-            "which gave the model another chance."
+            "which may have given the model another chance."
             + (first_try is not None)
             * f" With every such error as zero, the official mean is {number(first_try)}."
         )
@@ -47,11 +50,10 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
         saved += [dollars(calls.saved.cost_usd)] * bool(calls.saved.cost_usd)
         which = f", which saved {' and '.join(saved)}" if saved else ""
         yield f"Calls: {calls.made:,} made, {calls.replayed:,} replayed{which}."
-    elif run.terms.replay and arm.calls.made != 0 and arm.scored:
-        yield (
-            f"No call was replayed from run {run.terms.replay}. With --replay-only, a rollout "
-            "shows where its request differs."
-        )
+    if run.terms.replay and calls.made != 0 and arm.scored:
+        some = "Some calls were not" if calls.replayed else "No call was"
+        why = " With --replay-only, a rollout shows where its request differs."
+        yield f"{some} replayed from run {run.terms.replay}.{why * _can_replay_only(run)}"
     yield from remark_notes({**vars(arm.replies), remarks.MASKED: arm.maskings})
     for text, rollouts in list(arm.warnings.items())[:_MOST_WARNINGS]:
         yield f"{one_line(text, 400)} ({count(rollouts, 'rollout')})"
@@ -67,6 +69,10 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
     has_budget = run.terms.budget_tokens or run.terms.budget_usd
     if has_budget and arm.scored and arm.usage_reported.input_tokens is None:
         yield "No tokens were reported, so the budget has counted none."
+
+
+def _can_replay_only(run: Run) -> bool:
+    return all(arm.is_in_process for arm in resolve_arms(Settings.model_validate(run.settings)))
 
 
 def remark_notes(said: Mapping[str, int]) -> Iterator[str]:
@@ -92,5 +98,7 @@ def command_to_go_on(database: Database, run: Run, summary: Summary) -> str | No
         return None
     is_rolled_out = not any(arm.pending or arm.failed for arm in arms)
     has_errors = any(judge.errors for arm in arms for judge in arm.judges.values())
+    if any(cause.kind == NOT_REPLAYED for arm in arms for cause in arm.failures):
+        return command_on(database, "resume", run.id, "--set", "replay_only=false")
     # `resume` would refuse a judge that has been mended.
     return command_on(database, "rescore" if is_rolled_out and has_errors else "resume", run.id)

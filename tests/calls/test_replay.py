@@ -1,4 +1,5 @@
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -6,10 +7,11 @@ import pytest
 from synth_ai import SynthError, evaluate
 from tests.calls.episodes import Counting, settings, write_app
 from tests.model_server import ModelServer, says
-from tests.support import cli_json, exported, run_cli
+from tests.support import COMMAND, cli_json, exported, run_cli
 
 PRICES = {"m": {"input": 1000, "output": 0}}
 ANSWER = "int(reply.text)"
+DELETE = ("runs", "delete", "first")
 JUDGE = {"name": "kind", "builtin": "llm", "prompt": "Is it kind?", "model": "critic"}
 
 
@@ -85,6 +87,51 @@ def test_a_miss_fails_the_rollout_and_shows_where_the_request_differs():
         shown = run_cli("eval", "talk.py", *flags, expect=3).stdout
     assert ("`messages[2].content`: 'step 0" in shown, "for 'turn 0" in shown) == (True, True)
     assert (model.billed, list(by_slot().values())) == (4, [None, None])
+
+
+def test_the_advice_after_a_miss_pays_for_what_is_missing():
+    write_app()
+    with ModelServer(model := Counting()) as server:
+        evaluate("talk.py", seeds="0-1", **settings(server))
+        flags = ("--replay", "latest", "--replay-only", "--seeds", "0-2")
+        said = run_cli("eval", "talk.py", *flags, expect=3).stderr
+        done = cli_json(*shlex.split(said.partition("To go on: synth-ai ")[2]))
+    assert (done["status"], calls_of(done), model.billed) == ("complete", [(1, 2)], 3)
+    assert "Some calls were not replayed from run" in done["notes"][-1]
+
+
+def test_a_run_cannot_be_deleted_while_an_unfinished_one_replays_it():
+    write_app()
+    with ModelServer(model := Counting()) as server:
+        evaluate("talk.py", name="first", seeds="5-9", **settings(server))
+        second = evaluate("talk.py", replay="first", seeds="0-9", budget_tokens=1)
+        assert f"Run {second.run_id} is unfinished" in run_cli(*DELETE, expect=1).stderr
+        evaluate(resume="latest", budget_tokens=1000)
+    run_cli(*DELETE)
+    assert model.billed == 10
+
+
+def test_the_command_that_replays_has_every_seed_that_resumes_added():
+    write_app()
+    with ModelServer(model := Counting()) as server:
+        evaluate("talk.py", seeds="0-1", **settings(server))
+        evaluate(resume="latest", seeds="4")
+        write_app("0")
+        said = run_cli("resume", "--seeds", "7", expect=1).stderr
+        run_cli(*shlex.split(said.partition("new calls: synth-ai ")[2]))
+    assert ([seed for _, seed, _ in by_slot()], model.billed) == ([0, 1, 4, 7], 4)
+
+
+@pytest.mark.slow
+def test_the_model_client_is_loaded_before_the_first_rollout_is_timed():
+    write_app(
+        "LOADED",
+        edits={"    messages = [": "    LOADED = 'aiohttp' in sys.modules\n    messages = ["},
+    )
+    Path("talk.py").write_text("import sys\n" + Path("talk.py").read_text())
+    with ModelServer("yes") as server:
+        flags = ("--seeds", "0", "--model", "m", "--inference-url", server.url, "--fail-under", "1")
+        subprocess.run([*COMMAND, "eval", "talk.py", *flags], check=True)
 
 
 @pytest.mark.parametrize("command", ["resume", "rescore"])
