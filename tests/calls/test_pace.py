@@ -151,10 +151,12 @@ def test_a_server_that_never_answered_is_not_waited_for():
     assert (arm.failed, len(server.requests)) == (1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize("concurrency", ["auto", 32])
 def test_a_full_server_costs_no_rollout_and_is_kept_busy(status, concurrency):
-    with ModelServer(model := Crowded(6, refusal(status))) as server:
+    # The answers are slow enough that a busy machine does not leave the server idle.
+    with ModelServer(model := Crowded(6, refusal(status), seconds=0.1)) as server:
         chosen = settings(server, seeds="all", repeats=3, concurrency=concurrency)
         [arm] = evaluate("talk.py", **chosen).arms
     assert (arm.scored, arm.attempts) == (300, 300)
