@@ -9,6 +9,7 @@ import subprocess
 from collections import Counter
 from functools import reduce
 from operator import getitem
+from pathlib import Path
 
 import pytest
 
@@ -45,6 +46,15 @@ def killed(world, *args):
     with started(*args, output=subprocess.DEVNULL) as process:
         wait_until(lambda: process.poll() is not None or is_stuck(), "the moment to kill")
     world.hangs_after = None
+    # A crash costs nothing, so the kill may come before it is stored. Then it has not happened.
+    stored = query(
+        "SELECT s.arm, seed, repeat FROM run_slots s JOIN runs ON id = s.run_id "
+        "JOIN run_attempts a USING (run_id, position) "
+        "WHERE name = 'drawn' AND a.error LIKE '%did not start%'"
+    )
+    for slot in world.slots():
+        if (slot[0] if len(world.models) > 1 else "default", *slot[1:]) not in stored:
+            Path(" ".join(map(str, slot))).unlink(missing_ok=True)
 
 
 def check(world, code, summary):
