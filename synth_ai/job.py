@@ -79,7 +79,8 @@ def load_job(
     load_env_files(env_files)
     if app is None and any(arm.is_in_process for arm in resolve_arms(settings)):
         if built_in := built_in_app(settings.app_id, vars(settings)):
-            app, table = built_in.load(getattr(settings, built_in.id), config_file)
+            configs = [arm.env_config for arm in resolve_arms(settings) if arm.is_in_process]
+            app, table = built_in.load(getattr(settings, built_in.id), config_file, configs)
             settings = settings.model_copy(update={built_in.id: table})
             own_seeds = {str(arm.sampling_seed) for arm in resolve_arms(settings)}
             if table.get("seed") is not None and own_seeds - {"None", str(table["seed"])}:

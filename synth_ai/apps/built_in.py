@@ -1,6 +1,6 @@
 """The apps that come with synth-ai. Each is set up by the table of `[eval]` that has its id."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,10 +18,13 @@ class BuiltInApp(NamedTuple):
     loader: str  # `module:function`, imported only when the app is used.
 
     def load(
-        self, table: dict[str, Any] | None, config_file: Path | None
+        self,
+        table: dict[str, Any] | None,
+        config_file: Path | None,
+        env_configs: Sequence[Mapping[str, Any]] = (),
     ) -> tuple["LoadedApp", dict[str, Any]]:
-        """The app, and its table with all that was left open filled in."""
-        app, filled = resolve_name(self.loader)(table or {}, config_file)
+        """The app, and its table with all that was left open filled in. The configs are the arms'."""
+        app, filled = resolve_name(self.loader)(table or {}, config_file, env_configs)
         return app, filled
 
 

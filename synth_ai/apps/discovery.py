@@ -17,7 +17,8 @@ Choose = Callable[[str, list[str]], int]
 _SKIPPED = {"__pycache__", "node_modules", "venv", "build", "dist", "site-packages"}
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 _OWN_PACKAGE = str(Path(__file__).resolve().parent.parent)
-_FLAG_BY_SUFFIX = {".toml": "--config"} | dict.fromkeys((".csv", ".json", ".jsonl"), "--dataset")
+_DATA_SUFFIXES = (".csv", ".json", ".jsonl", ".parquet", ".gz")
+_FLAG_BY_SUFFIX = {".toml": "--config"} | dict.fromkeys(_DATA_SUFFIXES, "--dataset")
 _MOST_LISTED = 20
 
 

@@ -16,7 +16,6 @@ from synth_ai.config.arms import resolve_arms
 from synth_ai.config.layers import check, resolve_table
 from synth_ai.config.seeds import ALL
 from synth_ai.config.settings import Settings
-from synth_ai.datasets.graders import SCORER_VERSION
 from synth_ai.datasets.rows import Dataset
 from synth_ai.defaults import DATASET_APP
 from synth_ai.engine.plan import Plan, count_repeats, new_run
@@ -99,7 +98,7 @@ async def plan_bench(
         dataset_hash=chosen.hash,
         rows_spanned=max(seeds) + 1,
         layout_hash=layout_hash(whole, max(seeds) + 1),
-        scorer_version=SCORER_VERSION,
+        scorer_version=_state_of(job)["grader"].version,
         concurrency=settings.concurrency,
         warmup=warmup,
         outputs=outputs,
@@ -128,9 +127,13 @@ def check_layout(run: Run, job: Job) -> None:
 
 
 def _dataset_of(job: Job) -> Dataset:
-    assert job.app is not None
-    dataset: Dataset = job.app.config.app_state["dataset"]
+    dataset: Dataset = _state_of(job)["dataset"]
     return dataset
+
+
+def _state_of(job: Job) -> Mapping[str, Any]:
+    assert job.app is not None
+    return job.app.config.app_state
 
 
 def _waves(clusters: Sequence[list[int]], arms: Sequence[str], runs: int) -> Iterator[PlannedSlot]:

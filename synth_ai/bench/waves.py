@@ -43,7 +43,7 @@ class Answer:
     def generation(self, cluster: str, run: int) -> dict[str, Any]:
         """A row of the `generations` file."""
         task, output = self._task, self._reply.completion
-        prompt = chat_text(task["messages"]) if "messages" in task else task["prompt"]
+        prompt = self._info.get("prompt") or task.get("prompt") or chat_text(task["messages"])
         if reasoning := self._reply.messages[-1].get("reasoning"):
             output = f"<think>{reasoning}</think>{output}"
         fields = {

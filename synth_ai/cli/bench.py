@@ -56,6 +56,7 @@ _COUNT = click.IntRange(min=1)
 @options.assignments
 @options.name
 @options.trace_db
+@click.option("--dry-run", is_flag=True, help="Show the settings and the first prompt only.")
 @options.as_json
 @options.verbose
 def command(
@@ -66,6 +67,7 @@ def command(
     results_dir: str,
     save_generations: bool,
     config: str | None,
+    dry_run: bool,
     as_json: bool,
     verbose: bool,
     **flags: Any,
@@ -84,7 +86,7 @@ def command(
     from synth_ai.bench.design import Outputs
     from synth_ai.bench.plan import bench_settings, plan_bench, server_url
     from synth_ai.cli.console import Console
-    from synth_ai.cli.work import work
+    from synth_ai.cli.work import show_dry_run, work
     from synth_ai.engine.run import start_run
     from synth_ai.job import load_job
 
@@ -96,4 +98,7 @@ def command(
         console.hide_keys_of(settings)
         outputs = Outputs.from_flags(stats_out, results_dir, save_generations)
         planner = partial(plan_bench, outputs=outputs, warmup=warmup)
-        work(load_job(settings, file), console, partial(start_run, planner=planner))
+        job = load_job(settings, file)
+        if dry_run:
+            show_dry_run(job, console)
+        work(job, console, partial(start_run, planner=planner))

@@ -1,5 +1,7 @@
 """Options that several commands share, so that one idea has one flag."""
 
+import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,8 +13,10 @@ Decorator = Callable[[Any], Any]
 
 _DATASET_KEYS = (
     *("task", "grader", "rel_tol", "text_field", "answer_field", "cluster_field"),
+    *("choices_field", "answer_form", "columns", "template", "system"),
     *("pre_rendered", "omit", "seed"),
 )
+_TYPED_LINE_BREAK = re.compile(r"\\n(?![a-z])")  # Not LaTeX's \neq or \nabla.
 _SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "max_tokens")
 
 
@@ -109,13 +113,25 @@ gates = together(
 )
 
 dataset = together(
-    setting("--dataset", "FILE", "Questions and answers, as JSONL, JSON or CSV."),
+    setting("--dataset", "PATH", "JSONL, JSON, CSV or Parquet, or a folder.", multiple=True),
+    setting("--columns", "NAMES", "The columns of a CSV file that has no header, as in a,b,c."),
     setting("--task", "NAME|FILE", "A preset of grader and sampling: a built-in one, or TOML."),
-    setting("--grader", "NAME", "integer, number, choice, exact or math. [default: what fits]"),
+    setting(
+        "--grader", "NAME", "integer, number, choice, text, exact or math. [default: what fits]"
+    ),
     setting("--rel-tol", "X", "The tolerance of `number`; 0.01 is 1%. [default: 0]", type=float),
     setting("--text-field", "NAME", "The field with the prompt. [default: prompt]"),
     setting("--answer-field", "NAME", "The field with the gold answer. [default: answer]"),
     setting("--cluster-field", "NAME", "The field with the cluster. [default: cluster, if any]"),
+    setting(
+        "--choices-field",
+        "NAMES",
+        "The field or columns with the options, or `none`. [default: choices or options]",
+        multiple=True,
+    ),
+    setting("--answer-form", "FORM", "How a gold names its option: label, text, index0 or index1."),
+    setting("--template", "TEXT|FILE", "Build the prompt from a row, as in '{{a}} {{b}}'."),
+    setting("--system", "TEXT|FILE", "A system message."),
     switch("--pre-rendered", "The prompts already hold their chat template."),
     setting("--temperature", "X", "The sampling temperature.", type=float),
     setting("--top-p", "X", "The sampling parameter top_p.", type=float),
@@ -138,7 +154,12 @@ def given_with_dataset(flags: Mapping[str, Any]) -> dict[str, Any]:
     from synth_ai.config.layers import merge
 
     rest = dict(flags)
-    table = {"path": rest.pop("dataset")} | {key: rest.pop(key, None) for key in _DATASET_KEYS}
+    paths = rest.pop("dataset")
+    table = {"path": paths[0] if len(paths) == 1 else paths}
+    table |= {key: rest.pop(key, None) for key in _DATASET_KEYS}
+    for key in ("template", "system"):
+        if table[key] and not os.path.isfile(table[key]):
+            table[key] = _TYPED_LINE_BREAK.sub("\n", table[key])
     sampling = {key: rest.pop(key) for key in _SAMPLING_KEYS}
     tables = {"dataset": given(table), "policy_config": given(sampling)}
     return merge({name: each for name, each in tables.items() if each}, given(rest))

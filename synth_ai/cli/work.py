@@ -3,9 +3,10 @@
 import gc
 import os
 import sys
+import textwrap
 import threading
-from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NoReturn
 
 from synth_ai import jsontext
 from synth_ai.cli.console import Console
@@ -18,6 +19,7 @@ from synth_ai.job import Job
 from synth_ai.kinds import kind_of
 from synth_ai.report.model import Summary
 from synth_ai.report.notes import command_to_go_on
+from synth_ai.report.plain import printable
 from synth_ai.report.text.progress import Progress
 from synth_ai.runtime.host import Host, run_hosted
 from synth_ai.store.database import open_database
@@ -67,11 +69,22 @@ def show_dry_run(job: Job, console: Console) -> NoReturn:
             f"Rollouts: {plan['rollouts']:,}",
             "First request:",
             *(f"  {key} = {jsontext.dumps(value)}" for key, value in plan["request"].items()),
+            *_prompt_lines(plan.get("prompts", {})),
         ]
         console.result(plan, lines)
         return 0
 
     _run_and_exit(main, console)
+
+
+def _prompt_lines(prompts: dict[str, Any]) -> Iterator[str]:
+    are_alike = len(set(map(jsontext.dumps, prompts.values()))) == 1
+    for arm, prompt in list(prompts.items())[: 1 if are_alike else None]:
+        yield "First prompt:" if are_alike else printable(f"First prompt of `{arm}`:")
+        for message in [{"role": "raw", "content": prompt}] if isinstance(prompt, str) else prompt:
+            content = message.get("content")
+            text = content if isinstance(content, str) else jsontext.dumps(content)
+            yield printable(f"  [{message['role']}]\n{textwrap.indent(text, '    ')}")
 
 
 def exit_code(summary: Summary, *, was_interrupted: bool) -> int:

@@ -25,6 +25,7 @@ _TEXT_KEYS = frozenset(
     {
         *("name", "model", "split", "score", "app_id", "env_name", "policy_name", "system_hint"),
         *("trace_db", "env_file", "path", "text_field", "answer_field", "cluster_field"),
+        *("choices_field", "template", "system"),
     }
 )
 

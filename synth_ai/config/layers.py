@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from synth_ai.config.dataset_keys import ARM_KEYS, data_paths, place_wording
 from synth_ai.config.models import expand_models, yield_to_given_models
 from synth_ai.config.settings import ArmSettings, Settings
 from synth_ai.defaults import OFFICIAL
@@ -52,6 +53,7 @@ def resolve_table(config_file: Path | None, given: Mapping[str, Any]) -> Table:
     table.setdefault("env_name", mapping(table.pop("env", None)).get("env_name"))
     _choose_target(table)
     expand_models(table)
+    place_wording(table, config_file)
     return table
 
 
@@ -102,15 +104,16 @@ def _read_file(path: Path) -> Table:
         table["env_file"] = [str(find_path(str(file), path)) for file in files]
     if str(table.get("app_id")).endswith(".py"):
         table["app_id"] = str(find_path(table["app_id"], path))
-    if file := mapping(table.get("dataset")).get("path"):
-        table["dataset"]["path"] = str(find_path(str(file), path))
+    if files := mapping(table.get("dataset")).get("path"):
+        table["dataset"]["path"] = data_paths(files, path)
     for layer in (table, *map(mapping, mapping(table.get("arms")).values())):
         argv = sequence(layer.get("command"))
         if argv and all(isinstance(argument, str) for argument in argv):
             layer["command"] = with_absolute_paths(argv, lambda file: find_path(file, path))
     for name, arm in mapping(table.get("arms")).items():
-        warn_unknown(mapping(arm), ArmSettings.model_fields, f"{path}, arm `{name}`")
-        for key in set(mapping(arm)) - set(ArmSettings.model_fields):
+        known = (*ArmSettings.model_fields, *ARM_KEYS)
+        warn_unknown(mapping(arm), known, f"{path}, arm `{name}`")
+        for key in set(mapping(arm)) - set(known):
             del arm[key]
     return table
 

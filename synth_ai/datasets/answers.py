@@ -34,7 +34,7 @@ _STARTS_SENTENCE = re.compile(r"(?:\A|[.!?:\n\"“(*#>-]) *\Z")
 _NOUN_FOLLOWS = re.compile(r" +(?!(?:is|was|and|or|because|since|seems|would|fits)\b)[\w\"“]")
 _NAMES_A_CHOICE = re.compile(r"(?:\A|\(|:|\b(?:is|option|choice)) *\Z", re.IGNORECASE)
 _WORD_FOLLOWS = re.compile(r",? +\w")
-_SECOND_CHOICE = re.compile(r"\)? ?(?:,|or|and) \(?[A-HJ-Z]\)?(?:[.,]| ?\Z)")
+SECOND_CHOICE = re.compile(r"\)? ?(?:,|or|and) \(?[A-HJ-Z]\)?(?:[.,]| ?\Z)")
 
 _SURROUNDING = string.whitespace + "\xa0\u3000\"'`“”‘’«»"
 
@@ -99,7 +99,7 @@ def undecorated(text: str) -> str:
 
 
 def find_choice(text: str) -> str | None:
-    """The last box that can be read, else the last label's letter, else the last lone capital."""
+    """By the rules of scorer_version 100: the last box, label or lone capital."""
     if contents := boxes(text):
         return next(filter(None, map(whole_choice, reversed(contents))), None)
     labelled = after_label(text)
@@ -107,10 +107,10 @@ def find_choice(text: str) -> str | None:
         if alone := whole_choice(first_line(labelled)):
             return alone
         line = undecorated(labelled.partition("\n")[0])
-        if first := next(_letters(line), None):
-            return None if _SECOND_CHOICE.match(line, first.end()) else first[0]
+        if first := next(lone_letters(line), None):
+            return None if SECOND_CHOICE.match(line, first.end()) else first[0]
         text = labelled
-    letters = list(_letters(undecorated(text)))
+    letters = list(lone_letters(undecorated(text)))
     return letters[-1][0] if letters else whole_choice(text)
 
 
@@ -120,7 +120,7 @@ def whole_choice(text: str) -> str | None:
     return (match[1] or match[2]).upper() if match else None
 
 
-def _letters(text: str) -> Iterator[re.Match[str]]:
+def lone_letters(text: str) -> Iterator[re.Match[str]]:
     return (match for match in _ALONE.finditer(text) if not _is_english_word(match))
 
 

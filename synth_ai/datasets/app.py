@@ -10,17 +10,21 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.datasets.answers import opens_thinking
-from synth_ai.datasets.graders import SCORER_VERSION, Grader
-from synth_ai.datasets.records import folded
-from synth_ai.datasets.rows import Dataset, Row, excerpt
-from synth_ai.defaults import DATASET_APP
-from synth_ai.errors import DataError
+from synth_ai.datasets.fields import leaves
+from synth_ai.datasets.formats.records import folded
+from synth_ai.datasets.graders import Grader
+from synth_ai.datasets.options import REQUEST
+from synth_ai.datasets.rows import Dataset, Row, chat_text, excerpt
+from synth_ai.datasets.wording import Wording
+from synth_ai.defaults import DATASET_APP, FIRST_SCORER_VERSION, WRONG_WITH_GOLD
+from synth_ai.errors import ConfigError, DataError
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.jsontext import finite, mapping
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task.decorator import task_app
 from synth_ai.task.episode import Episode
 from synth_ai.task.policy import Completion, ModelError, Policy
+from synth_ai.task.proxy import inject_system_hint
 
 # Not a row, or a server with a prompt cache would then answer that row unusually fast.
 _WARMUP_PROMPT = "Count from one to twenty."
@@ -53,21 +57,20 @@ class Asker:
         caps = {name: chosen[name] for name in _CAPS if name in chosen}
         return parameters | caps | dict.fromkeys(self.omitted)
 
-    async def ask(self, policy: Policy, row: Row, parameters: dict[str, Any]) -> Completion:
-        return await self._send(policy, row.prompt, row.chat(), parameters)
+    def request(self, row: Row, wording: Wording) -> Any:
+        """The messages, or the text of a pre-rendered prompt."""
+        return wording.prompt(row) if self.is_pre_rendered else wording.chat(row)
 
     async def warm_up(self, policy: Policy, parameters: dict[str, Any]) -> None:
         caps = [name for name in _CAPS if parameters.get(name)] or _CAPS[:1]
         short = dict.fromkeys(caps, _WARMUP_TOKENS) | dict.fromkeys(self.omitted)
-        await self._send(policy, _WARMUP_PROMPT, _WARMUP_PROMPT, parameters | short)
+        await self.ask(policy, _WARMUP_PROMPT, parameters | short)
 
-    async def _send(
-        self, policy: Policy, prompt: str, chat: Any, parameters: dict[str, Any]
-    ) -> Completion:
+    async def ask(self, policy: Policy, request: Any, parameters: dict[str, Any]) -> Completion:
         try:
             if self.is_pre_rendered:
-                return await policy.complete(prompt, extra_body=parameters)
-            return await policy.chat(chat, extra_body=parameters)
+                return await policy.complete(request, extra_body=parameters)
+            return await policy.chat(request, extra_body=parameters)
         except ModelError as error:
             named = [name for name in ("top_k", "min_p", "stream_options") if name in str(error)]
             if error.status not in (400, 422) or not named:
@@ -85,9 +88,23 @@ def was_truncated(reply: Completion, parameters: Mapping[str, Any]) -> bool:
     return is_at_cap or (reply.finish_reason or "").lower() in CUT_SHORT
 
 
-def check_pre_rendered(dataset: Dataset) -> None:
+def check_pre_rendered(dataset: Dataset, wording: Wording) -> None:
     """A prompt with no template, sent as raw text, generates until it reaches the cap."""
-    raw = [row for row in dataset.rows if row.messages or not _TEMPLATE_MARKER.search(row.prompt)]
+    if wording.system:
+        raise ConfigError(
+            "A pre-rendered prompt takes no `system`. Write that message into a --template."
+        )
+    raw = []
+    for row in dataset.rows:
+        prompt = wording.prompt(row)
+        if (row.messages and not wording.template) or not _TEMPLATE_MARKER.search(prompt):
+            raw.append(row)
+        elif row.options and prompt.endswith(REQUEST):
+            raise DataError(
+                f"{dataset.path}, {row.place}: the prompt lacks its options, and they cannot be "
+                "added to a pre-rendered one. Place {{ lettered_options }} in a --template, or "
+                "pass --choices-field none."
+            )
     if raw:
         others = f" Nor do {len(raw) - 1:,} more." if len(raw) > 1 else ""
         raise DataError(
@@ -97,7 +114,7 @@ def check_pre_rendered(dataset: Dataset) -> None:
         )
 
 
-def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig:
+def dataset_app(dataset: Dataset, grader: Grader, asker: Asker, wording: Wording) -> TaskAppConfig:
     """A row's seed is its place in the file, and its key is its `qid`."""
     tasks = [_task(row) for row in dataset.rows]
 
@@ -110,29 +127,34 @@ def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig
         if policy._context.is_warm_up:
             await asker.warm_up(policy, parameters)
             return False
-        reply = await asker.ask(policy, row, parameters)
+        own_wording = wording.for_arm(episode.config)
+        request = asker.request(row, own_wording)
+        reply = await asker.ask(policy, request, parameters)
         answered_at = time.time()
         is_timed = policy._context.on_answered is not None
         if tell_the_engine := policy._context.on_answered:
             tell_the_engine()
-        opened = asker.is_pre_rendered and opens_thinking(row.prompt) and not reply.reasoning
+        opened = asker.is_pre_rendered and opens_thinking(request) and not reply.reasoning
         verdict = await grader.agrade(
-            reply.text, row.answer, thinking_opened=opened, apart=is_timed
+            reply.text, row.golds, options=row.options, thinking_opened=opened, apart=is_timed
         )
         if verdict.timed_out:
             log.warning("Grading %s ran out of time, so it counts as wrong.", excerpt(row.qid))
+        shows_gold = not verdict.correct and grader.shows_gold(reply.text, row.golds)
         return {
             "score": verdict.correct,
             "metrics": {
                 "truncated": was_truncated(reply, parameters),
                 "unanswered": verdict.answer is None,
+                WRONG_WITH_GOLD: None if grader.version == FIRST_SCORER_VERSION else shows_gold,
                 "grading_timed_out": verdict.timed_out if grader.name == "math" else None,
                 **(_milliseconds(reply) if is_timed else {}),
             },
             "info": {
                 "answer": verdict.answer,
-                "scorer_version": SCORER_VERSION,
+                "scorer_version": grader.version,
                 "answered_at": answered_at,
+                **({"prompt": _as_text(request)} if any(vars(own_wording).values()) else {}),
             },
         }
 
@@ -147,27 +169,44 @@ def dataset_app(dataset: Dataset, grader: Grader, asker: Asker) -> TaskAppConfig
         for seed, info in zip(seeds, infos, strict=True):
             # Not the cluster or other fields, so that runs pair however each grouped its rows.
             row = dataset.rows[seed]
-            info.update(task_key=row.qid, task_hash=jsontext.fingerprint([row.prompt, row.answer]))
+            info.update(
+                task_key=row.qid, task_hash=jsontext.fingerprint([row.identity, row.answer])
+            )
+            if any(isinstance(value, dict) for value in row.fields.values()):
+                nested = {k: v for k, v in leaves(tasks[seed]) if not isinstance(v, dict | list)}
+                info["task_metadata"] = nested | info["task_metadata"]
         return infos
 
+    def preview(seed: int, env_config: Mapping[str, Any], policy_config: Mapping[str, Any]) -> Any:
+        request = asker.request(dataset.rows[seed], wording.for_arm(env_config))
+        hint = policy_config.get("system_hint")
+        return inject_system_hint({"messages": request}, hint)["messages"]
+
     # A run cannot go on under other rules of grading.
-    plain.base_task_info.task.version = str(SCORER_VERSION)
+    plain.base_task_info.task.version = str(grader.version)
     return dataclasses.replace(
         plain,
         describe_taskset=describe_taskset,
         provide_task_instances=provide_task_instances,
-        app_state={"dataset": dataset},
+        app_state={"dataset": dataset, "grader": grader, "preview_prompt": preview},
     )
 
 
 def _task(row: Row) -> dict[str, Any]:
     """The row's fields. Those that we read have our names, however the file spells them."""
     task: dict[str, Any] = {"qid": row.qid, "cluster": row.cluster, "answer": row.answer}
-    task |= {"messages": row.messages} if row.messages else {"prompt": row.prompt}
+    if row.prompt:
+        task |= {"messages": row.messages} if row.messages else {"prompt": row.prompt}
     for name, value in row.fields.items():
         if folded(name) not in _OWN_FIELDS:
             task[folded(name) if folded(name) in ("id", "question") else name] = value
     return task
+
+
+def _as_text(request: Any) -> str:
+    if isinstance(request, str):
+        return request
+    return str(request[0]["content"]) if len(request) == 1 else chat_text(request)
 
 
 def _milliseconds(reply: Completion) -> dict[str, float | None]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from synth_ai.datasets.answers import after_label, boxes, first_line, undecorated
+from synth_ai.datasets.stated import Statement, first_sentence, narrowed, statements
 
 MAX_NUMBER_CHARACTERS = 400
 _CONTEXT_CHARACTERS = 24
 _MAX_EQUATION_NUMBERS = 100
+_SENTENCE_LENGTH = 600
 
 _PLAIN_FORMS = str.maketrans("０１２３４５６７８９．−–×·⋅÷\t\xa0", "0123456789.--***/  ", "€£¥₹")
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
@@ -85,6 +87,15 @@ _UNIT = re.compile(r"(?:[^\W\d]|[-/*%°(){}.,' ]|\^ ?\{? ?-?\d ?\}?)*+")
 _UNIT_WITH_MATHS = re.compile(rf"{_FUNCTION}|{_SYMBOL}|(?<![A-Za-z])[exyz](?![A-Za-z])")
 _SEVERAL_EQUATIONS = re.compile(r"(?:, |;|\bor\b|\band\b|,[A-Za-z])[^=,;]{0,20}=")
 _EQUATION_GOES_ON = re.compile(r"(?:[^A-Za-z=,;.]|\.\d|,\d|\\[a-z]++|(?<![A-Za-z])[a-z]\b)*+=")
+_HASHES = re.compile(r"#### ?(?=\$?-?[\d.,/]*\d%?[ \t\r]*$)", re.MULTILINE)
+_BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
+_LEAD_IN = re.compile(r"(?:[ *:\"({]|about|approximately|exactly|roughly|equal to|[A-Za-z]? ?=)*+")
+# The number is then only the start of a sum in words.
+_OPERATION = re.compile(
+    r" ?(?:times|plus|minus|divided|multiplied|over|(?:more|less|fewer) than|[%°] of|of \d)\b"
+    r"|(?:[^,;(=]|,\d){0,80}="
+)
+_SECOND_NUMBER = re.compile(r" or -?\d")
 
 
 @dataclass(frozen=True)
@@ -95,21 +106,63 @@ class Number:
     text: str
 
 
+def stated_number(text: str) -> Number | None:
+    """A box, else the last number that is stated as the answer, else the last number."""
+    text = narrowed(text)
+    if boxes(text):
+        return find_number(text)
+    found = statements(text)
+    for mark in list(_HASHES.finditer(text))[-1:]:
+        found.append(Statement(mark.start(), text[mark.end() :], is_label=True))
+    for statement in sorted(found, reverse=True):
+        if not statement.is_label:
+            sentence = _normalised(first_sentence(first_line(statement.rest)[:_SENTENCE_LENGTH]))
+            first = next(_candidates(sentence), None)
+            if first and _LEAD_IN.fullmatch(sentence, 0, first.start()):
+                if _SECOND_NUMBER.match(sentence, first.end()):
+                    return None
+                if not _read(first) or not _OPERATION.match(sentence, first.end()):
+                    return _first_result(sentence)
+                return find_number(statement.rest)
+        elif number := _in_bold(statement.rest.partition("\n")[0][:_SENTENCE_LENGTH]):
+            return number
+        else:
+            return _after_label(statement.rest)
+    return _last_number(text)
+
+
+def _in_bold(line: str) -> Number | None:
+    """The one number in bold on a label's line, unless the line opens with another."""
+    line = line.lstrip("*_") if line.count("**") % 2 else line
+    plain = _normalised(line)
+    first = next(_candidates(plain), None)
+    if first is None or _LEAD_IN.fullmatch(plain, 0, first.start()):
+        return None
+    numbers = list(filter(None, map(whole_number, _BOLD.findall(line))))
+    return numbers[0] if len(numbers) == 1 else None
+
+
 def find_number(text: str) -> Number | None:
-    """The last box that can be read, else the last label's number, else the last number."""
+    """By the rules of scorer_version 100: the last readable box, `Answer:` or number."""
     if contents := boxes(text):
         return next(filter(None, map(whole_number, reversed(contents))), None)
     labelled = after_label(text)
-    if labelled is not None:
-        line = _normalised(labelled.partition("\n")[0])
-        if next(_candidates(line), None):
-            return _first_result(line)
-        below = first_line(labelled)
-        is_short = len(below) <= MAX_NUMBER_CHARACTERS
-        if is_short and not _LIST_ITEM.match(below) and (alone := whole_number(below)):
-            return alone
-    # A bullet is not a minus sign.
-    matches = list(_candidates("\n" + _normalised(text if labelled is None else labelled)))
+    return _last_number(text) if labelled is None else _after_label(labelled)
+
+
+def _after_label(labelled: str) -> Number | None:
+    line = _normalised(labelled.partition("\n")[0])
+    if next(_candidates(line), None):
+        return _first_result(line)
+    below = first_line(labelled)
+    is_short = len(below) <= MAX_NUMBER_CHARACTERS
+    if is_short and not _LIST_ITEM.match(below) and (alone := whole_number(below)):
+        return alone
+    return _last_number(labelled)
+
+
+def _last_number(text: str) -> Number | None:
+    matches = list(_candidates("\n" + _normalised(text)))  # A bullet is not a minus sign.
     return _read(matches[-1]) if matches else None
 
 

@@ -18,17 +18,31 @@ class Row:
 
     qid: str
     cluster: str
-    # The text to send, or the canonical JSON of `messages`.
+    # The text to send, or the canonical JSON of `messages`. Empty if only a template gives one.
     prompt: str
     messages: list[dict[str, Any]] | None
     # The row's `question`, else its prompt.
     question: str
-    # The gold answer as the file has it, any `#### 18` working included.
+    # The gold answer as the file has it, any `#### 18` working included, or the letter that we
+    # gave its option.
     answer: str
     # Every field of the row, under the file's own names.
     fields: dict[str, Any]
     # Where the row is, for messages: "line 3".
     place: str
+    # What is asked, whatever a template or our request for a letter makes of it.
+    identity: str
+    # The answers that are right.
+    golds: tuple[str, ...]
+    # The text of each option, by its letter.
+    options: dict[str, str] | None = None
+
+    def with_qid(self, qid: str) -> "Row":
+        """`dataclasses.replace` takes three times as long, which shows on a large file."""
+        return Row(
+            *(qid, self.cluster, self.prompt, self.messages, self.question, self.answer),
+            *(self.fields, self.place, self.identity, self.golds, self.options),
+        )
 
     def chat(self) -> list[dict[str, Any]]:
         """The messages of a chat request for this row."""
@@ -39,15 +53,18 @@ class Row:
 class Dataset:
     """At least one row, in the file's order, each with a `qid` of its own."""
 
+    # The file, or the folder that holds them all.
     path: Path
     rows: tuple[Row, ...]
     # What separates a CSV file's cells. None for JSON.
     delimiter: str | None = None
+    # The field that was taken for the prompt.
+    text_field: str | None = None
 
     @cached_property
     def hash(self) -> str:
         """Covers each row's qid, cluster, prompt and answer, but not their order or format."""
-        parts = ([row.qid, row.cluster, row.prompt, row.answer] for row in self.rows)
+        parts = ([row.qid, row.cluster, row.identity, row.answer] for row in self.rows)
         return fingerprint(sorted(map(fingerprint, parts)))
 
     @cached_property

@@ -11,6 +11,9 @@ from synth_ai.runtime.cpu_worker import OutOfTime, Worker
 
 CPU_SECONDS = 5
 
+_TINY = 1e-6
+_TINY_TOLERANCE = 1e-9
+
 # math-verify reads the e of 7.2e-05 as Euler's number.
 _SCIENTIFIC = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)")
 
@@ -23,15 +26,15 @@ def require_math_verify() -> None:
         )
 
 
-def equal_expressions(gold: str, answer: str) -> bool | None:
+def equal_expressions(gold: str, answer: str, *, as_version_100: bool = False) -> bool | None:
     """Whether the two are equal, or None if time ran out. It blocks, on any thread."""
     try:
-        return bool(_worker.call(gold, answer))
+        return bool(_worker.call(gold, answer, as_version_100))
     except OutOfTime:
         return None
 
 
-def comparer() -> Callable[[str, str], bool]:
+def comparer() -> Callable[..., bool]:
     """The comparison, for a worker. math-verify's own time limits cannot end a C call."""
     math_verify = importlib.import_module("math_verify")
 
@@ -40,14 +43,39 @@ def comparer() -> Callable[[str, str], bool]:
         config = [math_verify.LatexExtractionConfig(boxed_match_priority=0)]
         return math_verify.parse(rf"\boxed{{{latex}}}", config, parsing_timeout=None)
 
-    def equal(gold: str, answer: str) -> bool:
+    def equal(gold: str, answer: str, as_version_100: bool = False) -> bool:
+        wanted, found = parse(gold), parse(answer)
         # The default of 6 places would make every value under 5e-7 equal to 0.
-        return bool(
-            math_verify.verify(parse(gold), parse(answer), float_rounding=15, timeout_seconds=None)
+        options = {"float_rounding": 15, "timeout_seconds": None}
+        if as_version_100:
+            return bool(math_verify.verify(wanted, found, **options))
+        if not math_verify.verify(wanted, found, allow_set_relation_comp=True, **options):
+            return False
+        ours, theirs = _tiny_values(wanted[0]), _tiny_values(found[0])
+        return all(
+            any(abs(one - other) <= _TINY_TOLERANCE * abs(one) for other in others)
+            for ones, others in ((ours, theirs), (theirs, ours))
+            for one in ones
+            if abs(one) < _TINY**2
         )
 
     equal("x + x", "2x")  # The first comparison loads the parser, which the limit must not count.
     return equal
+
+
+def _tiny_values(expression: Any) -> list[Any]:
+    """math-verify rounds, and so takes any two of these for equal, or for 0."""
+    if getattr(expression, "is_Matrix", False):
+        return [value for entry in expression for value in _tiny_values(entry)]
+    try:
+        value = expression.doit().evalf(30) if expression.is_number or expression.is_Mul else None
+    except (AttributeError, TypeError, ValueError):
+        value = None
+    if value is None:
+        return [each for part in getattr(expression, "args", ()) for each in _tiny_values(part)]
+    # What cancels to nothing comes out as a tiny number with no digits, which is not comparable.
+    numbers = (atom for atom in value.atoms() if atom.is_Float and atom.is_comparable)
+    return [number for number in numbers if 0 < abs(number) < _TINY]
 
 
 _worker = Worker(comparer, cpu_seconds=CPU_SECONDS)

@@ -75,12 +75,19 @@ async def dry_run(job: Job, host: Host) -> dict[str, Any]:
         first = next(slots)
         seeds = [slot.seed for slot in itertools.chain([first], slots)]
         request = setup.arms[0].request(first.seed, first.repeat)
+        preview = job.app.config.app_state.get("preview_prompt") if job.app else None
+        prompts = {
+            arm.name: preview(first.seed, arm.env_config, arm.policy_config)
+            for arm in setup.arms
+            if preview and arm.is_in_process
+        }
         return {
             "schema": 1,
             "settings": plan.run.settings,
             "seeds": list(dict.fromkeys(seeds)),
             "rollouts": len(seeds),
             "request": without_secrets(request, setup.redactor),
+            **({"prompts": setup.redactor.tree(prompts)} if prompts else {}),
         }
 
 

@@ -16,6 +16,7 @@ from synth_ai.config.layers import check, lay_over, read_judges, refuse_unknown,
 from synth_ai.config.models import expand_models
 from synth_ai.config.secrets import with_secrets
 from synth_ai.config.settings import Settings
+from synth_ai.defaults import FIRST_SCORER_VERSION
 from synth_ai.errors import AppError, ConfigError, SynthError
 from synth_ai.job import Functions, Job, load_job, load_judges
 from synth_ai.redaction import MASK
@@ -53,6 +54,9 @@ def restore_job(
                 f"be loaded from. Call evaluate() with it again, and with resume={run.id!r}."
             )
         app = load_app(locate_app(run.origin.app), env_files=_env_files(run))
+    elif needs_app and settings.dataset:
+        table = {"scorer_version": FIRST_SCORER_VERSION} | settings.dataset
+        settings = settings.model_copy(update={"dataset": table})
     config_file = run.origin.config_file
     return load_job(settings, Path(config_file) if config_file else None, app=app, judges=judges)
 

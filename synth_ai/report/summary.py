@@ -12,6 +12,7 @@ from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
+from synth_ai.report.grading import doubts_of_grader, unlike_graders
 from synth_ai.report.model import ArmSummary, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
@@ -44,7 +45,7 @@ async def summarise_with_shapes(
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
         source = Source(keeper, criteria)
         summary, shapes = _describe(source, sides)
-        summary.notes += notes + _arm_notes(sides, summary.arms, criteria)
+        summary.notes += notes + _arm_notes(source, sides, summary.arms)
         earlier = [side for side in sides_of(matchups) if side.run.id != run.id]
         theirs = [arm_figures(source, side).summary for side in earlier]
         for side, arm in zip(earlier, theirs, strict=True):
@@ -116,7 +117,7 @@ async def summarise_comparison(
         for arm, side in zip(summary.arms, sides, strict=True):
             arm.name = name_of(side, across_runs=other.run_id != summary.run_id)
         summary.notes += [note for note in other.notes if note not in summary.notes]
-        summary.notes += _arm_notes(sides, summary.arms, criteria)
+        summary.notes += _arm_notes(source, sides, summary.arms)
         summary.notes += _matchup_notes(matchups, criteria)
         gated = sides if gates_baseline else sides[own]
         _conclude(summary, criteria, _by_reference(sides, summary.arms), gated, matchups)
@@ -178,14 +179,19 @@ def _matchup_notes(matchups: Sequence[Matchup], criteria: Criteria) -> list[str]
     notes = [each.note for each in matchups if each.note]
     for baseline, arm, _ in matchups[:1]:
         notes += _unlike_judges(baseline.run, arm.run, criteria.score)
+        if criteria.score not in arm.run.judges:
+            notes += unlike_graders(baseline.run, arm.run)
     return notes
 
 
-def _arm_notes(sides: Sequence[Side], arms: Sequence[ArmSummary], criteria: Criteria) -> list[str]:
+def _arm_notes(source: Source, sides: Sequence[Side], arms: Sequence[ArmSummary]) -> list[str]:
     return [
         f"{arm.name}: {note}" if len(arms) > 1 else note
         for side, arm in zip(sides, arms, strict=True)
-        for note in arm_notes(side.run, arm, criteria.score)
+        for note in (
+            *arm_notes(side.run, arm, source.criteria.score),
+            *doubts_of_grader(source.connection, side, arm),
+        )
     ]
 
 

@@ -71,7 +71,7 @@ def test_the_table_the_json_and_the_files_agree():
 
     file = stats()
     model = file["models"]["org/m"]
-    assert (file["cluster_sizes"], file["scorer_version"]) == ({"easy": 3, "hard": 3}, 100)
+    assert (file["cluster_sizes"], file["scorer_version"]) == ({"easy": 3, "hard": 3}, 101)
     assert model["errors"] == {"easy": 0, "hard": 0.666667}
     assert model["cluster_output_tokens"] == {"easy": 5, "hard": 4}
     assert model["cluster_tpot_ms"]["easy"] == round(easy["tpot_ms"]["mean"], 6)

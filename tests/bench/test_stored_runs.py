@@ -78,7 +78,7 @@ def test_an_incomplete_run_leaves_the_stats_file_alone_and_a_complete_one_the_ot
         assert Path("stats.json").read_text() == before and not any(Path("results").iterdir())
         run_cli("resume")
     after = stats()
-    assert after["models"].pop("m")["scorer_version"] == 100 and after == THEIRS
+    assert after["models"].pop("m")["scorer_version"] == 101 and after == THEIRS
 
 
 def test_a_model_that_another_process_is_writing_is_not_lost():

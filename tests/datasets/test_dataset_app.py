@@ -95,7 +95,7 @@ def test_unfinished_thinking_is_no_answer_and_truncated(reply, figures):
 
 @pytest.mark.parametrize(
     ("golds", "grader"),
-    [(["1,200", "-0.5", "7.2e-05"], "number"), (["A", "c"], "choice"), (["yes", "no", 3], "exact")],
+    [(["1,200", "-0.5", "7.2e-05"], "number"), (["A", "c"], "choice"), (["yes", "no", 3], "text")],
 )
 def test_with_no_grader_the_answers_choose_one(golds, grader):
     path = write_rows([{"prompt": f"Q{gold}", "answer": gold} for gold in golds])

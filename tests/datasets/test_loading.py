@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synth_ai.datasets import files
 from synth_ai.datasets.files import load_dataset
+from synth_ai.datasets.formats import sources
 from synth_ai.errors import DataError
 
 ROWS = [
@@ -111,7 +111,7 @@ ROW = '{"id": 1, "prompt": "a", "answer": "b"}\n'
         ("d.csv", "prompt,answer\na,1\na,2", "line 3: the same prompt is on line 2"),
         ("d.csv", 'prompt,answer\n"a\nb",1\nc, \n', "line 4: 'answer' is empty"),
         ("d.jsonl", '{"prompt": "a", "answer": NaN}', "line 1: 'answer' is empty"),
-        ("d.jsonl", '{"prompt": "a", "answer": ["b"]}', "'answer' must be text or a number"),
+        ("d.jsonl", '{"prompt": "a", "answer": {"b": 1}}', "'answer' must be text or a number"),
         ("d.csv", "prompt;label\na;b", "no 'answer'.* 'prompt', 'label'; --answer-field"),
         ("d.csv", "text;label\na;b", "no 'prompt'.* 'text', 'label'; --text-field"),
         ("d.csv", "prompt,answer,cluster\na,1,\nb,2,x", "line 2: the row has no cluster"),
@@ -145,7 +145,7 @@ def test_a_named_cluster_field_must_exist():
 
 
 def test_the_row_limit(monkeypatch):
-    monkeypatch.setattr(files, "MAX_ROWS", 2)
+    monkeypatch.setattr(sources, "MAX_ROWS", 2)
     with pytest.raises(DataError, match="line 3: the file has more than the limit of 2 rows"):
         load("d.jsonl", JSONL)
 

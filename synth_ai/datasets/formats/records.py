@@ -5,7 +5,7 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from synth_ai.datasets.rows import excerpt
@@ -16,6 +16,7 @@ Record = tuple[str, dict[str, Any]]
 _DELIMITERS = ",;\t|"
 # A title or Excel's `sep=;` may stand above the header.
 _HEADER_SEARCH_LINES = 20
+_SAMPLE_CHARACTERS = 100_000
 _SPACE = re.compile(r"[\s\ufeff]*")
 _decoder = json.JSONDecoder(parse_constant=lambda _: None)
 
@@ -25,6 +26,7 @@ class RecordError(Exception):
 
     def __init__(self, place: str, cause: str) -> None:
         super().__init__(f"{place}: {cause}")
+        self.place, self.cause = place, cause
 
 
 def folded(name: str) -> str:
@@ -57,18 +59,35 @@ def find_header(text: str, known_fields: Collection[str]) -> tuple[int, str]:
     return max(itertools.product(range(len(lines)), _DELIMITERS), key=merit)
 
 
-def csv_records(text: str, skipped_lines: int, delimiter: str) -> Iterator[Record]:
-    """The rows under the header, less the blank ones."""
+def find_first_row(text: str, width: int) -> tuple[int, str]:
+    """The same for a file with no header: the delimiter under which most rows are this wide."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    blank_lines = text.count("\n", 0, len(text) - len(text.lstrip()))
+    start = text[:_SAMPLE_CHARACTERS].lstrip()
+
+    def merit(delimiter: str) -> tuple[int, int]:
+        rows = csv.reader(io.StringIO(start), delimiter=delimiter)
+        widths = [len(cells) for cells in itertools.islice(rows, _HEADER_SEARCH_LINES)]
+        return widths.count(width), sum(each > 1 for each in widths)
+
+    return blank_lines + text.startswith("sep="), max(_DELIMITERS, key=merit)
+
+
+def csv_records(
+    text: str, skipped_lines: int, delimiter: str, columns: Sequence[str] = ()
+) -> Iterator[Record]:
+    """The rows under the header, less the blank ones. `columns` stands in for a header."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = itertools.islice(io.StringIO(text), skipped_lines, None)
     first = next(lines, "")
     reader = csv.reader(
         itertools.chain([first], lines),
         delimiter=delimiter,
-        skipinitialspace=f"{delimiter} " in first,
+        skipinitialspace=_is_spaced(first, delimiter) if columns else f"{delimiter} " in first,
         strict=True,
     )
-    header: list[str] = []
+    header = _checked_header("--columns", list(columns))
+    names = list(map(folded, columns))
     while True:
         place = f"line {skipped_lines + reader.line_num + 1}"
         try:
@@ -83,8 +102,20 @@ def csv_records(text: str, skipped_lines: int, delimiter: str) -> Iterator[Recor
             return
         if not header:
             header = _checked_header(place, cells)
-        elif "".join(cells).strip() and [cell.strip() for cell in cells] != header:
+        elif not "".join(cells).strip() or [cell.strip() for cell in cells] == header:
+            continue
+        elif not columns:
             yield place, _named_cells(place, header, cells, delimiter)
+        elif len(cells) < len(columns) or "".join(cells[len(columns) :]).strip():
+            # With no header to go by, a missing cell would shift the others unseen.
+            cause = f"the row has {len(cells)} cells but --columns names {len(columns)}."
+            raise RecordError(place, cause)
+        elif list(map(folded, cells)) != names:
+            yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+
+def _is_spaced(line: str, delimiter: str) -> bool:
+    return 0 < line.count(delimiter) == line.count(f"{delimiter} ")
 
 
 def _checked_header(place: str, cells: list[str]) -> list[str]:

@@ -1,0 +1,66 @@
+"""Reading a short answer, such as True, yes or a name, out of a reply."""
+
+import re
+import unicodedata
+
+from synth_ai.datasets.answers import bare, boxes, first_line, undecorated
+from synth_ai.datasets.stated import first_sentence, narrowed, statements
+
+_MOST_CHARACTERS = 1000
+_ARTICLE = re.compile(r"\A(?:the|an?) (?=\w\w)")
+_EXPLANATION = re.compile(r",? (?:because|since)\b|, (?:as|which|who)\b| \((?!or\b)| [-–—] |; ")
+_VERDICT = re.compile(r"(yes|no|true|false) ?(?:[.,!:;]|\Z)(?! ?(?:or|and|wait)\b)", re.IGNORECASE)
+_VERDICT_AT_END = re.compile(r"\b(?:is|are|it's) (true|false)[.!]?\Z", re.IGNORECASE)
+_BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
+
+
+def normalised(text: str) -> str:
+    """Without case, markup, quotes, a leading article, a final stop, or differences in spacing."""
+    if len(text) > _MOST_CHARACTERS:
+        return text
+    plain = unicodedata.normalize("NFKC", _plain(text)).casefold().replace("’", "'")
+    return _ARTICLE.sub("", plain) or text.strip()
+
+
+def stated_texts(text: str) -> list[str]:
+    """The stated answer, and the same with its explanation cut off at each likely place."""
+    text = narrowed(text)
+    stated = next((each for each in statements(text) if first_line(each.rest)), None)
+    boxed = next(filter(None, reversed(boxes(text))), None)
+    if boxed and not (stated and stated.start > text.rfind(boxed)):
+        return [_plain(boxed)]
+    if stated:
+        line = first_line(stated.rest)[:_MOST_CHARACTERS]
+        opens_in_bold = re.match(r"\s*\*\*(?=\S)", stated.rest) and "**" in line
+        return _cuts(line) + [_plain(line.lstrip("*").partition("**")[0])] * bool(opens_in_bold)
+    return _unlabelled(text)
+
+
+def _unlabelled(text: str) -> list[str]:
+    """A reply that opens with its answer, ends in a verdict, or puts one thing in bold."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    if not lines:
+        return []
+    opening = _plain(lines[0][:_MOST_CHARACTERS])
+    if verdict := _VERDICT.match(opening):
+        return [verdict[1], opening, _plain(text)]
+    if verdict := _VERDICT_AT_END.search(_plain(lines[-1][-_MOST_CHARACTERS:])):
+        return [verdict[1], _plain(text)]
+    bold = set(_BOLD.findall(text))
+    return [_plain(text), *map(_plain, bold if len(bold) == 1 and len(lines) == 1 else ())]
+
+
+def _cuts(line: str) -> list[str]:
+    line = _plain(line)
+    sentence = first_sentence(line)
+    cuts = [sentence, _EXPLANATION.split(sentence, 1)[0], _EXPLANATION.split(line, 1)[0], line]
+    if verdict := _VERDICT.match(line):
+        cuts.insert(0, verdict[1])
+    return list(map(bare, cuts))
+
+
+def _plain(text: str) -> str:
+    words = " ".join(undecorated(text).split())
+    if words.startswith("{") and words.endswith("}"):  # What is left of `\boxed{...}`.
+        words = words[1:-1]
+    return bare(bare(words.strip("*# ")).rstrip("!。").strip("*「」 "))
