@@ -85,7 +85,8 @@ def _wanted(job: Job) -> tuple[list[Path], set[Path]]:
     folders, files = [Path.cwd()], set(job.app.sources if job.app else ())
     if found := app_file(job):
         folders.append(found.root)
-    named = [mapping(job.settings.dataset).get("path")] if job.app else []
+    data = mapping(job.settings.dataset).get("path") if job.app else None
+    named = list(data) if isinstance(data, list) else [data]
     for judge in job.settings.judges:
         source = judge.path or getattr(sys.modules.get(judge.module or ""), "__file__", None)
         if source and {"site-packages", "dist-packages"}.isdisjoint(Path(source).parts):

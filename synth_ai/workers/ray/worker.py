@@ -69,6 +69,8 @@ def _load(assignment: Assignment) -> Job:
         os.chmod(program, 0o755)
 
     def here(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(here, value))
         is_path = isinstance(value, str) and os.path.isabs(value)
         return base + value if is_path and os.path.exists(base + value) else value
 
