@@ -8,6 +8,7 @@ from synth_ai.datasets.graders import GRADERS, Grader
 
 SIZE = 300_000
 BUDGET_MS = 50
+OPTIONS = {"A": "1", "B": "a word", "C": "x = 1", "D": "A or B"}
 PIECES = [
     *(r"\boxed{", r"\boxed{1}", r"\boxed{x}", r"\boxed{}", r"\boxed{2\pi}", r"\frac{", r"\text{"),
     *(
@@ -22,9 +23,20 @@ PIECES = [
         "1,000",
     ),
     *(",000", r"\times", "1 ", "A ", "I ", "(B)", "x=", "**", "\u0301\u0316", "or", "word "),
+    *(
+        "the answer is ",
+        "答案：",
+        "#### ",
+        "<answer>",
+        "A. x\n",
+        "B is correct ",
+        " or ",
+        "Ｂ",
+        "yes, ",
+    ),
     *'19.,{}()^_-+*/=aA$ \n\\"²é',
 ]
-ENDINGS = ("Answer: %s", "Answer: 1%s", r"\boxed{%s}")
+ENDINGS = ("Answer: %s", "Answer: 1%s", r"\boxed{%s}", "The answer is %s")
 
 
 def milliseconds(grader: Grader, output: str) -> float:
@@ -32,7 +44,7 @@ def milliseconds(grader: Grader, output: str) -> float:
     times = []
     for _ in range(2):
         start = time.perf_counter()
-        grader.grade(output, "B" if grader.name == "choice" else "2")
+        grader.grade(output, "B" if grader.name == "choice" else "2", options=OPTIONS)
         times.append(time.perf_counter() - start)
     return min(times) * 1000
 

@@ -21,9 +21,9 @@ class BuiltInApp(NamedTuple):
         self,
         table: dict[str, Any] | None,
         config_file: Path | None,
-        env_configs: Sequence[Mapping[str, Any]] = (),
+        env_configs: Sequence[Mapping[str, Any]] = (),  # Of the arms.
     ) -> tuple["LoadedApp", dict[str, Any]]:
-        """The app, and its table with all that was left open filled in. The configs are the arms'."""
+        """The app, and its table with all that was left open filled in."""
         app, filled = resolve_name(self.loader)(table or {}, config_file, env_configs)
         return app, filled
 

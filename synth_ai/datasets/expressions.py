@@ -7,11 +7,13 @@ from synth_ai.datasets.numeric import stated_number
 from synth_ai.datasets.stated import first_sentence, statements
 
 _MOST_PARTS = 8
+_LINE_CHARACTERS = 1100  # More than an expression may have.
 _PROSE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}+ [A-Za-z]{2}")
 _WORD = re.compile(r"(?<![\\A-Za-z{])(?!sqrt|sin|cos|tan|log|exp|and)[A-Za-z]{3,}+(?![(}])")
 _SPAN = re.compile(
     r"(?<!\\)\$\$?((?:[^$\\]|\\.)++)\$\$?|\\\((.{1,1000}?)\\\)|\\\[(.{1,1000}?)\\\]", re.S
 )
+_WORDS_AFTER = re.compile(r",? (?:because|since) .*|(?<=[})]) (?!squared|cubed)[a-z]{4}[a-z ]*+\Z")
 _DECORATION = re.compile(r"\\(?:text|q?quad)|\\[ ,;()\[\]]|[${}*~\s]")
 _JOINT = re.compile(r"(?:,|,?(?P<or>or)|,?and)(?:\\?[a-zA-Z]{1,6}(?:_\w)?=)?")
 _HAS_PARTS = re.compile(r",|\\pm|\b(?:or|and)\b")
@@ -32,12 +34,13 @@ def stated_expressions(text: str, gold: str) -> list[str]:
         return last_boxes(text, has_parts=bool(_HAS_PARTS.search(gold)))
     for statement in statements(text):
         rest = statement.rest.lstrip("*_ \t\r\n")
-        if span := _SPAN.match(rest):
+        if (span := _SPAN.match(rest)) and not rest.startswith(" is ", span.end()):
             return _spans_from(rest, span)
-        line = first_line(rest)
+        line = first_line(rest)[:_LINE_CHARACTERS]
         sentence = without_delimiters(first_sentence(line.replace("!", "\0")).replace("\0", "!"))
-        if sentence and not _WORD.search(sentence) and not _PROSE.search(sentence):
-            return [sentence]
+        head = _WORDS_AFTER.sub("", sentence)
+        if head and not (_WORD.search(head) or _PROSE.search(head) or _SPAN.search(head)):
+            return [head]
         if statement.is_label and len(sentence.split()) == 1:
             return [sentence]
         if parts := _in_sentence(f"Answer: {sentence}"):

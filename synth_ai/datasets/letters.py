@@ -33,6 +33,7 @@ _ALTERNATIVE = re.compile(
     r",? ?(?:or|and|/|&|oder|ou|o|或者?|和|、) ?(?i:option |choice )?"
     r"(?:\([A-Z]\)|[A-HJ-Z](?=[.,)]| ?\Z| (?:because|since|or|and)\b))"
 )
+_OR = re.compile(r"\)?,? or (?:option )?\(?[A-Z]")
 _ARTICLE = re.compile(r"A +(?!(?:is|was|and|or|because|since|as|seems|would|fits)\b)\w|I,? +\w")
 _OPENING = re.compile(r"(?i:option |choice )?(?:\(([A-Z])\)|([A-Z]) ?(?:\)|[.:、](?![A-Z]\.)|\Z))")
 _IS_WRONG = re.compile(r" ?(?:is (?:not|wrong|incorrect|false)|(?:wrong|incorrect)\b)", re.I)
@@ -134,9 +135,12 @@ class _Reader:
         named = [one for one in named if not any(one != two and one in two for two in named)]
         if len(named) == 1 and len(named[0]) > 1:  # Its words may hold a letter: `vitamin C`.
             text = re.sub(re.escape(named[0]), " ", text, flags=re.IGNORECASE)
-        letters = [match[0] for match in lone_letters(_QUOTED_OPTION.sub("", text))]
-        if offered := [letter for letter in letters if letter in self.offered]:
-            return offered[-1]
+        text = _QUOTED_OPTION.sub("", text)
+        if letters := [match for match in lone_letters(text) if match[0] in self.offered]:
+            is_undecided = len(letters) > 1 and _OR.fullmatch(
+                text, letters[-2].end(), letters[-1].end()
+            )
+            return None if is_undecided else letters[-1][0]
         if len(named) == 1 and not _NEGATION.search(last_sentence.replace(named[0], "")):
             return self._by_words[named[0]]
         return self._whole_letter(text)

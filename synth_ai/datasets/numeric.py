@@ -92,8 +92,8 @@ _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _LEAD_IN = re.compile(r"(?:[ *:\"({]|about|approximately|exactly|roughly|equal to|[A-Za-z]? ?=)*+")
 # The number is then only the start of a sum in words.
 _OPERATION = re.compile(
-    r" ?(?:times|plus|minus|divided|multiplied|over|(?:more|less|fewer) than|[%°] of|of \d)\b"
-    r"|(?:[^,;(=]|,\d){0,80}="
+    r" ?(?:times|plus|minus|(?:divided|multiplied) by|(?:more|less|fewer) than|of) \d| ?[%°] of "
+    r"|(?:(?! (?:because|since|as|so|and|for|when) )[^,;(=]|,\d){0,80}="
 )
 _SECOND_NUMBER = re.compile(r" or -?\d")
 
@@ -109,26 +109,28 @@ class Number:
 def stated_number(text: str) -> Number | None:
     """A box, else the last number that is stated as the answer, else the last number."""
     text = narrowed(text)
-    if boxes(text):
-        return find_number(text)
+    last_box = max(text.rfind(r"\boxed"), text.rfind(r"\fbox")) if boxes(text) else -1
+    if last_box >= 0 and (boxed := find_number(text)):
+        return boxed
     found = statements(text)
     for mark in list(_HASHES.finditer(text))[-1:]:
         found.append(Statement(mark.start(), text[mark.end() :], is_label=True))
-    for statement in sorted(found, reverse=True):
-        if not statement.is_label:
-            sentence = _normalised(first_sentence(first_line(statement.rest)[:_SENTENCE_LENGTH]))
-            first = next(_candidates(sentence), None)
-            if first and _LEAD_IN.fullmatch(sentence, 0, first.start()):
-                if _SECOND_NUMBER.match(sentence, first.end()):
-                    return None
-                if not _read(first) or not _OPERATION.match(sentence, first.end()):
-                    return _first_result(sentence)
-                return find_number(statement.rest)
-        elif number := _in_bold(statement.rest.partition("\n")[0][:_SENTENCE_LENGTH]):
-            return number
-        else:
-            return _after_label(statement.rest)
-    return _last_number(text)
+    for start, rest, is_label in sorted(found, reverse=True):
+        if start < last_box:
+            break
+        if is_label:
+            return _in_bold(rest.partition("\n")[0][:_SENTENCE_LENGTH]) or _after_label(rest)
+        line = first_line(rest)[:_SENTENCE_LENGTH]
+        if "\n" in rest[: rest.find(line)] and _LIST_ITEM.match(line):
+            continue
+        sentence = _normalised(first_sentence(line))
+        first = next(_candidates(sentence), None)
+        if first and _LEAD_IN.fullmatch(sentence, 0, first.start()):
+            if _SECOND_NUMBER.match(sentence, first.end()):
+                return None
+            is_a_start = _read(first) and _OPERATION.match(sentence, first.end())
+            return _last_number(rest) if is_a_start else _first_result(sentence)
+    return _last_number(text) if last_box < 0 else None
 
 
 def _in_bold(line: str) -> Number | None:

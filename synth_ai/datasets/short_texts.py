@@ -12,6 +12,8 @@ _EXPLANATION = re.compile(r",? (?:because|since)\b|, (?:as|which|who)\b| \((?!or
 _VERDICT = re.compile(r"(yes|no|true|false) ?(?:[.,!:;]|\Z)(?! ?(?:or|and|wait)\b)", re.IGNORECASE)
 _VERDICT_AT_END = re.compile(r"\b(?:is|are|it's) (true|false)[.!]?\Z", re.IGNORECASE)
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
+_ENCLOSED = re.compile(r'(\*\*|")(?=\S)([^*"\n]+)\1(?!,? or\b)')
+_DOUBT = re.compile(r"\b(?:not|no|or|never|neither|wrong|incorrect)\b|n't|\?", re.IGNORECASE)
 
 
 def normalised(text: str) -> str:
@@ -31,8 +33,8 @@ def stated_texts(text: str) -> list[str]:
         return [_plain(boxed)]
     if stated:
         line = first_line(stated.rest)[:_MOST_CHARACTERS]
-        opens_in_bold = re.match(r"\s*\*\*(?=\S)", stated.rest) and "**" in line
-        return _cuts(line) + [_plain(line.lstrip("*").partition("**")[0])] * bool(opens_in_bold)
+        enclosed = _ENCLOSED.match(stated.rest.lstrip()[:_MOST_CHARACTERS])
+        return [_plain(enclosed[2]), *_cuts(line)] if enclosed else _cuts(line)
     return _unlabelled(text)
 
 
@@ -46,8 +48,11 @@ def _unlabelled(text: str) -> list[str]:
         return [verdict[1], opening, _plain(text)]
     if verdict := _VERDICT_AT_END.search(_plain(lines[-1][-_MOST_CHARACTERS:])):
         return [verdict[1], _plain(text)]
-    bold = set(_BOLD.findall(text))
-    return [_plain(text), *map(_plain, bold if len(bold) == 1 and len(lines) == 1 else ())]
+    bold = _BOLD.findall(text)
+    if len(bold) == len(lines) == 1 and not _DOUBT.search(_BOLD.sub("", text)):
+        return [_plain(bold[0]), _plain(text)]
+    stands_apart = text.lstrip().startswith(f"{lines[0].lstrip()}\n\n")
+    return [_plain(text), *[opening] * stands_apart]
 
 
 def _cuts(line: str) -> list[str]:

@@ -41,7 +41,9 @@ _SUPPOSED = re.compile(
     r"(?: (?:that|the|correct|right|final))* [*_]*\Z",
     re.IGNORECASE,
 )
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z])[.!?](?=[*_\"”)]*(?:\s|\Z))|[。\n]")
+_SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b(?:St|Mr|Ms|Dr|Mt))(?<!\bMrs)[.!?](?=[*_\"”)]*(?:\s|\Z))|[。\n]"
+)
 
 
 class Statement(NamedTuple):

@@ -11,7 +11,7 @@ from synth_ai.runtime.cpu_worker import OutOfTime, Worker
 
 CPU_SECONDS = 5
 
-_TINY = 1e-6
+_TINY = 1e-9
 _TINY_TOLERANCE = 1e-9
 
 # math-verify reads the e of 7.2e-05 as Euler's number.
@@ -56,7 +56,7 @@ def comparer() -> Callable[..., bool]:
             any(abs(one - other) <= _TINY_TOLERANCE * abs(one) for other in others)
             for ones, others in ((ours, theirs), (theirs, ours))
             for one in ones
-            if abs(one) < _TINY**2
+            if abs(one) < _TINY
         )
 
     equal("x + x", "2x")  # The first comparison loads the parser, which the limit must not count.
@@ -64,7 +64,10 @@ def comparer() -> Callable[..., bool]:
 
 
 def _tiny_values(expression: Any) -> list[Any]:
-    """math-verify rounds, and so takes any two of these for equal, or for 0."""
+    """math-verify rounds, and so takes any two of these for equal, or for 0.
+
+    They reach past _TINY, so that a value just under it finds its twin.
+    """
     if getattr(expression, "is_Matrix", False):
         return [value for entry in expression for value in _tiny_values(entry)]
     try:
@@ -75,7 +78,7 @@ def _tiny_values(expression: Any) -> list[Any]:
         return [each for part in getattr(expression, "args", ()) for each in _tiny_values(part)]
     # What cancels to nothing comes out as a tiny number with no digits, which is not comparable.
     numbers = (atom for atom in value.atoms() if atom.is_Float and atom.is_comparable)
-    return [number for number in numbers if 0 < abs(number) < _TINY]
+    return [number for number in numbers if 0 < abs(number) < 2 * _TINY]
 
 
 _worker = Worker(comparer, cpu_seconds=CPU_SECONDS)

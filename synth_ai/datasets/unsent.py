@@ -32,6 +32,7 @@ def warn_of_unsent(dataset: Dataset, answer_field: str, choices: Collection[str]
     images: dict[str, None] = {}
     for row in dataset.rows[:: max(len(dataset.rows) // _ROWS_SAMPLED, 1)]:
         sent = _words(sent_text(row.chat()))
+        offered: dict[str, object] = {}
         for name, value in leaves(row.fields):
             key = folded(name)
             if key in taken or key == folded(dataset.text_field or ""):
@@ -40,8 +41,11 @@ def warn_of_unsent(dataset: Dataset, answer_field: str, choices: Collection[str]
                 images[name.partition(".")[0]] = None
             elif key.rpartition(".")[2] in _PARTS and not _is_in(value, sent):
                 parts[name] = None
-            elif _is_option(key, row) and not _is_in(value, sent):
-                options[name.removesuffix(".text")] = None
+            elif _is_option(key, row):
+                offered[name.removesuffix(".text")] = value
+        are_several = len(offered) > 1 or any(isinstance(each, list) for each in offered.values())
+        if are_several and not _is_in(list(offered.values()), sent):
+            options |= dict.fromkeys(offered)
     if parts:
         names = [*parts, dataset.text_field or "prompt"]
         log.warning(

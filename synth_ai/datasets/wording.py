@@ -93,15 +93,15 @@ def check_templates(dataset: Dataset, wordings: Iterable[Wording], answer_field:
             template = _compiled(source)
         except ValueError as error:
             raise ConfigError(f"The template {excerpt(source)}: {error}.") from None
-        prompts = set()
+        prompts, wording = set(), Wording(source)
         for row in dataset.rows:
             try:
-                prompts.add(hash(template.render(row)))
+                prompts.add(hash(wording.prompt(row)))
             except ValueError as error:
                 raise DataError(
                     f"{dataset.path}, {row.place}: in the template {excerpt(source)}, {error}."
                 ) from None
-        if len(prompts) == 1 < len({row.prompt or row.identity for row in dataset.rows}):
+        if len(prompts) == 1 < len({row.identity for row in dataset.rows}):
             raise ConfigError(
                 f"The template {excerpt(source)} makes the same prompt of every row. Write a "
                 "field in double braces, as in {{ question }}."

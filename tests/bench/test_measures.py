@@ -84,7 +84,7 @@ def test_the_table_the_json_and_the_files_agree():
     assert fmean(row["request_throughput"] for row in raw[:2]) == pytest.approx(
         model["cluster_request_throughput"]["easy"], abs=1e-5
     )
-    shared = {"qid": "q0", "cluster": "easy", "run": 0, "correct": True, "scorer_version": 100}
+    shared = {"qid": "q0", "cluster": "easy", "run": 0, "correct": True, "scorer_version": 101}
     assert len(results("outcomes")) == 12 and results("outcomes")[0] == shared | {"output_len": 5}
     assert results("generations")[0] == shared | {
         "question": "0 + 0",

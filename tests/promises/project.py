@@ -109,6 +109,19 @@ extra_body = { mirostat = 1 }
 seed = 3
 omit = ["top_k"]
 """
+_PUBLISHED = """
+app_id = "dataset"
+model = "m"
+inference_url = "{url}/v1"
+[eval.dataset]
+path = "quiz.csv"
+columns = ["q", "x", "y", "answer"]
+choices_field = ["x", "y"]
+answer_form = "index1"
+template = "Q: {{ q }}"
+system = "Be brief."
+scorer_version = 101
+"""
 _JUDGES = """
 app_id = "app.py"
 model = "m"
@@ -127,6 +140,7 @@ judge.c = { builtin = "exact", expected = "n" }
 CONFIGS = {
     "run": _OF_A_RUN,
     "dataset": _DATASET,
+    "published": _PUBLISHED,
     "judges": _JUDGES,
     "url": 'env_file = ["keys.env"]\nmodel = "m"\nurl = "{url}"\narms.a.url = "{url}"',
     "command": 'model = "m"\ncommand = ["true"]\narms.a.command = ["false"]',

@@ -159,7 +159,9 @@ def test_a_run_goes_on_with_or_without_ray(cluster, tmp_path):
 
 def test_the_dataset_app_a_model_as_judge_and_their_key(cluster, tmp_path):
     rows = [{"question": f"Say {n}.", "answer": n} for n in range(4)]
-    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "rows").mkdir()
+    for name, half in (("a", rows[:2]), ("b", rows[2:])):
+        (tmp_path / "rows" / f"{name}.jsonl").write_text("\n".join(map(json.dumps, half)))
     (tmp_path / "project").mkdir()
     os.chdir(tmp_path / "project")
 
@@ -174,7 +176,7 @@ def test_the_dataset_app_a_model_as_judge_and_their_key(cluster, tmp_path):
             api_key_env = "MY_SERVER"
             ray = {{ address = "{cluster.address}", cpus = 0.5 }}
             workers = 1
-            dataset = {{ path = "../rows.jsonl", text_field = "question" }}
+            dataset = {{ path = "../rows", text_field = "question" }}
             judge.polite = {{ builtin = "llm", model = "judge", prompt = "Is it polite?" }}
         """)
         arm = cli_json("eval", "--seeds", "all", env={"MY_SERVER": KEY})["arms"][0]

@@ -85,7 +85,7 @@ def check(world, code, summary):
 def check_replay(world, url):
     """The server is gone, and the scores are the same."""
     flags = ["--replay", "drawn", "--replay-only", *world.flags(url, world.models)]
-    _, summary = sit("eval", "quiz.py", *flags)
+    _, summary = sit("eval", world.app, *flags)
     for arm, reported in zip(Expected(world).arms, summary["arms"], strict=True):
         figures = arm.figures(world.has_judge)
         paths = figures.keys() & {"scored", "official.mean", "judges.q.mean"}
@@ -101,14 +101,14 @@ def test_every_figure_and_exit_code_is_the_true_one(number):
         if world.baseline:
             world.write_files()
             earlier = world.flags(server.url, world.baseline)
-            assert sit("eval", "quiz.py", "--name", "earlier", *earlier)[0] == 0
+            assert sit("eval", world.app, "--name", "earlier", *earlier)[0] == 0
         world.sitting = 1
         world.write_files()
         flags = [*world.flags(server.url, world.models), *world.gate_flags()]
         if world.kill_after is None:
-            check(world, *sit("eval", "quiz.py", "--name", "drawn", *flags))
+            check(world, *sit("eval", world.app, "--name", "drawn", *flags))
         else:
-            killed(world, "eval", "quiz.py", "--name", "drawn", *flags)
+            killed(world, "eval", world.app, "--name", "drawn", *flags)
         for left in reversed(range(world.resumes or world.kill_after is not None)):
             world.sitting += 1
             # Under a budget, some of the failed rollouts might not be reached.

@@ -74,6 +74,7 @@ class World:
     has_user: bool  # A simulated one, who is asked first.
     mends_app: bool  # Before the last resume, so that it grades garbage as wrong.
     is_replayed: bool  # By another run, in the end.
+    is_dataset: bool = False  # The built-in app, with options and a template, in place of APP.
     is_mended: bool = False
     user_calls: list[tuple] = field(default_factory=list)  # Each a slot and a sitting.
     sitting: int = 0
@@ -118,6 +119,14 @@ class World:
             is_replayed=dice.random() < 0.25,
         )
 
+    def __post_init__(self):
+        if self._roll("dataset") < 0.2:
+            self.is_dataset, self.has_user, self.chances["app"] = True, False, 0
+
+    @property
+    def app(self):
+        return "dataset" if self.is_dataset else "quiz.py"
+
     def slots(self, models=None):
         return [
             (model, seed, repeat)
@@ -140,12 +149,19 @@ class World:
         Path("faults.json").write_text(json.dumps(faults | {"has_user": self.has_user}))
         Path("quiz.py").write_text(APP)
         Path("q.py").write_text(JUDGE)
+        if self.is_dataset:
+            self.is_mended = True  # It grades garbage as wrong.
+            options = ["3", "4", "5"]
+            rows = [{"n": n, "choices": options[n % 2 :], "answer": 1 - n % 2} for n in range(40)]
+            Path("quiz.json").write_text(json.dumps(rows))
 
     def flags(self, url, models):
         flags = [flag for model in models for flag in ("--model", model)]
         flags += ["--inference-url", url, "--seeds", f"0-{self.seeds - 1}"]
         flags += ["--repeats", self.repeats, "--concurrency", self.concurrency]
         flags += ["--set", "judge.q.path=q.py"] * self.has_judge
+        if self.is_dataset:
+            flags += ["--dataset", "quiz.json", "--template", "{{ n }}", "--set", "dataset.seed=0"]
         flags += ["--set", "roles.user.model=sim"] * self.has_user
         flags += [f"--set=prices.sim.{key}={value}" for key, value in USER_PRICE.items()]
         for model in models:
@@ -161,7 +177,8 @@ class World:
 
     async def answer(self, request):
         """For a ModelServer. The same question may get another answer in another sitting."""
-        model, seed, repeat = request.prompt.split()
+        words, body = request.prompt.split(), request.body
+        model, seed, repeat = (body["model"], words[0], body["seed"]) if self.is_dataset else words
         slot = (model, int(seed), int(repeat))
         if self.hangs_after is not None and len(self.entries()) >= self.hangs_after:
             await asyncio.Event().wait()
