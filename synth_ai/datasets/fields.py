@@ -66,9 +66,11 @@ class Fields:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value)
+    return str(value) if type(value) is int else json.dumps(value)
 
 
 def leaves(values: dict[str, Any], prefix: str = "", level: int = 1) -> Iterator[tuple[str, Any]]:

@@ -192,9 +192,10 @@ class _Layout:
         return chat_text(chat), chat
 
     def _answer(self, fields: Fields) -> tuple[str, tuple[str, ...]]:
-        if golds := _list_of_golds(fields.get(self.answer_field)):
+        value = fields.get(self.answer_field)
+        if golds := _list_of_golds(value):
             return golds[0] if len(golds) == 1 else json.dumps(golds, ensure_ascii=False), golds
-        answer = "" if fields.get(self.answer_field) == [] else fields.text(self.answer_field)
+        answer = "" if value == [] else fields.text(self.answer_field)
         if not answer:
             raise fields.missing(self.answer_field, "--answer-field", self._advice)
         if self.has_lists_as_text and answer.startswith('["'):

@@ -23,7 +23,7 @@ _MARKER = r"(?:\A|(?<=[\s,;|]))[(\[（]?%s ?[)\].:：、．）]"
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _LETTER_GOLD = re.compile(r"(?i:option |choice )?[(\[]?([A-Za-z])[)\]]?\.?")
 _INDEX = re.compile(r"(\d{1,2})(?:\.0)?", re.ASCII)
-_IGNORED = str.maketrans("", "", "$*{}")
+_IGNORED = re.compile(r"[$*{}]")
 _MARKS = ").:]-：、．）"
 _SHOWS_LETTERS = re.compile(r"(?<!\w)A[).:\]].{0,2000}?(?<!\w)B[).:\]]", re.DOTALL)
 
@@ -106,7 +106,7 @@ def _follows(text: str, label: str, option: str) -> bool:
 
 
 def _squeezed(text: str) -> str:
-    return "".join(text.casefold().translate(_IGNORED).split()).rstrip(".")
+    return "".join(_IGNORED.sub("", text.casefold()).split()).rstrip(".")
 
 
 def _split(text: str) -> Any:

@@ -20,6 +20,7 @@ FILES = {
     "app.py": APP,
     "judges.py": "def judge(payload):\n    return payload['seed'] % 2\n\nodd = judge\n",
     "sums.csv": "q,a,kind\n<bos>1+1,2,easy\n",
+    "quiz.csv": "Prime?,4,7,2\n",
     "keys.env": "MODEL_KEY=not-a-real-key\nENVIRONMENT_API_KEY=nor-is-this-one\n",
 }
 _OF_AN_ARM = """
