@@ -16,7 +16,8 @@ _DATASET_KEYS = (
     *("choices_field", "answer_form", "columns", "template", "system"),
     *("pre_rendered", "omit", "seed"),
 )
-_TYPED_LINE_BREAK = re.compile(r"\\n(?![a-z])")  # Not LaTeX's \neq or \nabla.
+_LATEX_IN_N = "e|eq|eg|u|i|ot|otin|abla|mid|leq|geq|exists|ewline|oindent|subseteq|parallel"
+_TYPED_LINE_BREAK = re.compile(rf"\\n(?!(?:{_LATEX_IN_N})(?![A-Za-z]))")
 _SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "max_tokens")
 
 

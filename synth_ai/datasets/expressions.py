@@ -4,7 +4,7 @@ import re
 
 from synth_ai.datasets.answers import after_label, boxes, first_line
 from synth_ai.datasets.numeric import stated_number
-from synth_ai.datasets.stated import first_sentence, statements
+from synth_ai.datasets.stated import first_sentence, narrowed, statements
 
 _MOST_PARTS = 8
 _LINE_CHARACTERS = 1100  # More than an expression may have.
@@ -14,9 +14,12 @@ _SPAN = re.compile(
     r"(?<!\\)\$\$?((?:[^$\\]|\\.)++)\$\$?|\\\((.{1,1000}?)\\\)|\\\[(.{1,1000}?)\\\]", re.S
 )
 _WORDS_AFTER = re.compile(r",? (?:because|since) .*|(?<=[})]) (?!squared|cubed)[a-z]{4}[a-z ]*+\Z")
+_VERB = re.compile(r" (?:is|are|equals|get) ")
 _DECORATION = re.compile(r"\\(?:text|q?quad)|\\[ ,;()\[\]]|[${}*~\s]")
-_JOINT = re.compile(r"(?:,|,?(?P<or>or)|,?and)(?:\\?[a-zA-Z]{1,6}(?:_\w)?=)?")
-_HAS_PARTS = re.compile(r",|\\pm|\b(?:or|and)\b")
+_JOINT = re.compile(r"(?:[,;]|,?(?P<or>or)|,?and|)(?:\\?[a-zA-Z]{1,6}(?:_\w)?=)?")
+_SEPARATOR = re.compile(r",|\\pm|\\cup|\b(?:or|and)\b")
+# The comma of a point, an interval or a thousand parts nothing.
+_ONE_VALUE = re.compile(r"[(\[][^()\[\]]*+[)\]]|(?<=\d)(?:,|\{,\}|,\\!)\d{3}(?!\d)")
 
 
 def boxed_or_labelled(text: str) -> str | None:
@@ -30,8 +33,9 @@ def boxed_or_labelled(text: str) -> str | None:
 
 def stated_expressions(text: str, gold: str) -> list[str]:
     """The answer, in several parts where it is given so, as roots in two boxes are."""
+    text = narrowed(text)
     if boxes(text):
-        return last_boxes(text, has_parts=bool(_HAS_PARTS.search(gold)))
+        return last_boxes(text, has_parts=bool(_SEPARATOR.search(_ONE_VALUE.sub("", gold))))
     for statement in statements(text):
         rest = statement.rest.lstrip("*_ \t\r\n")
         if (span := _SPAN.match(rest)) and not rest.startswith(" is ", span.end()):
@@ -55,7 +59,7 @@ def stated_expressions(text: str, gold: str) -> list[str]:
 
 
 def last_boxes(text: str, *, has_parts: bool) -> list[str]:
-    """The last box, with those that `or` joins to it; with `has_parts`, `and` or a comma too."""
+    """The last box, with those that `or` joins to it; with `has_parts`, all in a row."""
     contents = list(filter(None, boxes(text)))[-_MOST_PARTS:]
     parts, end = contents[-1:], len(text)
     for earlier, later in zip(contents[-2::-1], contents[::-1], strict=False):
@@ -84,18 +88,22 @@ def _box_start(text: str, content: str, before: int) -> int:
 
 
 def _in_sentence(sentence: str) -> list[str]:
-    """Its last formula, with those joined to it, or else its number."""
+    """Its last formula, with those joined to it, else its number, else what follows `is`."""
     if spans := list(_SPAN.finditer(sentence))[-_MOST_PARTS:]:
         runs = (_spans_from(sentence, span) for span in spans)
         return next(run for place, run in enumerate(runs) if place + len(run) >= len(spans))
-    number = stated_number(sentence)
-    return [str(number.value)] if number else []
+    if number := stated_number(sentence):
+        return [str(number.value)]
+    formula = without_delimiters(_VERB.split(sentence)[-1])
+    is_formula = _VERB.search(sentence) and not (_WORD.search(formula) or _PROSE.search(formula))
+    return [formula] if is_formula else []
 
 
 def _spans_from(text: str, span: re.Match[str]) -> list[str]:
     parts = [_inside(span)]
     while len(parts) < _MOST_PARTS and (following := _SPAN.search(text, span.end())):
-        if not _JOINT.fullmatch(_DECORATION.sub("", text[span.end() : following.start()])):
+        between = _DECORATION.sub("", text[span.end() : following.start()])
+        if not (between and _JOINT.fullmatch(between)):
             break
         parts.append(_inside(span := following))
     return parts

@@ -35,7 +35,10 @@ _ALTERNATIVE = re.compile(
 )
 _OR = re.compile(r"\)?,? or (?:option )?\(?[A-Z]")
 _ARTICLE = re.compile(r"A +(?!(?:is|was|and|or|because|since|as|seems|would|fits)\b)\w|I,? +\w")
-_OPENING = re.compile(r"(?i:option |choice )?(?:\(([A-Z])\)|([A-Z]) ?(?:\)|[.:、](?![A-Z]\.)|\Z))")
+_OPENING = re.compile(
+    r"(?i:(?:option|choice) ?:? )?(?:\(([A-Z])\)"
+    r"|([A-Z])(?: ?(?:\)|[.:、](?![A-Z]\.)|\Z)|,? (?=because\b|since\b)| [-–—] (?=\w\w)))"
+)
 _IS_WRONG = re.compile(r" ?(?:is (?:not|wrong|incorrect|false)|(?:wrong|incorrect)\b)", re.I)
 _IS_RIGHT = re.compile(
     r"(?<![\w-])\(?([A-Z])\)? is (?:the )?(?:correct|right|best|answer)"
@@ -112,6 +115,8 @@ class _Reader:
         if _ALTERNATIVE.match(lines[0], match.end()):
             return _UNDECIDED
         if _IS_WRONG.match(lines[0], match.end()) or letter not in self.offered:
+            return None
+        if letter == "A" and re.search(r"[.;] \(?B[.):] ", lines[0]):
             return None
         for line in lines[1:] if letter in "AI" else ():
             if line.endswith(":"):

@@ -37,7 +37,7 @@ PRESETS: dict[str, Table] = {
 
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "max_tokens")
 _ALSO_SENT = ("seed", "skip_special_tokens", "stream_options")
-# Stored only where they are set, so that a table of 1.1.0 comes out as it went in.
+# Stored only where they are set, so that a resume finds a table of 1.1.0 unchanged.
 _LATER_KEYS = ("choices_field", "answer_form", "columns", *KEYS)
 
 
@@ -188,5 +188,4 @@ def load_dataset_app(
     app = LoadedApp(dataset_app(dataset, grader, asker, wording), dataset.path, [], [])
     filled = settings.model_dump() | {"grader": grader.name, "text_field": dataset.text_field}
     unset = [key for key in _LATER_KEYS if not filled[key]]
-    unset += ["scorer_version"] * (version == FIRST_SCORER_VERSION)
     return app, {key: value for key, value in filled.items() if key not in unset}

@@ -8,9 +8,18 @@ from synth_ai.datasets.stated import first_sentence, narrowed, statements
 
 _MOST_CHARACTERS = 1000
 _ARTICLE = re.compile(r"\A(?:the|an?) (?=\w\w)")
-_EXPLANATION = re.compile(r",? (?:because|since)\b|, (?:as|which|who)\b| \((?!or\b)| [-–—] |; ")
-_VERDICT = re.compile(r"(yes|no|true|false) ?(?:[.,!:;]|\Z)(?! ?(?:or|and|wait)\b)", re.IGNORECASE)
+_EXPLANATION = re.compile(
+    r",? (?:because|since)\b|[,;] (?:as|which|who|the|it|an?) | \((?!or\b)| [-–—] "
+)
+_VERDICT = re.compile(
+    r"(yes|no|true|false)(?: ?(?:[.,!:;]|\Z)|(?= (?:because|it|they|I)\b))"
+    r"(?! ?(?:or|and|wait)\b| ?(?!\1)(?:yes|no|true|false) ?(?:[.,;]|\Z))",
+    re.IGNORECASE,
+)
 _VERDICT_AT_END = re.compile(r"\b(?:is|are|it's) (true|false)[.!]?\Z", re.IGNORECASE)
+# Not the signs of `C#`, `A*` or `5!`.
+_ORNAMENT = re.compile(r"\A(?:#+|\*) | \*\Z|(?<![\d!])!+\Z|。\Z")
+_EMPHASIS = re.compile(r"\A\*([^*]+)\*\Z")
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
 _ENCLOSED = re.compile(r'(\*\*|")(?=\S)([^*"\n]+)\1(?!,? or\b)')
 _DOUBT = re.compile(r"\b(?:not|no|or|never|neither|wrong|incorrect)\b|n't|\?", re.IGNORECASE)
@@ -20,7 +29,7 @@ def normalised(text: str) -> str:
     """Without case, markup, quotes, a leading article, a final stop, or differences in spacing."""
     if len(text) > _MOST_CHARACTERS:
         return text
-    plain = unicodedata.normalize("NFKC", _plain(text)).casefold().replace("’", "'")
+    plain = unicodedata.normalize("NFC", _plain(narrowed(text))).casefold().replace("’", "'")
     return _ARTICLE.sub("", plain) or text.strip()
 
 
@@ -68,4 +77,4 @@ def _plain(text: str) -> str:
     words = " ".join(undecorated(text).split())
     if words.startswith("{") and words.endswith("}"):  # What is left of `\boxed{...}`.
         words = words[1:-1]
-    return bare(bare(words.strip("*# ")).rstrip("!。").strip("*「」 "))
+    return bare(_EMPHASIS.sub(r"\1", bare(_ORNAMENT.sub("", bare(words)))).strip("「」 "))

@@ -1,7 +1,9 @@
 """Comparing LaTeX expressions through math-verify, under a time limit."""
 
+import functools
 import importlib
 import importlib.util
+import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -49,6 +51,7 @@ def comparer() -> Callable[..., bool]:
         options = {"float_rounding": 15, "timeout_seconds": None}
         if as_version_100:
             return bool(math_verify.verify(wanted, found, **options))
+        wanted, found = _as_union(wanted, gold), _as_union(found, answer)
         if not math_verify.verify(wanted, found, allow_set_relation_comp=True, **options):
             return False
         ours, theirs = _tiny_values(wanted[0]), _tiny_values(found[0])
@@ -61,6 +64,20 @@ def comparer() -> Callable[..., bool]:
 
     equal("x + x", "2x")  # The first comparison loads the parser, which the limit must not count.
     return equal
+
+
+def _as_union(parsed: list[Any], latex: str) -> list[Any]:
+    """math-verify reads `x < 1 or x > 3` as a set of two inequalities."""
+    value: Any = parsed[0] if parsed and re.search(r"\bor\b", latex) else None
+    if not getattr(value, "is_FiniteSet", False):
+        return parsed
+    try:
+        if len(value.free_symbols) == 1 and not any(part.is_Equality for part in value.args):
+            first, *others = (part.as_set() for part in value.args)
+            return [functools.reduce(operator.or_, others, first)]
+    except (AttributeError, NotImplementedError, TypeError, ValueError):
+        pass
+    return parsed
 
 
 def _tiny_values(expression: Any) -> list[Any]:

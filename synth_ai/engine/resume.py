@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from synth_ai.config.secrets import secret_sources, without_candidates, without_secrets
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
+from synth_ai.defaults import FIRST_SCORER_VERSION
 from synth_ai.engine.control import Observer
 from synth_ai.engine.earlier_runs import advice_to_replay
 from synth_ai.engine.plan import count_repeats, describe_app, lay_out
@@ -80,6 +81,8 @@ async def _resume(
                     run.settings[key] = settings[key]
             for arm in run.settings["arms"].values():
                 arm.setdefault("roles", {})  # 1.1.0 had none.
+            if run.settings.get("dataset") and "scorer_version" in (settings["dataset"] or {}):
+                run.settings["dataset"].setdefault("scorer_version", FIRST_SCORER_VERSION)
             changed_seeds = await _changed_seeds(database, run, setup)
             mended = _changed_means(run, job, setup, settings)
             # With no result yet there is nothing to mix, so what stopped the run may be mended.

@@ -36,7 +36,7 @@ def run(server, table, rows=STORIES, **settings):
 def whole_questions(name, row):
     """The parts that the model must have seen, and what it then says."""
     if name == "svamp.jsonl":
-        return [row["Body"], row["Question"]], f"The answer is {row['Answer']:g} in 99 boxes."
+        return [row["Body"], row["Question"]], f"The answer is {row['Answer']:.0f} in 99 boxes."
     if name == "aqua.jsonl":
         texts, letter = [option[2:] for option in row["options"]], row["correct"]
     else:
@@ -156,9 +156,10 @@ def test_bench_grades_options_apart_and_writes_the_prompt_that_it_sent():
     write_rows([{"q": "Prime?", "options": ["4", "7"], "answer": "7"}])
     with ModelServer("7, at 300 K") as server:
         flags = ("--dataset", "sums.jsonl", "--model", "m", "--inference-url", server.url)
-        run_cli("bench", *flags, "--runs", 1, "--template", r"Q:\n{{ q }} \neq")
+        run_cli("bench", *flags, "--runs", 1, "--template", r"Q:\nis {{ q }} \neq")
     [row] = results("generations")
-    assert row["prompt"] == server.requests[0].prompt and row["prompt"].startswith("Q:\nPrime? \\n")
+    assert row["prompt"] == server.requests[0].prompt
+    assert row["prompt"].startswith("Q:\nis Prime? \\neq")
     assert (row["answer"], row["ground_truth_answer"], row["scorer_version"]) == ("B", "B", 101)
 
 
