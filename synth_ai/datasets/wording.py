@@ -46,7 +46,9 @@ def as_written_out(key: str, written: Any, config_file: Path | None) -> str:
             raise ConfigError(f"{path} is empty.")
         if key == "template" and not _has_fields(text):
             raise ConfigError(f"{path} names no field. Write one as {{{{ question }}}}.")
-        return text.strip("\n")
+        lines = text.split("\n")
+        filled = [number for number, line in enumerate(lines) if line.strip()]
+        return "\n".join(lines[filled[0] : filled[-1] + 1])
     if key == "template":
         raise ConfigError(
             f"The template {excerpt(written)} is no file, and names no field. Write a field in "

@@ -67,7 +67,7 @@ def test_the_documented_command_shows_the_model_the_whole_question(name, shared_
 
 def test_arms_with_their_own_templates_and_system_messages_pair_and_resume():
     Path("conf").mkdir()
-    Path("conf/whole.j2").write_bytes(b"\xef\xbb\xbf{{ Body }}\r\n{{ question }}\r\n")
+    Path("conf/whole.j2").write_bytes(b"\xef\xbb\xbf{{ Body }}\r\n{{ question }}\r\n \r\n")
     write_rows(STORIES, "conf/d.jsonl")
     Path("conf/eval.toml").write_text(
         '[eval.dataset]\npath = "d.jsonl"\ntemplate = "{{ question }} {{ meta.size }}"\n'

@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+from tests.model_server import ModelServer
 from tests.support import cli_json, count_scored, exported, started, wait_until
 
 
@@ -32,6 +33,15 @@ def test_it_gives_the_local_results_and_leaves_nothing_behind(ray_folder, tiny):
     )
     assert on_ray == here and len(here) == 6
     assert set(ray_folder.iterdir()) == before
+
+
+def test_a_worker_keeps_to_the_rules_of_the_runs_scorer_version(ray_folder):
+    Path("q.jsonl").write_text('{"prompt": "Q", "choices": ["x", "y"], "answer": "B"}')
+    with ModelServer("The answer is (A) Vitamin B.") as server:
+        flags = ("--dataset", "q.jsonl", "--model", "m", "--inference-url", server.url)
+        more = ("--set", "dataset.scorer_version=100", "--ray", "local", "--workers", 1)
+        summary = cli_json("eval", *flags, *more, timeout=300)
+    assert (server.requests[0].prompt, summary["arms"][0]["official"]["mean"]) == ("Q", 1)
 
 
 def test_it_reports_nothing_and_ends_with_a_driver_that_is_killed(ray_folder, tmp_path):
