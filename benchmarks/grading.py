@@ -11,29 +11,11 @@ BUDGET_MS = 50
 OPTIONS = {"A": "1", "B": "a word", "C": "x = 1", "D": "A or B"}
 PIECES = [
     *(r"\boxed{", r"\boxed{1}", r"\boxed{x}", r"\boxed{}", r"\boxed{2\pi}", r"\frac{", r"\text{"),
-    *(
-        r"\frac{1}{2}",
-        "Answer:",
-        "Answer: 1",
-        "answer",
-        "<think>",
-        "</think>",
-        "10^",
-        "e-",
-        "1,000",
-    ),
+    *(r"\frac{1}{2}", "Answer:", "Answer: 1", "answer", "<think>", "</think>", "10^", "e-"),
+    *("1,000", "if it were ", "answer would be ", "!", "# ", " is "),
     *(",000", r"\times", "1 ", "A ", "I ", "(B)", "x=", "**", "\u0301\u0316", "or", "word "),
-    *(
-        "the answer is ",
-        "答案：",
-        "#### ",
-        "<answer>",
-        "A. x\n",
-        "B is correct ",
-        " or ",
-        "Ｂ",
-        "yes, ",
-    ),
+    *("the answer is ", "答案：", "#### ", "<answer>", "A. x\n", "B is correct ", " or "),
+    *("Ｂ", "yes, "),
     *'19.,{}()^_-+*/=aA$ \n\\"²é',
 ]
 ENDINGS = ("Answer: %s", "Answer: 1%s", r"\boxed{%s}", "The answer is %s")

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 USUAL_FIELDS = ("choices", "options")
 
 _WAY_OUT = " To send no options, pass --choices-field none."
+_TOO_MANY_FOR_CHANCE = 20
 _SMALL_INDEX = re.compile(r"\d(\.0)?")
 
 
@@ -70,6 +71,12 @@ def with_their_options(
         if has_letters and all(shows_letters(_asked(row)) for row in rows):
             return rows
         raise RecordError(error.place, error.cause + _WAY_OUT) from None
+    if len(letters) >= _TOO_MANY_FOR_CHANCE and len({right[0] for right in letters}) == 1:
+        log.warning(
+            "%s: the right option is always %s, so a model that favours that letter scores high. "
+            "Shuffle the options in the file.",
+            *(path, letters[0][0]),
+        )
     rows = list(rows)
     for (index, options), right in zip(found.items(), letters, strict=True):
         rows[index] = _as_choice(rows[index], options.texts, right)

@@ -18,7 +18,10 @@ _PARTS = frozenset(
         *("instruction", "input", "problem", "question", "stem", "table", "ctx"),
     }
 )
-_OPTION = re.compile(r"(?:option|choice|op|ending|sol|answer)[ _]?[a-j\d]|endings|candidates")
+_OPTION = re.compile(
+    r"(?:option|choice|op|ending|sol|distractor|(?:incorrect[ _])?answer)[ _]?[a-j\d]"
+    r"|endings|candidates"
+)
 _IMAGE = re.compile(r"(?:image|figure)s?(?:_?\d)?(?:\.bytes)?")
 
 
@@ -54,10 +57,11 @@ def warn_of_unsent(dataset: Dataset, answer_field: str, choices: Collection[str]
             *(dataset.path, _look(parts), " ".join(map(_placeholder, names))),
         )
     if options:
+        are_all_wrong = all(folded(name).startswith(("incorrect", "distr")) for name in options)
         log.warning(
             "%s: %s like the options, and the model will not see them. To send them, pass "
             "--choices-field '%s'.",
-            *(dataset.path, _look(options), ",".join(options)),
+            *(dataset.path, _look(options), ",".join([*[answer_field] * are_all_wrong, *options])),
         )
     if images:
         log.warning(

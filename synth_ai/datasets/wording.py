@@ -3,7 +3,8 @@
 import functools
 import logging
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 KEYS = ("template", "system")
 MAX_BYTES = MIB
 
+_PLACEHOLDER = re.compile(r"\{\{ ?[\w.]+ ?\}\}")
 _TEXT_SUFFIXES = (".txt", ".md", ".j2", ".jinja", ".jinja2", ".tmpl", ".prompt")
 
 
@@ -39,7 +41,7 @@ def as_written_out(key: str, written: Any, config_file: Path | None) -> str:
     path = Path(written)
     if len(written) < 256 and not (written.startswith("~") and " " in written):
         path = find_path(written, config_file)
-    is_a_name = " " not in written and written.lower().endswith(_TEXT_SUFFIXES)
+    is_a_name = " " not in written and ("/" in written or written.lower().endswith(_TEXT_SUFFIXES))
     if is_a_name or os.path.isfile(path):
         text = read_text(path, max_bytes=MAX_BYTES).replace("\r\n", "\n").replace("\r", "\n")
         if not text.strip():
@@ -88,8 +90,10 @@ class Wording:
         return list(inject_system_hint({"messages": messages}, self.system)["messages"])
 
 
-def check_templates(dataset: Dataset, wordings: Iterable[Wording], answer_field: str) -> None:
+def check_templates(dataset: Dataset, wordings: Sequence[Wording], answer_field: str) -> None:
     """Raises unless every template makes a prompt of every row."""
+    if any(_PLACEHOLDER.search(each.system or "") for each in wordings):
+        log.warning("The system message is sent as it is. Only a template fills in {{ fields }}.")
     for source in dict.fromkeys(filter(None, (each.template for each in wordings))):
         try:
             template = _compiled(source)

@@ -152,6 +152,23 @@ def test_an_arms_template_for_another_app_is_named_as_ignored(caplog):
     assert not settings.arms["a"].env_config and "`template` is ignored" in caplog.text
 
 
+def test_a_system_message_is_no_template_and_a_missing_file_is_no_message(caplog):
+    table = {"path": write_rows(STORIES), "template": WHOLE}
+    load_dataset_app(table | {"system": "Use {{ body }}."}, None)
+    assert "sent as it is" in caplog.text
+    with pytest.raises(SynthError, match="Cannot read"):
+        load_dataset_app(table | {"system": "prompts/brief"}, None)
+
+
+def test_wrong_answers_in_columns_are_pointed_out_and_so_is_a_gold_that_is_always_first(caplog):
+    wrong = {"Incorrect Answer 1": "y", "Incorrect Answer 2": "z"}
+    table = {"path": write_rows([{"prompt": f"Q{n}", "answer": "x", **wrong} for n in range(20)])}
+    load_dataset_app(table, None)
+    advised = re.search("--choices-field '(.*)'", caplog.text)[1]
+    load_dataset_app(table | {"choices_field": advised}, None)
+    assert "the right option is always A" in caplog.text
+
+
 def test_bench_grades_options_apart_and_writes_the_prompt_that_it_sent():
     write_rows([{"q": "Prime?", "options": ["4", "7"], "answer": "7"}])
     with ModelServer("7, at 300 K") as server:

@@ -46,7 +46,10 @@ LETTERS = {
         *("The correct letter is B. A fails", "Choice: B\nReason: A fails", "Ans: B. A fails"),
         *("The answer's B, not A.", "选B，A不对", "B, because A fails", "B - cells. A fails"),
         *("A. That is wrong. B. This is right.", "The answer is B. Many think the answer is A."),
-        *("The answer is B. If it were cold, the answer would be A.", "The answer would be B. A no"),
+        *(
+            "The answer is B. If it were cold, the answer would be A.",
+            "The answer would be B. A no",
+        ),
     ],
     "C": [
         *(r"\boxed{42}", "So it is 42.", "c", "c) 42", "<answer>C</answer> D"),
