@@ -26,8 +26,8 @@ _STATEMENT = re.compile(
     (?:{_WORD.replace(" ", "[ ]")}|{_CHOSEN.replace(" ", "[ ]")}|正确选项)
     (?:[ ](?:{_QUALITY.replace(" ", "[ ]")}))?
     (?: (?P<label> [ *_"}}]{{0,6}}: | [*_]{{0,3}}[ ]{{0,3}}\r?\n )
-      | [*_]{{0,3}} (?: ,?[ ](?:(?:therefore|then|thus),?[ ])?(?:{_VERB.replace(" ", "[ ]")})\b | ['’]s\b
-                      | [ ]?(?:应该?)?[是为為选選は은는] | คือ | [ ][-–—](?=[ ]) )
+      | [*_]{{0,3}} (?: ,?[ ](?:(?:therefore|then|thus),?[ ])?(?:{_VERB.replace(" ", "[ ]")})\b
+                      | ['’]s\b | [ ]?(?:应该?)?[是为為选選は은는] | คือ | [ ][-–—](?=[ ]) )
         (?:,?[ ](?:therefore|thus|then|indeed|clearly|simply|actually|(?:most[ ])?likely)\b,?)?
         [*_]{{0,3}}[ ]?:? )
     | (?P<tag> <answer> ) | (?:故|所以|因此|应该?|^)[选選](?![项項择擇])

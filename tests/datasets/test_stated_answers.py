@@ -48,7 +48,7 @@ LETTERS = {
         *("A. That is wrong. B. This is right.", "The answer is B. Many think the answer is A."),
         *(
             "The answer is B. If it were cold, the answer would be A.",
-            "The answer would be B. A no",
+            "The answer would be B. A",
         ),
     ],
     "C": [
