@@ -7,6 +7,7 @@ from synth_ai.datasets.numeric import stated_number
 from synth_ai.datasets.stated import first_sentence, narrowed, statements
 
 _MOST_PARTS = 8
+_MOST_STATEMENTS = 3
 _LINE_CHARACTERS = 1100  # More than an expression may have.
 _PROSE = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}+ [A-Za-z]{2}")
 _WORD = re.compile(r"(?<![\\A-Za-z{])(?!sqrt|sin|cos|tan|log|exp|and)[A-Za-z]{3,}+(?![(}])")
@@ -36,7 +37,7 @@ def stated_expressions(text: str, gold: str) -> list[str]:
     text = narrowed(text)
     if boxes(text):
         return last_boxes(text, has_parts=bool(_SEPARATOR.search(_ONE_VALUE.sub("", gold))))
-    for statement in statements(text):
+    for statement in statements(text)[:_MOST_STATEMENTS]:
         rest = statement.rest.lstrip("*_ \t\r\n")
         if (span := _SPAN.match(rest)) and not rest.startswith(" is ", span.end()):
             return _spans_from(rest, span)
@@ -71,6 +72,10 @@ def last_boxes(text: str, *, has_parts: bool) -> list[str]:
             break
         parts.insert(0, earlier)
     return list(map(without_delimiters, parts))
+
+
+def is_only_words(text: str) -> bool:
+    return bool(_PROSE.search(text)) and not re.search(r"[\d\\]", text)
 
 
 def without_delimiters(expression: str) -> str:

@@ -26,6 +26,7 @@ from synth_ai.datasets.answers import (
 )
 from synth_ai.datasets.expressions import (
     boxed_or_labelled,
+    is_only_words,
     last_boxes,
     stated_expressions,
     without_delimiters,
@@ -239,6 +240,8 @@ class Grader:
     def _are_equal(self, gold: str, answer: str) -> bool | None:
         if answer == gold:
             return True
+        if not self._is_first and is_only_words(answer):  # The parser is slow to give up on them.
+            return normalised(answer) == normalised(gold)
         # Plain numbers are compared exactly. Letters may be variables, so they go to math-verify.
         if not re.search(r"[^-+\d.,eE/]|[eE](?![-+]?\d)", answer + gold):
             found, wanted = whole_number(answer), whole_number(gold)

@@ -164,6 +164,8 @@ def test_text(gold, right, wrong):
         (r"r=\boxed{3} and P=\boxed{(2,5)}", "(2,5)", True),
         (r"The area is 4\pi.", r"4\pi", True),
         ("答案：３", "3", True),
+        ("Answer: No solution", r"\text{no solution}", True),
+        ("Answer: on no", r"\text{no on}", False),
         (r"\boxed{1\le x<5}", "[1,5)", True),
         (r"\boxed{x\le5}", r"(-\infty,5)", False),
     ],
