@@ -21,6 +21,8 @@ from synth_ai.cli import main
 EXTRAS = {"asyncpg", "math_verify", "ray"}
 LOADED_ON_USE = (
     "anyio._backends._asyncio",
+    "encodings.utf_8_sig",
+    "numpy",
     "pydantic.v1",
     "sqlalchemy.dialects.sqlite",
     "uvicorn.lifespan.on",
