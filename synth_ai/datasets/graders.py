@@ -63,6 +63,7 @@ _USUAL_GOLDS = {
 }
 # A spreadsheet may write -10 as (10) or 10-, which would read as 10.
 _ACCOUNTING_MINUS = re.compile(r"\W?\(\W?[\d.,]+\)|\W?[\d.,]+ ?-")
+_LATEX = re.compile(r"\\(?:d?frac|sqrt|pi|infty|cdot|times)\b|\w\^[{\d]")
 _COMMA_EITHER_WAY = re.compile(r"-?\d{1,3},\d{3}")
 
 logger = logging.getLogger(__name__)
@@ -286,6 +287,11 @@ def fitting_grader(dataset: Dataset, version: int = SCORER_VERSION) -> str:
     else:
         name = next(fitting, last_choice)
     logger.info("Grading with `%s`, going by the answers. --grader chooses another.", name)
+    if name == "text" and (formula := next(filter(_LATEX.search, golds), None)):
+        logger.warning(
+            "`text` takes the answer %s only as it is written. --grader math takes any equal form.",
+            excerpt(formula),
+        )
     return name
 
 

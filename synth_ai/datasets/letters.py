@@ -30,7 +30,7 @@ _LEADING = re.compile(
     re.VERBOSE,
 )
 _ALTERNATIVE = re.compile(
-    r",? ?(?:or|and|/|&|oder|ou|o|或者?|和|、) ?(?i:option |choice )?"
+    r",? ?(?:or|and|/|&|oder|ou|o|或者?|和|、) ?(?:maybe |perhaps |possibly )?(?i:option |choice )?"
     r"(?:\([A-Z]\)|[A-HJ-Z](?=[.,)]| ?\Z| (?:because|since|or|and)\b))"
 )
 _OR = re.compile(r"\)?,? or (?:option )?\(?[A-Z]")
@@ -50,6 +50,7 @@ _PICKED = re.compile(
 )
 # An option's own words, as in `(A) Vitamin C`, and a unit, as in `300 K`.
 _QUOTED_OPTION = re.compile(r"(?<=\b[A-Z]\)) +[A-Z\d][^.,;(\n]{0,200}|(?<=\d) [A-Z]\b(?![.)] \w)")
+_DENIED = re.compile(r"(?:\bnot|n't) (?:be )?(?:option )?\(?[A-Z]\b\)?")
 _NEGATION = re.compile(r"\b(?:not|no|neither|nor|never|cannot)\b|n't")
 
 
@@ -140,7 +141,7 @@ class _Reader:
         named = [one for one in named if not any(one != two and one in two for two in named)]
         if len(named) == 1 and len(named[0]) > 1:  # Its words may hold a letter: `vitamin C`.
             text = re.sub(re.escape(named[0]), " ", text, flags=re.IGNORECASE)
-        text = _QUOTED_OPTION.sub("", text)
+        text = _DENIED.sub("not", _QUOTED_OPTION.sub("", text))
         if letters := [match for match in lone_letters(text) if match[0] in self.offered]:
             is_undecided = len(letters) > 1 and _OR.fullmatch(
                 text, letters[-2].end(), letters[-1].end()

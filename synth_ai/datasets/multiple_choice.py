@@ -77,6 +77,12 @@ def with_their_options(
             "Shuffle the options in the file.",
             *(path, letters[0][0]),
         )
+    others = (row for index, row in enumerate(rows) if index not in found)
+    if found and (bare := [row for row in others if not shows_letters(_asked(row))]):
+        log.warning(
+            "%s, %s: the row has no options, and is graded on a letter all the same (%s in all).",
+            *(path, bare[0].place, f"{len(bare):,}"),
+        )
     rows = list(rows)
     for (index, options), right in zip(found.items(), letters, strict=True):
         rows[index] = _as_choice(rows[index], options.texts, right)

@@ -32,7 +32,8 @@ _AFTER_UNDECORATING = (
 
 _DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?+|(?<![\w.])\.\d++)"
 _EXPONENT = r"\{[ ]?[-+]?\d{1,3}[ ]?\}|\([-+]?\d{1,3}\)|[-+]?\d{1,3}(?!\d)"
-_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_DENIED_AT_END = re.compile(r"(?:\bnot|n't) [$*]{0,3}-?[\d.,/]{1,40}[$*.\s]{0,8}\Z")
+SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _NUMBER = re.compile(
     rf"""
     (?P<script>[\^_][ ]?(?:\{{[^{{}}]{{0,40}}\}}|\([^()]{{0,40}}\)|[-+]?[\d.]++))
@@ -48,7 +49,7 @@ _NUMBER = re.compile(
           )
           (?: [eE](?P<e>[-+]?\d{{1,3}})(?!\d)
             | [ ]?[*x][ ]?10[ ]?\^[ ]?(?P<times>{_EXPONENT})
-            | [ ](?P<scale>{"|".join(_SCALES)})\b )?
+            | [ ](?P<scale>{"|".join(SCALES)})\b )?
       )
     """,
     re.VERBOSE | re.ASCII,
@@ -108,7 +109,7 @@ class Number:
 
 def stated_number(text: str) -> Number | None:
     """A box, else the last number that is stated as the answer, else the last number."""
-    text = narrowed(text)
+    text = _DENIED_AT_END.sub("", narrowed(text))
     last_box = max(text.rfind(r"\boxed"), text.rfind(r"\fbox")) if boxes(text) else -1
     if last_box >= 0 and (boxed := find_number(text)):
         return boxed
@@ -229,7 +230,7 @@ def _read(match: re.Match[str]) -> Number | None:
     value = _decimal(match["top"] or match["digits"] or "1") / divisor + int(match["whole"] or 0)
     exponent = match["power"] or match["e"] or match["times"]
     value *= Fraction(10) ** (
-        int(exponent.strip("{}() ")) if exponent else _SCALES.get(match["scale"], 0)
+        int(exponent.strip("{}() ")) if exponent else SCALES.get(match["scale"], 0)
     )
     if "-" in (match["sign"] or ""):
         value = -value

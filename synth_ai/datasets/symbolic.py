@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from synth_ai.datasets.numeric import SCALES
 from synth_ai.errors import ConfigError
 from synth_ai.runtime.cpu_worker import OutOfTime, Worker
 
@@ -18,6 +19,12 @@ _TINY_TOLERANCE = 1e-9
 
 # math-verify reads the e of 7.2e-05 as Euler's number.
 _SCIENTIFIC = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)")
+# It also drops the base of 101_2, and takes `million` and the t of 4t for units.
+_BASE = re.compile(r"[\dA-F.]*\d[\dA-F]*_\{?(\d+)\}?")
+_SCALE = re.compile(rf"(?<=\d)(?:\\?[ ,])*(?:\\text\{{ ?)?({'|'.join(SCALES)})\b(?: ?\}})?")
+_LAST_VARIABLE = re.compile(r"(?<![A-Za-z\\])(?<!\d )(?:[cdghlmost]|ab|bc)\Z")
+_WORD_OR_LETTER = re.compile(r"\\(?:text|math)\w*\{[^{}]*\}|\\[A-Za-z]+|[A-Za-z]{4,}|([A-Za-z])")
+_PLAIN_LETTERS = "jkpquvwxyz"  # No constant or unit has these names.
 
 
 def require_math_verify() -> None:
@@ -46,6 +53,10 @@ def comparer() -> Callable[..., bool]:
         return math_verify.parse(rf"\boxed{{{latex}}}", config, parsing_timeout=None)
 
     def equal(gold: str, answer: str, as_version_100: bool = False) -> bool:
+        if not as_version_100:
+            if len({base[1] for base in map(_BASE.fullmatch, (gold, answer)) if base}) > 1:
+                return False
+            gold, answer = map(_spelt_out, _with_cases_apart(gold, answer))
         wanted, found = parse(gold), parse(answer)
         # The default of 6 places would make every value under 5e-7 equal to 0.
         options = {"float_rounding": 15, "timeout_seconds": None}
@@ -64,6 +75,23 @@ def comparer() -> Callable[..., bool]:
 
     equal("x + x", "2x")  # The first comparison loads the parser, which the limit must not count.
     return equal
+
+
+def _spelt_out(latex: str) -> str:
+    latex = _SCALE.sub(lambda scale: rf" \times 10^{{{SCALES[scale[1]]}}}", latex)
+    return _LAST_VARIABLE.sub(r"{\g<0>}", latex)
+
+
+def _with_cases_apart(gold: str, answer: str) -> list[str]:
+    """math-verify takes R for r. Where one side has both, the capital gets an unused letter."""
+    sides = [set(_WORD_OR_LETTER.findall(side)) for side in (gold, answer)]
+    capitals = {each for side in sides for each in side if each.isupper() and each.lower() in side}
+    unused = (letter for letter in _PLAIN_LETTERS if letter not in (gold + answer).lower())
+    names = dict(zip(sorted(capitals), unused, strict=False))
+    return [
+        _WORD_OR_LETTER.sub(lambda found: names.get(found[0], found[0]), side)
+        for side in (gold, answer)
+    ]
 
 
 def _as_union(parsed: list[Any], latex: str) -> list[Any]:

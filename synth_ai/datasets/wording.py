@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from synth_ai.datasets.options import holds_lettered, with_options
+from synth_ai.datasets.options import holds_lettered, mentions_all, with_options
 from synth_ai.datasets.rows import Dataset, Row, excerpt
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.task.proxy import inject_system_hint
@@ -112,8 +112,20 @@ def check_templates(dataset: Dataset, wordings: Sequence[Wording], answer_field:
                 f"The template {excerpt(source)} makes the same prompt of every row. Write a "
                 "field in double braces, as in {{ question }}."
             )
+        offering = [row for row in dataset.rows if row.options]
+        if offering and all(_lists_otherwise(template.render(row), row) for row in offering):
+            log.warning(
+                "The template lists the options in another way than `A. ...`, so they follow it "
+                "once more, and the grader reads a letter. Write {{ lettered_options }}, or pass "
+                "--choices-field none."
+            )
         if answer_field.casefold() in map(str.casefold, template.names):
             log.warning("The template uses `%s`, so the model may see the answer.", answer_field)
+
+
+def _lists_otherwise(prompt: str, row: Row) -> bool:
+    options = row.options or {}
+    return mentions_all(prompt, options) and not holds_lettered(prompt, options)
 
 
 @functools.lru_cache(maxsize=64)

@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai.datasets.files import load_dataset
+from synth_ai.datasets.graders import fitting_grader
+from synth_ai.datasets.wording import Wording, check_templates
 from synth_ai.errors import DataError
 from tests.bench.driving import write_rows
 
@@ -157,3 +159,29 @@ def test_any_options_are_all_shown_and_csv_agrees_with_jsonl(options, data):
         with open("d.csv", "w", newline="") as file:
             csv.writer(file).writerows([("prompt", "choices", "answer"), ("Prime?", cell, gold)])
         assert load_dataset("d.csv", answer_form="index0").rows[0].prompt == row.prompt
+
+
+def test_a_row_without_options_among_others_gets_a_warning(caplog):
+    load(question([4, 7], "B"), question([], "A", "Odd?\nA. 1\nB. 2"))
+    assert not caplog.text
+    load(question([4, 7], "B"), question([], "A", "Even?"))
+    assert "line 2: the row has no options" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("template", "is_warned"),
+    [
+        ("{{prompt}}{% for c in choices %}\n{{loop.index}}. {{c}}{% endfor %}", True),
+        ("{{prompt}}\nA. {{choices[1]}}\nB. {{choices[0]}}", True),
+        ("{{prompt}}\nA. {{choices[0]}}\nB. {{choices[1]}}", False),
+        ("Say: {{prompt}}", False),
+    ],
+)
+def test_a_template_with_a_list_of_its_own_gets_a_warning(template, is_warned, caplog):
+    check_templates(load(question([4, 7], "B")), [Wording(template)], "answer")
+    assert ("lists the options in another way" in caplog.text) is is_warned
+
+
+def test_formulas_that_would_be_graded_as_text_get_a_warning(caplog):
+    assert fitting_grader(load({"prompt": "Root?", "answer": r"\sqrt{8}"})) == "text"
+    assert "--grader math" in caplog.text

@@ -42,6 +42,7 @@ LETTERS = {
         *("A. Vitamin C\n\nWhy not:\nB. no\nC. no", "My guess: (A) Vitamin C", "Ａ"),
     ],
     "B": [
+        "It must be B, and not D",
         *("It is 300 K so B", "If the answer is A then no. So B.", "Answer: **B** and D is wrong"),
         *("The correct letter is B. A fails", "Choice: B\nReason: A fails", "Ans: B. A fails"),
         *("The answer's B, not A.", "选B，A不对", "B, because A fails", "B - cells. A fails"),
@@ -65,6 +66,7 @@ LETTERS = {
     "D": ["D. A and B", "The answer is A and B.", "The answer is (D), A and B"],
     None: [
         *("Answer: E", "The answer is (E). Not A.", "It is not 42", "A car is fast", "答案：CD"),
+        *("It is not D.", "The answer is (B) or maybe (C)"),
         *("A or C", "The answer is either A or C.", "The answer is (A) or (C).", "Answer: A/C"),
         *("Answer: A, C", "A. Vitamin C\nB. B cells\nC. 42\nD. A and B", "Answer: I don't know"),
     ],
@@ -98,6 +100,8 @@ NUMBERS = {
     r"\boxed{x^2}, so the answer is 9 for 3": "9",
     r"The answer is 9, or \boxed{x^2}": None,
     "The answer is 36 or 37": None,
+    "The answer is not 4": None,
+    "It is 7, not 4.": "7",
 }
 
 
@@ -168,6 +172,27 @@ def test_text(gold, right, wrong):
         ("Answer: on no", r"\text{no on}", False),
         (r"\boxed{1\le x<5}", "[1,5)", True),
         (r"\boxed{x\le5}", r"(-\infty,5)", False),
+        (r"\boxed{R-r}", "r-R", False),
+        (r"\boxed{-R+r}", "r-R", True),
+        (r"\boxed{\frac{a}{A}}", "1", False),
+        (r"\boxed{X+1}", "x+1", True),
+        (r"\boxed{1011_3}", "1011_2", False),
+        (r"\boxed{1011_{2}}", "1011_2", True),
+        (r"\boxed{4t}", "4", False),
+        (r"\boxed{2}", "2ab", False),
+        (r"\boxed{2ba}", "2ab", True),
+        (r"\boxed{t \cdot 4}", "4t", True),
+        (r"\boxed{c + b + a}", "a + b + c", True),
+        (r"\boxed{2i+3}", "3+2i", True),
+        (r"\boxed{e+1}", r"1+\exp(1)", True),
+        (r"\boxed{1+e}", r"1+\exp(1)", True),
+        (r"\boxed{2^n}", "2^{n}", True),
+        (r"\boxed{1+a_n}", "a_n+1", True),
+        (r"\boxed{1+\sin x}", r"\sin(x)+1", True),
+        (r"\boxed{4 m}", "4", True),
+        (r"\boxed{2 \text{ million}}", "2", False),
+        (r"\boxed{2 \text{ million}}", "2000000", True),
+        ("The answer is not 4", "4", False),
     ],
 )
 def test_math(output, gold, correct):
