@@ -71,6 +71,7 @@ def check_measurable(settings: Settings) -> None:
     for is_set, what in (
         (settings.concurrency == "auto", "`concurrency = auto`"),
         (settings.ray and settings.ray.address != "off", "`ray`"),
+        (settings.processes, "`processes`"),
         (not all(arm.is_in_process for arm in arms), "`url` or `command`"),
         (settings.stop_when_decided, "`stop_when_decided`"),
         (settings.replay, "`replay`"),

@@ -77,7 +77,7 @@ api_key_env = setting("--api-key-env", "NAME", "The variable that holds that ser
 assignments = setting(
     "--set", "KEY=VALUE", "Any setting, as in policy_config.temperature=0.", multiple=True
 )
-concurrency = setting("--concurrency", "N|auto", "Rollouts at once. [default: 1, or 1 per worker]")
+concurrency = setting("--concurrency", "N|auto", "Rollouts at once. [default: 1, or 1 per process]")
 timeout = setting("--timeout", "SECONDS", "The time for one rollout. [default: 300]", type=float)
 retries = setting("--retries", "N", "Further tries after a passing fault. [default: 2]", type=int)
 outage_seconds = setting(
@@ -93,6 +93,12 @@ budgets = together(
     setting("--budget-seconds", "N", "Stop once the run has worked for N seconds."),
 )
 ray = together(
+    setting(
+        "--processes",
+        "N",
+        "Run the app and the judges in N child processes. [default: 0, in this one]",
+        type=click.IntRange(min=0),
+    ),
     setting("--ray", "local|ADDRESS|off", "Run the app and the judges on Ray."),
     setting("--workers", "N", "The number of Ray workers. [default: as many as fit]", type=_COUNT),
 )

@@ -135,6 +135,10 @@ def lay_over(table: Table, given: Table) -> Table:
     ):
         for key in given.keys() & keys:
             mapping(table.get(inner)).pop(key, None)
+    if "address" in mapping(given.get("ray")) and given["ray"]["address"] != "off":
+        table.pop("processes", None)
+    elif given.get("processes") and mapping(table.get("ray")).get("address"):
+        table["ray"] = {**table["ray"], "address": "off"}
     if "url" in given or "command" in given:
         table = {key: value for key, value in table.items() if key not in ("url", "command")}
     return merge(table, given)

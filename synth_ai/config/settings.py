@@ -19,6 +19,7 @@ _ADDRESS = re.compile(r"local|auto|off|(?:ray://)?(?:[\w.-]+|\[[0-9a-f:]+\]):(\d
 
 MAX_CONCURRENCY = 10_000
 MOST_WITH_AUTO = 1024
+MAX_PROCESSES = 1024
 
 
 class RaySettings(Strict):
@@ -166,6 +167,7 @@ class Settings(ArmSettings):
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0
     ray: RaySettings | None = None
     workers: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] | None = None
+    processes: Annotated[int, Field(ge=0, le=MAX_PROCESSES)] | None = None
     prices: dict[str, Price] = {}
     budget_tokens: Annotated[int, Field(ge=1)] | None = None
     budget_usd: Positive | None = None
@@ -216,6 +218,12 @@ class Settings(ArmSettings):
         if value and value[0] >= value[1]:
             raise ValueError("must be [lowest, highest]")
         return value
+
+    @model_validator(mode="after")
+    def _one_kind_of_worker(self) -> Self:
+        if self.processes and self.ray and self.ray.is_on:
+            raise ValueError("give `processes` or `ray`, not both. On Ray, the number is `workers`")
+        return self
 
     @model_validator(mode="after")
     def _comparisons_are_possible(self) -> Self:

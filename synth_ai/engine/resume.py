@@ -15,6 +15,7 @@ from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
 from synth_ai.defaults import FIRST_SCORER_VERSION
 from synth_ai.engine.control import Observer
+from synth_ai.engine.crashes import forget_crash, past_any_crash
 from synth_ai.engine.earlier_runs import advice_to_replay
 from synth_ai.engine.plan import count_repeats, describe_app, lay_out
 from synth_ai.engine.run import Ending, Work, work_on
@@ -42,7 +43,7 @@ _FREE_SETTINGS = frozenset(
         *("concurrency", "timeout", "retries", "max_per_minute", "max_error_rate", "prices"),
         *("budget_tokens", "budget_usd", "budget_seconds", "seeds", "repeats", "limit", "sample"),
         *("name", "env_file", "trace_db", "url", "api_key_env", "judges", "score_range"),
-        *("ray", "workers", "outage_seconds", "replay_only"),
+        *("ray", "workers", "processes", "outage_seconds", "replay_only"),
         *("group_by", "cluster_by", "fail_under", "fail_on_regression", "margin"),
     }
 )
@@ -67,7 +68,10 @@ async def _resume(
     host: Host,
     observer: Observer,
 ) -> Ending:
-    async with _taken(database, run_id) as run, set_up(job, host) as setup:
+    async with (
+        _taken(database, run_id) as run,
+        set_up(await past_any_crash(job, database, run), host) as setup,
+    ):
         follow_move(run)
         if [arm.model for arm in setup.arms] != [arm.model for arm in run.arms]:
             # Not even with --allow-changed: the new rollouts would go by the old model's name.
@@ -105,6 +109,8 @@ async def _resume(
                 run.app_info.files = files
             retired = _adopt(run, setup.judges)
             await database.write(_update, run, retired, changed_seeds, tasks, new_slots)
+        if setup.settings.processes:  # That is stored now.
+            forget_crash(database, run)
         return Ending(run, await work_on(database, run, setup, host, observer, stopwatch))
 
 
@@ -113,7 +119,7 @@ async def _rescore(
 ) -> Ending:
     async with (
         _taken(database, run_id) as run,
-        set_up_judges(job, run.app_info.rubric, host) as setup,
+        set_up_judges(await past_any_crash(job, database, run), run.app_info.rubric, host) as setup,
     ):
         if not setup.judges:
             raise ConfigError(

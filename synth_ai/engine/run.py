@@ -12,6 +12,7 @@ from synth_ai.config.arms import Arm
 from synth_ai.config.secrets import without_secrets
 from synth_ai.engine.budget import Budget
 from synth_ai.engine.control import Control, Crew, Observer, Sitting
+from synth_ai.engine.crashes import settle_note, testament
 from synth_ai.engine.desk import Office
 from synth_ai.engine.earlier_runs import replayed_run, with_baseline, with_replay
 from synth_ai.engine.early_stop import Race
@@ -136,6 +137,7 @@ async def work_on(
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
     race = await database.write(_begin, sitting, setup.arms, matchups)
     observer.began(run, await database.read(figures.arm_counts, run.id))
+    setup.executor.watch_over(settings.timeout, *testament(database, run))
     try:
         await _work(Office(sitting, source, judges_anew), setup, race)
     finally:
@@ -146,6 +148,7 @@ async def work_on(
     except StoreError as error:
         control.stop(None, error)
         run.status = "interrupted"
+    settle_note(database, run, is_stuck=host.user_loop.is_stuck)
     if control.error is None or isinstance(control.error, SynthError):
         return control.error
     raise control.error

@@ -1,4 +1,4 @@
-"""Starting a job's targets and judges, here or on Ray, and asking them what they offer."""
+"""Starting a job's targets and judges, here or in workers, and asking them what they offer."""
 
 import asyncio
 import contextlib
@@ -22,16 +22,18 @@ from synth_ai.redaction import Redactor
 from synth_ai.runtime.children import allow_open_files
 from synth_ai.runtime.host import Host
 from synth_ai.runtime.threads import run_in_thread
+from synth_ai.runtime.watch import Watch, watched
 from synth_ai.targets.outcomes import Outcome
 from synth_ai.targets.target import Catalog, Target
 from synth_ai.task._context import RolloutContext
 
 if TYPE_CHECKING:
-    from synth_ai.workers.ray.targets import Hosting
+    from synth_ai.workers.targets import Hosting
 
 log = logging.getLogger(__name__)
 
 _SPARE_FILES = 128
+_SPARE_CALLS = 64  # For episodes that have lent their place.
 _SHUTDOWN_SECONDS_WHEN_INTERRUPTED = 3
 
 
@@ -42,17 +44,35 @@ class Runner(Protocol):
 
 
 class Executor:
-    def __init__(self, targets: Mapping[str, Target], judges: Runner) -> None:
+    def __init__(self, targets: Mapping[str, Target], judges: Runner, watch: Watch | None) -> None:
+        """There is a `watch` if users' code runs in this process."""
         self._targets = targets
         self._judges = judges
+        self._watch = watch
+
+    def watch_over(self, limit_s: float, note: str, advice: str) -> None:
+        if self._watch:
+            self._watch.brief(limit_s, note, advice)
 
     async def rollout(
         self, arm: str, request: dict[str, Any], timeout: float, context: RolloutContext
     ) -> Outcome:
-        return await self._targets[arm].rollout(request, timeout, context)
+        watch = self._watch
+        ticket = watch.begin(b"the app", request["env"]["seed"], timeout) if watch else 0
+        try:
+            return await self._targets[arm].rollout(request, timeout, context)
+        finally:
+            if watch:
+                watch.end(ticket)
 
     async def judge(self, judge: Judge, case: Case, desk: Desk) -> Judgement:
-        return await self._judges.judge(judge, case, desk)
+        watch, who = self._watch, f"judge `{judge.name}`".encode(errors="replace")
+        ticket = watch.begin(who, case.seed, judge.timeout) if watch else 0
+        try:
+            return await self._judges.judge(judge, case, desk)
+        finally:
+            if watch:
+                watch.end(ticket)
 
 
 @dataclass
@@ -72,11 +92,12 @@ async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
     _allow_open_files(job.settings, arms)
     async with _resources(host) as resources:
         has_app = not job.targets and any(arm.is_in_process for arm in arms)
-        ray = await _join_ray(job, has_app, resources)
+        hosting = await _workers(job, has_app, resources)
         settings = job.settings
-        if ray and "concurrency" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"concurrency": ray.workers})
-        targets = job.targets or await _open_targets(job, arms, host, ray, resources)
+        watch = None if hosting else _watch(settings, has_app, resources)
+        if hosting and "concurrency" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"concurrency": hosting.workers})
+        targets = job.targets or await _open_targets(job, arms, host, hosting, resources)
         timeout = startup_seconds(settings)
         distinct = {target.name: target for target in targets.values()}.values()
         catalogs = [await target.describe(arms[0].split, timeout) for target in distinct]
@@ -86,7 +107,8 @@ async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
             _load_model_client(settings)
         rubric = mapping(catalogs[0].info.get("rubrics"))
         judges = all_judges(settings, job.judges, rubric)
-        executor = Executor(targets, await _runner(job, settings, rubric, host, ray, resources))
+        runner = await _runner(job, settings, rubric, host, hosting, resources)
+        executor = Executor(targets, runner, watch)
         yield Setup(
             settings, resolve_arms(settings), catalogs, judges, executor, redactor_for(settings)
         )
@@ -100,34 +122,50 @@ async def set_up_judges(
     settings = job.settings
     judges = all_judges(settings, job.judges, rubric)
     async with _resources(host) as resources:
-        ray = await _join_ray(job, False, resources)
-        executor = Executor({}, await _runner(job, settings, rubric, host, ray, resources))
+        hosting = await _workers(job, False, resources)
+        watch = None if hosting else _watch(settings, False, resources)
+        runner = await _runner(job, settings, rubric, host, hosting, resources)
+        executor = Executor({}, runner, watch)
         yield Setup(settings, [], [], judges, executor, redactor_for(settings))
 
 
-async def _join_ray(
+async def _workers(
     job: Job, has_app: bool, resources: contextlib.AsyncExitStack
 ) -> "Hosting | None":
+    """None if the app and the judges are to run in this process."""
     settings = job.settings
-    if not (settings.ray and settings.ray.is_on):
-        if settings.workers and not (settings.ray and settings.ray.address):
-            log.warning(
-                "--workers does nothing without --ray. For this process, see --concurrency."
-            )
+    on_cluster = settings.ray and settings.ray.is_on
+    if settings.workers and not (settings.ray and settings.ray.address):
+        log.warning("--workers does nothing without --ray. For local processes, use --processes.")
+    if not (on_cluster or settings.processes):
         return None
     if not (has_app or settings.judges):
-        log.warning("Ray is not used: it hosts apps and judges, and not a `url` or a `command`.")
+        what = "Ray" if on_cluster else "--processes"
+        log.warning(
+            "%s is not used: it hosts apps and judges, and not a `url` or a `command`.", what
+        )
         return None
-    from synth_ai.workers.ray.targets import on_ray
+    if on_cluster:
+        from synth_ai.workers.ray.hosting import on_ray
 
-    return await resources.enter_async_context(on_ray(job, startup_seconds(settings)))
+        return await resources.enter_async_context(on_ray(job, startup_seconds(settings)))
+    from synth_ai.workers.local import in_processes
+
+    return await resources.enter_async_context(in_processes(job, startup_seconds(settings)))
+
+
+def _watch(settings: Settings, has_app: bool, resources: contextlib.AsyncExitStack) -> Watch | None:
+    if not (has_app or settings.judges):
+        return None
+    most_calls = 2 * settings.most_in_flight + _SPARE_CALLS
+    return resources.enter_context(watched(most_calls, startup_seconds(settings)))
 
 
 async def _open_targets(
     job: Job,
     arms: list[Arm],
     host: Host,
-    ray: "Hosting | None",
+    hosting: "Hosting | None",
     resources: contextlib.AsyncExitStack,
 ) -> dict[str, Target]:
     targets: dict[str, Target] = {}
@@ -142,8 +180,8 @@ async def _open_targets(
 
             targets[arm.name] = CommandTarget(arm.command)
     own = [arm for arm in arms if arm.is_in_process]
-    if own and ray:
-        targets.update(await ray.app(job, [arm.name for arm in own], app_name(job)))
+    if own and hosting:
+        targets.update(await hosting.app(job, [arm.name for arm in own], app_name(job)))
     elif own:
         targets.update(await open_app(job, own, host, resources))
     return {arm.name: targets[arm.name] for arm in arms}
@@ -154,11 +192,11 @@ async def _runner(
     settings: Settings,
     rubric: dict[str, Any] | None,
     host: Host,
-    ray: "Hosting | None",
+    hosting: "Hosting | None",
     resources: contextlib.AsyncExitStack,
 ) -> Runner:
-    if ray and settings.judges:
-        return await ray.judges(job, settings, rubric)
+    if hosting and settings.judges:
+        return await hosting.judges(job, settings, rubric)
     return resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
 
 

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from os import _exit  # As it is before a watch replaces it.
 from typing import Any, TypeVar
 
 from synth_ai.runtime.user_loop import UserLoop, new_loop, run_until_stopped
@@ -126,7 +127,7 @@ def _interrupted_by_signals(host: Host) -> Iterator[None]:
         if any(number in _STOP_SIGNALS for number in reader.recv(4096)):
             first = host.interrupted_at
             if first is not None and time.monotonic() - first > _SAME_SIGNAL_SECONDS:
-                os._exit(130)
+                _exit(130)
             host.interrupt()
 
     with reader, writer, _undo_signals:

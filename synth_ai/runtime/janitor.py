@@ -55,6 +55,10 @@ def kill_family(leader: int) -> None:
             os.killpg(group, signal.SIGKILL)
 
 
+def bare_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name in _NEEDED_VARIABLES}
+
+
 def _tell(is_live: bool, item: Item) -> None:
     global _pipe
     with contextlib.suppress(OSError):  # The work can go on without a janitor.
@@ -72,16 +76,21 @@ def _start() -> int:
         (os.POSIX_SPAWN_DUP2, 1, 2),
     ]
     argv = [sys.executable, "-I", "-S", __file__]
-    env = {name: value for name, value in os.environ.items() if name in _NEEDED_VARIABLES}
     try:
         # In a group of its own, so that a signal to this program's group does not end it too.
-        os.posix_spawn(argv[0], argv, env, file_actions=streams, setpgroup=0)
+        pid = os.posix_spawn(argv[0], argv, bare_environment(), file_actions=streams, setpgroup=0)
     except OSError:
         os.close(writer)
         raise
     finally:
         os.close(reader)
+    threading.Thread(target=_reap, args=[pid], daemon=True).start()
     return writer
+
+
+def _reap(pid: int) -> None:
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(pid, 0)
 
 
 def _disown() -> None:
@@ -94,6 +103,8 @@ def _disown() -> None:
 
 def _serve() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if os.fork():  # As an orphan, it is spared when a worker is killed with all its family.
+        os._exit(0)
     live: set[Item] = set()
     for line in sys.stdin:
         is_live, item = json.loads(line)

@@ -12,6 +12,7 @@ import os
 import queue
 import signal
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from types import CodeType, FunctionType, ModuleType
@@ -20,23 +21,52 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10
+_RUNAWAY_CPU_SECONDS = 0.5
 
-_jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+
+class _Result(Future[Any]):
+    thread = 0  # The one that works on it, once one does.
+
+
+_jobs: queue.SimpleQueue[tuple[Callable[[], Any], _Result]] = queue.SimpleQueue()
+_abandoned: dict[_Result, float] = {}  # With the CPU time of its thread at that moment.
 _idle_threads = threading.Semaphore(0)
 
 
 async def run_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call `function` at once on a daemon thread. Cancelling abandons the call."""
-    return await start_in_thread(function, *args, **kwargs)
+    result = _submit(function, args, kwargs)
+    try:
+        return await asyncio.wrap_future(result)  # type: ignore[no-any-return]
+    except asyncio.CancelledError:
+        _abandoned[result] = _cpu_seconds(result)
+        result.add_done_callback(lambda _: _abandoned.pop(result, None))
+        raise
 
 
 def start_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
+    return asyncio.wrap_future(_submit(function, args, kwargs))
+
+
+def has_runaway() -> bool:
+    """Whether an abandoned call goes on computing. Only Linux can tell."""
+    calls = list(_abandoned.items())
+    return any(_cpu_seconds(result) - then > _RUNAWAY_CPU_SECONDS for result, then in calls)
+
+
+def _cpu_seconds(result: _Result) -> float:
+    if result.thread and not result.done() and hasattr(time, "pthread_getcpuclockid"):
+        return time.clock_gettime(time.pthread_getcpuclockid(result.thread))
+    return 0
+
+
+def _submit(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
     call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
-    future: Future[T] = Future()
+    future = _Result()
     if not _idle_threads.acquire(blocking=False):
         threading.Thread(target=_work, name="synth-ai-callback", daemon=True).start()
     _jobs.put((call, future))
-    return asyncio.wrap_future(future)
+    return future
 
 
 def needs_main_thread(error: BaseException | None) -> bool:
@@ -83,7 +113,8 @@ def _work() -> None:
                 return
 
 
-def _run(call: Callable[[], Any], future: Future[Any]) -> None:
+def _run(call: Callable[[], Any], future: _Result) -> None:
+    future.thread = threading.get_ident()
     if not future.set_running_or_notify_cancel():
         _idle_threads.release()
         return
@@ -104,6 +135,7 @@ def _forget_threads() -> None:
     """A forked child has none of its parent's threads, and would wait for them for ever."""
     global _jobs, _idle_threads
     _jobs, _idle_threads = queue.SimpleQueue(), threading.Semaphore(0)
+    _abandoned.clear()
 
 
 os.register_at_fork(after_in_child=_forget_threads)

@@ -72,7 +72,8 @@ class AsgiTarget(AppTarget):
         except LoopStuck:
             raise AppError(
                 f"Stopped, since {self.name} blocks its event loop with a call that cannot be "
-                "interrupted. Make the callback a plain `def`, or serve the app and use --url."
+                "interrupted. Make the callback a plain `def`, or use --processes 1, as `resume` "
+                "will by itself."
             ) from None
         except Exception as error:
             return Outcome(queued_at, None, _raised(error))

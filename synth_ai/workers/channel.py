@@ -22,10 +22,13 @@ class Ended(NamedTuple):
     """What a call gives when its worker did not live to answer."""
 
     # `crashed`; `frozen` past a time limit; `stuck` in another call; `lost` with its actor or
-    # node; or `gone` before the call arrived.
+    # node; `gone` before the call arrived; or `spent`, and so taking no new call.
     how: str
     cause: str = ""
     last_output: str | None = None
+
+
+SPENT = Ended("spent", "a call whose time is up still computes")
 
 
 def frame(message: Any) -> bytes:

@@ -19,7 +19,7 @@ from synth_ai.jsontext import mapping
 from synth_ai.runtime.tracebacks import describe
 from synth_ai.store.backends.sqlite import is_trace_file
 from synth_ai.textfiles import MIB
-from synth_ai.workers.ray.assignment import PROGRAMS, ROOT, app_file
+from synth_ai.workers.assignment import PROGRAMS, ROOT, app_file
 
 log = logging.getLogger(__name__)
 

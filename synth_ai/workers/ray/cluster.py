@@ -37,6 +37,8 @@ _ADVICE = (
 
 
 class RayCluster:
+    advice = "See whether `ray status` shows room for the CPUs and GPUs of [eval.ray]."
+
     def __init__(self, settings: RaySettings, channel: Channel) -> None:
         self.settings = settings
         names = {"local": "the local Ray", "auto": "this machine's Ray cluster"}
@@ -44,9 +46,11 @@ class RayCluster:
         self.size = 0  # The number of actors.
         self._channel = channel
 
-    async def ask(self, actor: int, method: str, *arguments: Any) -> Any:
-        """Call a method of a Supervisor."""
-        return await self._call("ask", actor, method, *arguments)
+    async def ask(self, supervisor: int, method: str, *arguments: Any) -> Any:
+        return await self._call("ask", supervisor, method, *arguments)
+
+    def dumps(self, value: Any) -> bytes:
+        return bytes(importlib.import_module("ray.cloudpickle").dumps(value))
 
     async def add_actors(self, count: int) -> None:
         await self._call("add_actors", self.settings, count)

@@ -16,7 +16,7 @@ from typing import Any
 from synth_ai.config.settings import RaySettings
 from synth_ai.errors import AppError
 from synth_ai.workers.channel import Channel, Ended
-from synth_ai.workers.ray.actor import Supervisor
+from synth_ai.workers.supervisor import Supervisor
 
 _ANY_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",

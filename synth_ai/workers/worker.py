@@ -1,4 +1,4 @@
-"""The process that runs the app, or the judges, for an actor, with the engine's own parts."""
+"""The process that runs the app, or the judges, for a supervisor, with the engine's own parts."""
 
 import contextlib
 import ctypes
@@ -24,10 +24,11 @@ from synth_ai.job import Job, all_judges, load_job, load_judges, open_app
 from synth_ai.judges.runner import JudgeRunner
 from synth_ai.runtime.children import allow_open_files
 from synth_ai.runtime.host import Host, run_hosted
+from synth_ai.runtime.threads import has_runaway
 from synth_ai.task._context import RolloutContext
-from synth_ai.workers.channel import Channel, Ended, receive
+from synth_ai.workers.assignment import APP, PROGRAMS, ROOT, Assignment
+from synth_ai.workers.channel import SPENT, Channel, Ended, receive
 from synth_ai.workers.exchange import Station
-from synth_ai.workers.ray.assignment import APP, PROGRAMS, ROOT, Assignment
 
 Perform = Callable[..., Awaitable[Any]]
 
@@ -37,11 +38,12 @@ _STUCK = Ended("stuck", "a call blocks its event loop and cannot be interrupted"
 
 
 def main() -> None:
-    if sys.platform == "linux":  # End with the actor, even in code that never gives the GIL back.
+    if sys.platform == "linux":  # End with the parent, even in code that never gives the GIL back.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    faulthandler.enable(all_threads=False)
+    faulthandler.enable()
     link = socket.socket(fileno=int(sys.argv[1]))
     link.set_inheritable(False)
+    del sys.argv[1:]
     assignment: Assignment = pickle.loads(receive(link))
     loaded: Job | SynthError
     try:
@@ -63,8 +65,8 @@ def main() -> None:
 
 def _load(assignment: Assignment) -> Job:
     settings = assignment.settings
-    assert settings.ray is not None
-    base = "" if settings.ray.is_local else os.path.abspath(ROOT)
+    is_bundled = settings.ray and settings.ray.is_on and not settings.ray.is_local
+    base = os.path.abspath(ROOT) if is_bundled else ""
     for program in jsontext.loads(Path(PROGRAMS).read_text()) if base else ():
         os.chmod(program, 0o755)
 
@@ -124,6 +126,8 @@ async def _serve(
             problem = error
 
         async def unless_stuck(*work: Any) -> Any:
+            if has_runaway():  # It would slow every later call, and time some out.
+                return SPENT
             try:
                 return _STUCK if host.user_loop.is_stuck else await perform(*work)
             except AppError:
@@ -160,7 +164,3 @@ def _judges(
     judges = {judge.name: judge for judge in all_judges(job.settings, job.judges, rubric)}
     runner = resources.enter_context(contextlib.closing(JudgeRunner(host.user_loop)))
     return lambda desk, name, case: runner.judge(judges[name], case, desk)
-
-
-if __name__ == "__main__":
-    main()

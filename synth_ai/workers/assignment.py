@@ -3,8 +3,8 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from synth_ai.errors import AppError
 from synth_ai.job import Job
 from synth_ai.redaction import secret_variables
 from synth_ai.runtime.tracebacks import describe
+
+Dumps = Callable[[Any], bytes]
 
 APP, JUDGES = "app", "judges"
 # A bundled file keeps its whole path, below this folder, so that relative paths still hold.
@@ -45,17 +47,19 @@ class Assignment:
     rubric: dict[str, Any] | None = None
 
 
-def assign_app(job: Job) -> Assignment:
+def assign_app(job: Job, dumps: Dumps) -> Assignment:
     assert job.app is not None
     found = app_file(job)
     is_loadable = found or built_in_app(job.settings.app_id, vars(job.settings))
-    objects = None if is_loadable else _pickled("The app", job.app.config)
+    objects = None if is_loadable else _pickled("The app", job.app.config, dumps)
     return _assignment(APP, job.settings, found, objects, None)
 
 
-def assign_judges(job: Job, settings: Settings, rubric: dict[str, Any] | None) -> Assignment:
+def assign_judges(
+    job: Job, settings: Settings, rubric: dict[str, Any] | None, dumps: Dumps
+) -> Assignment:
     functions = {j.name: job.judges[j.name].function for j in settings.judges if _has_no_file(j)}
-    objects = _pickled("A judge", functions) if functions else None
+    objects = _pickled("A judge", functions, dumps) if functions else None
     return _assignment(JUDGES, settings, None, objects, rubric)
 
 
@@ -72,14 +76,13 @@ def _assignment(
     objects: bytes | None,
     rubric: dict[str, Any] | None,
 ) -> Assignment:
-    assert settings.ray is not None
     variables = {k: v for k, v in os.environ.items() if not _MACHINE_VARIABLE.fullmatch(k)}
     arms: list[ArmSettings] = [settings, *settings.arms.values()]
     layers: list[ArmSettings | JudgeSettings | RoleSettings] = [*arms, *settings.judges]
     layers += [role for arm in arms for role in arm.roles.values()]
     keys = {*secret_variables(), *(layer.api_key_env for layer in layers), "INFERENCE_URL"}
     overrides = {k: v for k, v in os.environ.items() if k in keys and not k.startswith("RAY_")}
-    if settings.ray.is_local:
+    if settings.ray and settings.ray.is_local:
         overrides |= {"HOME": str(Path.home())}  # A Ray of our own is started with another.
     return Assignment(
         role,
@@ -98,11 +101,11 @@ def _has_no_file(judge: JudgeSettings) -> bool:
     return not (judge.path or judge.module or judge.builtin)
 
 
-def _pickled(what: str, value: Any) -> bytes:
+def _pickled(what: str, value: Any, dumps: Dumps) -> bytes:
     try:
-        return bytes(import_module("ray.cloudpickle").dumps(value))
+        return dumps(value)
     except Exception as error:
         raise AppError(
-            f"{what} has no file, and cannot be sent to Ray as it is ({describe(error)}). "
-            "Define it at the top level of a .py file."
+            f"{what} has no file, and cannot be sent to another process as it is "
+            f"({describe(error)}). Define it at the top level of a .py file."
         ) from None

@@ -9,13 +9,12 @@ from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from synth_ai.errors import AppError, SynthError
 from synth_ai.inference.calls import Desk
-from synth_ai.workers.channel import Ended
+from synth_ai.workers.channel import SPENT, Ended
 from synth_ai.workers.exchange import Exchange, Message, News
-from synth_ai.workers.ray.cluster import RayCluster
 
 log = logging.getLogger(__name__)
 
@@ -29,22 +28,37 @@ _MOST_LOSSES = 4
 _MOST_FAILED_STARTS = 3
 
 
+class Cluster(Protocol):
+    """Supervisors, by number."""
+
+    name: str
+    size: int
+    advice: str  # For when no worker starts.
+
+    async def ask(self, supervisor: int, method: str, *arguments: Any) -> Any:
+        """Call a method of a Supervisor."""
+
+    def dumps(self, value: Any) -> bytes:
+        """Pickle it, with the code of any function that a worker could not import."""
+
+
 @dataclass(eq=False)
 class _Worker:
     """One life of one process."""
 
-    actor: int
+    supervisor: int
     calls: int = 0
     calls_ever: int = 0
     is_reserved: bool = False  # It is running one call, alone.
+    is_spent: bool = False  # It gets no more calls, and is replaced once it has none.
     fate: Ended | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Pool:
-    """The workers of one role, one on each actor."""
+    """The workers of one role, one on each supervisor."""
 
-    def __init__(self, cluster: RayCluster, role: str, assignment: bytes, startup_s: float) -> None:
+    def __init__(self, cluster: Cluster, role: str, assignment: bytes, startup_s: float) -> None:
         self._cluster = cluster
         self._role = role
         self._assignment = assignment
@@ -54,12 +68,14 @@ class Pool:
         self._suspects: deque[asyncio.Future[_Worker | None]] = deque()
         self._has_ready, self._is_full = asyncio.Event(), asyncio.Event()
         self._is_open = self._is_closing = False
-        self._actors_left = cluster.size
+        self._supervisors_left = cluster.size
         self._error: BaseException | None = None
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        keepers = [asyncio.create_task(self._keep(actor)) for actor in range(self._cluster.size)]
+        keepers = [
+            asyncio.create_task(self._keep(supervisor)) for supervisor in range(self._cluster.size)
+        ]
         tasks = [*keepers, asyncio.create_task(self._mind_the_wait())]
         for task in tasks:
             task.add_done_callback(self._task_ended)
@@ -90,7 +106,7 @@ class Pool:
                 if is_suspect or (was_alone and result.how == "frozen"):
                     return result
                 is_suspect = True
-            elif result.how != "gone":
+            elif result.how not in ("gone", "spent"):
                 losses += 1
                 if losses == _MOST_LOSSES:
                     return result
@@ -106,7 +122,9 @@ class Pool:
             await desk.restart()
             exchange = Exchange(partial(self._ask, worker), desk, timeout)
             result = await exchange.run(call)
-            if isinstance(result, Ended):
+            if isinstance(result, Ended) and result.how == "spent":
+                worker.is_spent = True
+            elif isinstance(result, Ended):
                 if result.how == "gone" and exchange.has_begun:
                     result = await self._fate_of(worker)
                 self._retire(worker, result)
@@ -116,7 +134,7 @@ class Pool:
 
     async def _ask(self, worker: _Worker, message: Message, timeout: float) -> News | Ended:
         pickled = pickle.dumps(message)
-        answer = await self._cluster.ask(worker.actor, "call", self._role, pickled, timeout)
+        answer = await self._cluster.ask(worker.supervisor, "call", self._role, pickled, timeout)
         return answer if isinstance(answer, Ended) else pickle.loads(answer)
 
     async def _fate_of(self, worker: _Worker) -> Ended:
@@ -143,10 +161,12 @@ class Pool:
     def _give_back(self, worker: _Worker) -> None:
         worker.calls -= 1
         worker.is_reserved = False
+        if worker.is_spent and not worker.calls:
+            self._retire(worker, SPENT)
         self._assign()
 
     def _assign(self) -> None:
-        free = [worker for worker in self._ready if not worker.is_reserved]
+        free = [each for each in self._ready if not (each.is_reserved or each.is_spent)]
         for queue in (self._suspects, self._waiting):
             while queue and (free or self._error):
                 if queue[0].done():
@@ -186,9 +206,9 @@ class Pool:
             self._is_full.set()
             self._assign()
 
-    async def _keep(self, actor: int) -> None:
-        while not self._is_closing and await self._start(actor):
-            self._ready.append(worker := _Worker(actor))
+    async def _keep(self, supervisor: int) -> None:
+        while not self._is_closing and await self._start(supervisor):
+            self._ready.append(worker := _Worker(supervisor))
             self._has_ready.set()
             if len(self._ready) == self._cluster.size:
                 self._is_full.set()
@@ -196,20 +216,22 @@ class Pool:
             watching = asyncio.create_task(self._watch(worker))
             try:
                 await worker.ended.wait()
+                if worker.fate == SPENT:
+                    await self._cluster.ask(supervisor, "stop", self._role, self._startup_s)
                 await asyncio.wait([watching], timeout=1)  # For its last words.
             finally:
                 watching.cancel()
 
-    async def _start(self, actor: int) -> bool:
-        """Waits for as long as Ray has no room for the actor."""
-        start = (actor, "start", self._role, self._assignment, self._startup_s)
+    async def _start(self, supervisor: int) -> bool:
+        """Waits for as long as a cluster has no room for the supervisor."""
+        start = (supervisor, "start", self._role, self._assignment, self._startup_s)
         failures = 0
         while (problem := await self._cluster.ask(*start)) is not None:
             failures += isinstance(problem, str)
             if failures == (_MOST_FAILED_STARTS if self._is_open else 1):
                 message = f"Cannot start the {self._role} on {problem}"
-                self._actors_left -= 1
-                if not (self._is_open and self._actors_left):
+                self._supervisors_left -= 1
+                if not (self._is_open and self._supervisors_left):
                     raise AppError(message)
                 log.warning("%s\nGoing on with one worker fewer.", message)
                 return False
@@ -219,7 +241,7 @@ class Pool:
     async def _watch(self, worker: _Worker) -> None:
         try:
             while isinstance(
-                news := await self._cluster.ask(worker.actor, "watch", self._role), str
+                news := await self._cluster.ask(worker.supervisor, "watch", self._role), str
             ):
                 sys.stderr.write(news)
         except SynthError as error:
@@ -235,15 +257,17 @@ class Pool:
             if waited == _NOTICE_SECONDS:
                 log.info("Waiting for a worker to start on %s.", self._cluster.name)
         raise AppError(
-            f"No worker has started on {self._cluster.name} in {waited} s. See whether "
-            "`ray status` shows room for the CPUs and GPUs of [eval.ray]."
+            f"No worker has started on {self._cluster.name} in {waited} s. {self._cluster.advice}"
         )
 
     async def _stop(self, keepers: list[asyncio.Task[None]]) -> None:
         """Let the app's shutdown hooks run."""
         self._is_closing = True
-        actors = [worker.actor for worker in self._ready]
-        stops = [self._cluster.ask(actor, "stop", self._role, self._startup_s) for actor in actors]
+        supervisors = [worker.supervisor for worker in self._ready]
+        stops = [
+            self._cluster.ask(supervisor, "stop", self._role, self._startup_s)
+            for supervisor in supervisors
+        ]
         await asyncio.gather(*stops, return_exceptions=True)
-        if actors and not self._error:
-            await asyncio.wait([keepers[actor] for actor in actors], timeout=2)
+        if supervisors and not self._error:
+            await asyncio.wait([keepers[supervisor] for supervisor in supervisors], timeout=2)

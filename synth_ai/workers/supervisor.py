@@ -1,4 +1,4 @@
-"""The Ray actor. It starts a worker process for each role, passes calls on, and sees it end."""
+"""Starting a worker process for each role, passing calls on to it, and seeing it end."""
 
 import asyncio
 import codecs
@@ -7,30 +7,39 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from synth_ai.errors import SynthError
 from synth_ai.runtime.children import kill_child, start_child
 from synth_ai.runtime.threads import run_in_thread
+from synth_ai.runtime.witness import FATAL, telling_stacks
 from synth_ai.workers.channel import Channel, Closed, Ended
 
 # A worker times its calls out by itself, unless code that never lets go of the GIL prevents it.
 _SILENT_SECONDS = 5
 _KEPT_OUTPUT = 2000
 _MOST_UNSENT_OUTPUT = 1_000_000
+_FROZEN = Ended("frozen", "the process froze")
+_WORKER = (
+    "import sys; sys.path[:] = sys.argv[2:] or sys.path;"
+    "from synth_ai.workers.worker import main; main()"
+)
 
 
 class Supervisor:
     """Arguments and results that it passes on are pickled, so it loads little of this package."""
 
-    def __init__(self) -> None:
+    def __init__(self, import_path: Sequence[str] = ()) -> None:
+        """`import_path` replaces the workers' own."""
+        self._import_path = import_path
         self._workers: dict[str, _Process] = {}
 
     async def start(self, role: str, assignment: bytes, timeout: float) -> Ended | str | None:
         """None once the worker is ready. A string says why it never will be."""
         if earlier := self._workers.pop(role, None):
             earlier.kill(Ended("gone"))
-        self._workers[role] = worker = await _Process.launch(assignment)
+        self._workers[role] = worker = await _Process.launch(assignment, self._import_path)
         try:
             async with asyncio.timeout(timeout):
                 ready = await worker.call("ready")
@@ -48,9 +57,12 @@ class Supervisor:
         if worker is None or worker.ended.done():
             return Ended("gone")
         answer = asyncio.create_task(worker.call("perform", call))
-        while not (await asyncio.wait([answer], timeout=timeout))[0]:
-            timeout = 1
-            await worker.check_pulse()
+        try:
+            while not (await asyncio.wait([answer], timeout=timeout))[0]:
+                timeout = 1
+                await worker.check_pulse()
+        finally:
+            answer.cancel()
         result: bytes | Ended = answer.result()
         return result
 
@@ -64,6 +76,14 @@ class Supervisor:
             worker.channel.close()
             await asyncio.wait([worker.ended], timeout=timeout)
             worker.kill(Ended("gone"))
+
+    def kill_all(self) -> None:
+        for worker in self._workers.values():
+            worker.kill(Ended("gone"))
+
+    async def ended(self) -> None:
+        if self._workers:
+            await asyncio.wait([w.ended for w in self._workers.values()], timeout=_SILENT_SECONDS)
 
 
 class _Process(asyncio.Protocol):
@@ -79,12 +99,11 @@ class _Process(asyncio.Protocol):
         self.ended = asyncio.create_task(self._wait())
 
     @classmethod
-    async def launch(cls, assignment: bytes) -> "_Process":
+    async def launch(cls, assignment: bytes, import_path: Sequence[str]) -> "_Process":
         ours, theirs = socket.socketpair()
         with theirs:
-            arguments = ("synth_ai.workers.ray.worker", str(theirs.fileno()))
             child = start_child(
-                [sys.executable, "-P", "-u", "-m", *arguments],
+                [sys.executable, "-P", "-u", "-c", _WORKER, str(theirs.fileno()), *import_path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -97,7 +116,8 @@ class _Process(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         text = self._decoder.decode(data)
-        self._unsent = (self._unsent + text)[-_MOST_UNSENT_OUTPUT:]
+        if self._why != _FROZEN:  # The stacks of all its threads would fill the screen.
+            self._unsent = (self._unsent + text)[-_MOST_UNSENT_OUTPUT:]
         self._last_output = (self._last_output + text)[-32 * _KEPT_OUTPUT :]
         self._has_news.set()
 
@@ -127,7 +147,11 @@ class _Process(asyncio.Protocol):
         try:
             await asyncio.wait_for(self.call("ready"), _SILENT_SECONDS)
         except TimeoutError:
-            self.kill(Ended("frozen", "the process froze"))
+            if not self.ended.done() and not self._why:
+                self._why = _FROZEN
+                self._child.send_signal(signal.SIGABRT)  # It answers with its stacks.
+                asyncio.get_running_loop().call_later(1, self.kill, self._why)
+            await asyncio.wait([self.ended], timeout=_SILENT_SECONDS)
 
     def kill(self, why: Ended) -> None:
         if not self.ended.done():
@@ -142,10 +166,12 @@ class _Process(asyncio.Protocol):
         self.channel.close()
         self._has_news.set()
         how = f"exited with {code}" if code >= 0 else f"was ended by {_signal_name(-code)}"
-        # Python's report of a crash begins with the innermost call.
-        _, mark, report = self._last_output.rpartition("Fatal Python error")
-        said = (mark + report)[:_KEPT_OUTPUT] if mark else report[-_KEPT_OUTPUT:]
-        return self._why or Ended("crashed", f"the process {how}", said or None)
+        _, mark, report = self._last_output.rpartition(FATAL)
+        stacks = telling_stacks(mark + report, is_frozen=self._why == _FROZEN) if mark else ""
+        if self._why:
+            return self._why._replace(last_output=stacks[:_KEPT_OUTPUT] or self._why.last_output)
+        said = stacks[:_KEPT_OUTPUT] or report[-_KEPT_OUTPUT:]
+        return Ended("crashed", f"the process {how}", said or None)
 
 
 def _signal_name(number: int) -> str:
