@@ -14,13 +14,13 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from synth_ai.runtime import janitor
-from synth_ai.runtime.threads import run_in_thread
 
 Ending = Literal["exited", "launch_failed", "timeout", "output_limit"]
 
@@ -60,9 +60,12 @@ def start_child(argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     return child
 
 
-def kill_child(child: subprocess.Popen[bytes]) -> None:
-    """End it and whatever it started. Also for one that has exited, whose id may be reused."""
-    _kill_group(child.pid)
+def kill_child(child: subprocess.Popen[bytes]) -> list[int]:
+    """End it and whatever it started. Also for one that has exited, whose id may be reused.
+
+    Gives the processes that are now dying.
+    """
+    return _kill_group(child.pid)
 
 
 async def run_process(
@@ -74,21 +77,26 @@ async def run_process(
     cwd: Path | str | None = None,
     env: Mapping[str, str] | None = None,
     max_stderr_bytes: int | None = None,
+    keeps_stderr: bool = False,
+    until: Callable[[int], Coroutine[Any, Any, None]] | None = None,
 ) -> ProcessResult:
     """Run `argv` with no shell, in a process group that ends when this call or program does.
 
     `env` replaces the environment. A relative `argv[0]` with a slash starts from `cwd`.
+    `keeps_stderr` keeps all of it up to its limit, and not only the tail. `until` is given the
+    child's id, and its return counts as the timeout.
     """
     life = _Lifetime()
     try:
         try:
-            # A launch takes milliseconds, and far longer on a busy machine: not on the loop.
-            process = await run_in_thread(life.begin, argv, cwd, env)
+            process = await life.begin(argv, cwd, env)
         except (OSError, ValueError) as error:
             problem = f"could not be started: {_launch_cause(error, argv)}"
             return ProcessResult("launch_failed", None, life.seconds, problem=problem)
-        with _Pipes(process, stdin, max_stdout_bytes, max_stderr_bytes, life.interrupt) as pipes:
-            await _wait(life.interrupt, timeout)
+        limits = (max_stdout_bytes, max_stderr_bytes, keeps_stderr)
+        with _Pipes(process, stdin, *limits, life.interrupt) as pipes:
+            with _interrupting(until and until(process.pid), life.interrupt):
+                await _wait(life.interrupt, timeout)
             timed_out = process.returncode is None and pipes.overflow is None
             await life.end()
             pipes.drain()
@@ -104,7 +112,7 @@ async def run_process(
         stderr_tail=pipes.stderr.kept.decode(errors="replace"),
         stdout_bytes=pipes.stdout.count,
         stderr_bytes=pipes.stderr.count,
-        problem=f"did not end within {timeout:g} s"
+        problem=("was stopped" if timeout is None else f"did not end within {timeout:g} s")
         if timed_out
         else pipes.overflow or _exit_problem(process.returncode),
     )
@@ -156,7 +164,10 @@ class _Output:
 
 
 class _Lifetime:
-    """A child from its launch to its end. The launch and the wait each have a thread."""
+    """A child from its launch to its end. It has a thread, since a launch can take long.
+
+    That thread lasts as long as the child, which may have asked Linux to die with it.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -173,7 +184,24 @@ class _Lifetime:
     def seconds(self) -> float:
         return (self._exited_at or time.monotonic()) - self._began_at
 
-    def begin(
+    async def begin(
+        self, argv: Sequence[str], cwd: Path | str | None, env: Mapping[str, str] | None
+    ) -> subprocess.Popen[bytes]:
+        launched: Future[subprocess.Popen[bytes]] = Future()
+        launched.set_running_or_notify_cancel()
+
+        def live() -> None:
+            try:
+                launched.set_result(process := self._launch(argv, cwd, env))
+            except Exception as error:
+                launched.set_exception(error)
+            else:
+                self._reap(process)
+
+        threading.Thread(target=live, name="synth-ai-child", daemon=True).start()
+        return await asyncio.wrap_future(launched)
+
+    def _launch(
         self, argv: Sequence[str], cwd: Path | str | None, env: Mapping[str, str] | None
     ) -> subprocess.Popen[bytes]:
         with self._launching:
@@ -189,15 +217,17 @@ class _Lifetime:
                 cwd=cwd,
                 env=env,
             )
-        threading.Thread(target=self._reap, args=[process], daemon=True).start()
         return process
 
     async def end(self) -> None:
         with self._launching:  # Waits out a launch under way, so that its child is not missed.
             was_over, self._is_over = self._is_over, True
         if self._process and not was_over:
-            kill_child(self._process)
+            dying, deadline = kill_child(self._process), time.monotonic() + _REAP_SECONDS
             await _wait(self._exited, _REAP_SECONDS)
+            # So that none of them still writes while the caller reads their files.
+            while (dying := list(filter(_is_running, dying))) and time.monotonic() < deadline:
+                await asyncio.sleep(0.002)
 
     async def close(self) -> None:
         try:
@@ -226,6 +256,7 @@ class _Pipes:
         stdin: bytes,
         max_stdout: int,
         max_stderr: int | None,
+        keeps_stderr: bool,
         overflowed: asyncio.Event,
     ) -> None:
         assert process.stdin and process.stdout and process.stderr
@@ -234,7 +265,8 @@ class _Pipes:
         self._unsent = memoryview(stdin)
         self._overflowed = overflowed
         self.stdout = _Output(process.stdout, max_stdout, keep=slice(max_stdout))
-        self.stderr = _Output(process.stderr, max_stderr, keep=slice(-STDERR_TAIL_BYTES, None))
+        kept = slice(max_stderr) if keeps_stderr else slice(-STDERR_TAIL_BYTES, None)
+        self.stderr = _Output(process.stderr, max_stderr, keep=kept)
 
     def __enter__(self) -> "_Pipes":
         for pipe in (self._stdin, self.stdout.pipe, self.stderr.pipe):
@@ -285,11 +317,35 @@ async def _wait(event: asyncio.Event, seconds: float | None) -> None:
             await event.wait()
 
 
-def _kill_group(group: int) -> None:
-    if group in _live_groups:
-        janitor.kill_family(group)
-        _live_groups.discard(group)
-        janitor.forget(group)
+@contextlib.contextmanager
+def _interrupting(until: Coroutine[Any, Any, None] | None, event: asyncio.Event) -> Iterator[None]:
+    if until is None:
+        yield
+        return
+    task = asyncio.create_task(until)
+    task.add_done_callback(lambda _: event.set())
+    try:
+        yield
+        if task.done():
+            task.result()
+    finally:
+        task.cancel()
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2][1:2] not in b"ZX"
+    except OSError:
+        return False
+
+
+def _kill_group(group: int) -> list[int]:
+    if group not in _live_groups:
+        return []
+    dying = janitor.kill_family(group)
+    _live_groups.discard(group)
+    janitor.forget(group)
+    return dying
 
 
 @atexit.register

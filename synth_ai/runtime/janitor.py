@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
 
 Item = int | str  # A process group, or a folder.
 
@@ -33,26 +34,55 @@ def forget(item: Item) -> None:
     _tell(False, item)
 
 
-def kill_family(leader: int) -> None:
+def kill_family(leader: int) -> list[int]:
     """Kill a session leader's process group and, on Linux, those of its live descendants.
 
     An agent's shell tool often starts a group of its own. None of those can hold a stranger, since
-    a process joins only the groups of its own session.
+    a process joins only the groups of its own session. Gives the processes that it found.
     """
-    groups, unvisited = {leader}, [leader]
-    while unvisited:
-        pid = unvisited.pop()
+    groups, found = {leader}, []
+    for pid in _walk(leader):
         with contextlib.suppress(OSError):
-            if pid == leader and os.getsid(pid) != leader:
-                continue  # It has ended, and its number is another's by now.
-            groups.add(os.getpgid(pid))
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                with open(f"/proc/{pid}/task/{thread}/children") as children:
-                    unvisited += map(int, children.read().split())
+            found.append(pid)
+            groups.add(group := os.getpgid(pid))
+            os.killpg(group, signal.SIGSTOP)  # Or they might multiply faster than they are found.
     for group in groups:
         # macOS answers PermissionError for a group that holds only ended processes.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)
+    return found
+
+
+def family_of(leader: int) -> list[int]:
+    """A session leader and, on Linux, its live descendants."""
+    return list(_walk(leader))
+
+
+def _walk(leader: int) -> Iterator[int]:
+    try:
+        # Otherwise it has ended, and its number is another's by now.
+        unvisited = [leader] * (os.getsid(leader) == leader)
+    except OSError:
+        return
+    while unvisited:
+        yield (pid := unvisited.pop())
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with (
+                    contextlib.suppress(OSError),
+                    open(f"/proc/{pid}/task/{thread}/children") as ids,
+                ):
+                    unvisited += map(int, ids.read().split())
+
+
+def remove_folder(folder: str) -> None:
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):  # It is too deep for Python, or has parts that were locked.
+        script = 'chmod -R u+rwx "$0" 2> /dev/null; rm -rf "$0" 2> /dev/null'
+        argv = ["/bin/sh", "-c", script, folder]
+        with contextlib.suppress(OSError):
+            _reap(os.posix_spawn(argv[0], argv, {"PATH": os.defpath}))
 
 
 def bare_environment() -> dict[str, str]:
@@ -113,7 +143,7 @@ def _serve() -> None:
         kill_family(group)
     time.sleep(_SETTLE_SECONDS if live else 0)
     for folder in (item for item in live if isinstance(item, str)):
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_folder(folder)
 
 
 os.register_at_fork(after_in_child=_disown)

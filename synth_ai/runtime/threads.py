@@ -48,6 +48,11 @@ def start_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     return asyncio.wrap_future(_submit(function, args, kwargs))
 
 
+def submit_to_thread(function: Callable[[], T]) -> Future[T]:
+    """For a caller that may have no event loop."""
+    return _submit(function, (), {})
+
+
 def has_runaway() -> bool:
     """Whether an abandoned call goes on computing. Only Linux can tell."""
     calls = list(_abandoned.items())
