@@ -10,7 +10,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.apps.built_in import built_in_app
-from synth_ai.apps.dependencies import with_imports
+from synth_ai.apps.dependencies import is_users, with_imports
 from synth_ai.apps.discovery import Choose, locate_app
 from synth_ai.apps.loader import LoadedApp, load_app
 from synth_ai.apps.modules import explained
@@ -22,6 +22,8 @@ from synth_ai.judges.inputs import JudgeContext
 from synth_ai.judges.loader import Judge, load_builtin, load_judge
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.host import Host
+from synth_ai.runtime.sandbox.settings import Confinement, SandboxSettings
+from synth_ai.store.location import parse_location
 from synth_ai.store.record import Origin, Run
 from synth_ai.targets.target import Target
 
@@ -44,6 +46,7 @@ class Job:
     choose: Choose | None = None  # Asks the user, where there is one to ask.
     # A hash of each of the app's files, by its path from the app's folder.
     modules: dict[str, str] = field(default_factory=dict)
+    private: tuple[str, ...] = ()  # In a worker, the driver's `private_paths`.
 
     @property
     def origin(self) -> Origin:
@@ -175,7 +178,20 @@ async def open_app(
         app = create_task_app(job.app.config)
     timeout = startup_seconds(job.settings)
     await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
-    return {arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name]) for arm in arms}
+    confinement = Confinement(job.settings.sandbox or SandboxSettings(), private_paths(job))
+    return {
+        arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name], confinement) for arm in arms
+    }
+
+
+def private_paths(job: Job) -> tuple[str, ...]:
+    """What no sandbox may see, wherever it lies."""
+    paths = [*job.private, *job.origin.env_files, *filter(None, [job.origin.config_file])]
+    if job.app and job.app.path.suffix == ".py" and is_users(job.app.path):
+        paths.append(str(job.app.path.parent))
+    if isinstance(store := parse_location(job.settings.trace_db), Path):
+        paths += [f"{store}{ending}" for ending in ("", "-wal", "-shm")]
+    return tuple(paths)
 
 
 def app_name(job: Job) -> str:

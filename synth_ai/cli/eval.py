@@ -24,6 +24,7 @@ from synth_ai.cli.options import setting, switch
 @setting("--limit", "N", "Keep the first N seeds.", type=int)
 @options.repeats
 @options.pacing
+@options.sandbox
 @setting("--baseline", "RUN", "Compare with this stored run, or with RUN:ARM.")
 @setting("--replay", "RUN", "Answer model calls from this stored run, and send only new ones.")
 @switch("--replay-only", "Send nothing: a call that --replay cannot answer fails its rollout.")

@@ -48,6 +48,8 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
     }
     if "ray" in passed:  # So that `--set ray.cpus=2` adds to it.
         passed["ray"] = {"address": passed["ray"]}
+    if "sandbox" in passed:
+        passed["sandbox"] = {"kind": passed["sandbox"]}
     if "set" not in passed:
         return passed  # The commands that only read are spared the settings' imports.
     from synth_ai.config.assignments import parse_assignments
@@ -101,6 +103,11 @@ ray = together(
     ),
     setting("--ray", "local|ADDRESS|off", "Run the app and the judges on Ray."),
     setting("--workers", "N", "The number of Ray workers. [default: as many as fit]", type=_COUNT),
+)
+sandbox = click.option(
+    "--sandbox",
+    type=click.Choice(["bubblewrap", "none"]),
+    help="What confines the commands of episode.exec. [default: bubblewrap]",
 )
 pacing = together(
     concurrency, max_per_minute, timeout, retries, outage_seconds, max_error_rate, budgets, ray

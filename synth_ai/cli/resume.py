@@ -15,6 +15,7 @@ from synth_ai.cli import options
 @options.setting("--seeds", "LIST", "Add these seeds to the run.")
 @options.setting("--repeats", "N", "Raise the run's repeats to N.", type=int)
 @options.pacing
+@options.sandbox
 @options.setting("--url", "URL", "Where the app is now.")
 @options.setting("--inference-url", "URL", "Where the model's server is now.")
 @options.env_file

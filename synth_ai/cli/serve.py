@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 @click.option("--trace", metavar="DIR", help="Ask the app to trace, and to write SFT data here.")
 @click.option("--trace-db", metavar="PATH|URL", help="Ask the app to trace into this database.")
 @options.dataset
-@click.option("--config", metavar="PATH", help="The file with [eval.dataset]. [default: found]")
+@options.sandbox
+@click.option("--config", metavar="PATH", help="The file with [eval.dataset] or [eval.sandbox].")
 @click.option("--force/--no-force", hidden=True, expose_value=False)  # 0.2.17's scripts pass it.
 def command(
     app: str | None,
@@ -37,6 +38,7 @@ def command(
     reload: bool,
     trace: str | None,
     trace_db: str | None,
+    sandbox: str | None,
     config: str | None,
     **flags: Any,
 ) -> None:
@@ -64,6 +66,7 @@ def command(
         else:
             found = locate_app(app)
             loaded, name = load_app(found), found.selector
+        _confine(loaded, sandbox, config, [*env_file, *filter(None, [trace_db])])
         built = server.build_app(loaded)
         listener = http_server.listen(host, port)
         url = http_server.url_of(listener)
@@ -72,6 +75,19 @@ def command(
             server.serve_with_reload(found, listener)
         else:
             http_server.serve(built, listener)
+
+
+def _confine(app: "LoadedApp", kind: str | None, config: str | None, files: list[str]) -> None:
+    from pathlib import Path
+
+    from synth_ai.config.layers import resolve_settings
+    from synth_ai.job import Job, private_paths
+    from synth_ai.runtime.sandbox.settings import Confinement, SandboxSettings
+
+    file = Path(config).expanduser() if config else None
+    settings = resolve_settings(file, {"sandbox": kind} if kind else {})
+    private = private_paths(Job(settings, file, app, private=tuple(files)))
+    Confinement(settings.sandbox or SandboxSettings(), private).set_for_this_process()
 
 
 def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> "LoadedApp | None":
@@ -93,6 +109,8 @@ def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> 
     settings = vars(resolve_settings(file, given))
     if built_in := built_in_app(app, settings):
         return built_in.load(settings[built_in.id], file)[0]
-    if config:
-        raise click.UsageError("--config is for the app `dataset`, and needs [eval.dataset].")
+    if config and not settings["sandbox"]:
+        raise click.UsageError(
+            "--config is for the app `dataset`, and needs [eval.dataset]; or for [eval.sandbox]."
+        )
     return None

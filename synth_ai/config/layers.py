@@ -1,6 +1,7 @@
 """From flags and a TOML file to checked settings: a flag beats the file, the file the default."""
 
 import logging
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -106,6 +107,7 @@ def _read_file(path: Path) -> Table:
         table["app_id"] = str(find_path(table["app_id"], path))
     if files := mapping(table.get("dataset")).get("path"):
         table["dataset"]["path"] = data_paths(files, path)
+    _resolve_readable(table, path)
     for layer in (table, *map(mapping, mapping(table.get("arms")).values())):
         argv = sequence(layer.get("command"))
         if argv and all(isinstance(argument, str) for argument in argv):
@@ -118,6 +120,13 @@ def _read_file(path: Path) -> Table:
     return table
 
 
+def _resolve_readable(table: Table, config_file: Path | None) -> None:
+    if paths := mapping(table.get("sandbox")).get("read"):
+        paths = paths if isinstance(paths, list | tuple) else [paths]
+        found = [os.path.normpath(find_path(str(path), config_file)) for path in paths]
+        table["sandbox"] = {**table["sandbox"], "read": found}
+
+
 def lay_over(table: Table, given: Table) -> Table:
     """The table with the given settings on top."""
     for layer in (table, given):
@@ -125,6 +134,9 @@ def lay_over(table: Table, given: Table) -> Table:
             layer["metadata"] = _metadata_table(layer["metadata"])
         if isinstance(layer.get("ray"), str):
             layer["ray"] = {"address": layer["ray"]}
+        if isinstance(layer.get("sandbox"), str):
+            layer["sandbox"] = {"kind": layer["sandbox"]}
+        _resolve_readable(layer, None)
         if isinstance(query := layer.get("metadata_sql"), dict):
             layer["metadata_sql"] = query.get("query") or query.get("sql") or query
     # In a file the inner tables beat these keys, but nothing in a file may beat a flag.

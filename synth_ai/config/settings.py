@@ -13,6 +13,7 @@ from pydantic import (
 
 from synth_ai.config.seeds import MAX_ROLLOUTS, normalise_seeds
 from synth_ai.defaults import OFFICIAL, TRACE_DB
+from synth_ai.runtime.sandbox.settings import SandboxSettings
 from synth_ai.validation import Strict, Table, Texts
 
 _ADDRESS = re.compile(r"local|auto|off|(?:ray://)?(?:[\w.-]+|\[[0-9a-f:]+\]):(\d{1,5})")
@@ -168,6 +169,7 @@ class Settings(ArmSettings):
     ray: RaySettings | None = None
     workers: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] | None = None
     processes: Annotated[int, Field(ge=0, le=MAX_PROCESSES)] | None = None
+    sandbox: SandboxSettings | None = None
     prices: dict[str, Price] = {}
     budget_tokens: Annotated[int, Field(ge=1)] | None = None
     budget_usd: Positive | None = None

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import operator
 import os
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -28,6 +29,7 @@ from synth_ai.job import Job, changed_modules
 from synth_ai.judges.loader import Judge
 from synth_ai.judges.versions import are_alike
 from synth_ai.runtime.host import Host
+from synth_ai.runtime.sandbox.settings import SandboxSettings
 from synth_ai.store import batches, figures
 from synth_ai.store.database import Database
 from synth_ai.store.record import Change, Run
@@ -195,6 +197,9 @@ def _changed_means(run: Run, job: Job, setup: Setup, settings: dict[str, object]
     ]
     if run.settings["inference_url"] != settings["inference_url"]:
         changes.append("the setting `inference_url`")
+    before_and_now = (each.get("sandbox") or {} for each in (run.settings, settings))
+    if operator.ne(*map(SandboxSettings.model_validate, before_and_now)):
+        changes.append("the setting `sandbox`")
     return changes
 
 
@@ -213,7 +218,8 @@ def _changes(
     return changes + [
         f"the setting `{key}`"
         for key, value in settings.items()
-        if key not in {*_FREE_SETTINGS, "inference_url"} and run.settings.get(key, value) != value
+        if key not in {*_FREE_SETTINGS, "inference_url", "sandbox"}
+        and run.settings.get(key, value) != value
     ]
 
 

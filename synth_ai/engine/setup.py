@@ -90,6 +90,10 @@ async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
     """Raises at once, with the cause, if a target cannot be reached or refuses the key."""
     arms = resolve_arms(job.settings)
     _allow_open_files(job.settings, arms)
+    if job.settings.sandbox and not all(arm.is_in_process for arm in arms):
+        log.warning(
+            "`sandbox` does not reach a `url` or a `command`. Give it to `synth-ai serve` instead."
+        )
     async with _resources(host) as resources:
         has_app = not job.targets and any(arm.is_in_process for arm in arms)
         hosting = await _workers(job, has_app, resources)

@@ -26,7 +26,7 @@ from synth_ai.store.record import AppInfo, Origin, Run
 _FOR_JUDGING = ("judges", "env_file", "prices")
 
 # Whatever else a setting holds goes into requests, and so must stay as it was.
-_PATH_SETTINGS = ("app_id", "env_file", "command", "dataset")
+_PATH_SETTINGS = ("app_id", "env_file", "command", "dataset", "sandbox")
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from fastapi import FastAPI
 
 from synth_ai import jsontext
 from synth_ai.errors import AppError
+from synth_ai.runtime.sandbox.settings import Confinement
 from synth_ai.runtime.tracebacks import describe, user_traceback
 from synth_ai.runtime.user_loop import DeadlinePassed, LoopStuck, UserLoop
 from synth_ai.targets.asgi_request import AsgiRequest
@@ -38,13 +39,18 @@ _one_off_users: list[None] = []
 
 class AsgiTarget(AppTarget):
     def __init__(
-        self, app: FastAPI, name: str, loop: UserLoop, keys: Mapping[str, Mapping[str, str]]
+        self,
+        app: FastAPI,
+        name: str,
+        loop: UserLoop,
+        keys: Mapping[str, Mapping[str, str]],
+        confinement: Confinement | None = None,
     ) -> None:
         """`keys` are those of model servers, which reach the app beside the request."""
         self.name = name
         self._app = app
         self._loop = loop
-        self._keys = keys
+        self._keys, self._confinement = keys, confinement
         key = (normalize_environment_api_key() or "").encode(errors="surrogateescape")
         self._headers = [(b"x-api-key", key), (b"content-type", b"application/json")]
 
@@ -56,7 +62,11 @@ class AsgiTarget(AppTarget):
         outcome = await self._call(sent, timeout, context)
         if isinstance(outcome.result, Failure) and (report := context.report):
             usage, report = Spend.read(report["usage"]), report | outcome.result.report
-            return outcome._replace(result=replace(outcome.result, usage=usage, report=report))
+            failure = replace(outcome.result, usage=usage, report=report)
+            if context.commands:  # For its transcript.
+                so_far = {"calls": report["calls"], "commands": list(map(dict, context.commands))}
+                failure = replace(failure, reply=jsontext.dumps({"pipeline_metadata": so_far}))
+            return outcome._replace(result=failure)
         return outcome
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
@@ -79,6 +89,7 @@ class AsgiTarget(AppTarget):
             return Outcome(queued_at, None, _raised(error))
 
     async def _send(self, request: AsgiRequest, context: RolloutContext) -> Outcome:
+        context.confinement = self._confinement
         current_context.set(context)
         started_at, started = time.time(), time.perf_counter()
         try:

@@ -95,6 +95,9 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
     if code == NO_KEY_ON_SERVER:
         message = "the app has no key of its own. Start it with ENVIRONMENT_API_KEY set"
         return Failure(code, message, misconfigured=True)
+    if code in ("no_sandbox", "sandbox_failed"):
+        usage = Spend.read(error.get("usage"))
+        return Failure(code, message, misconfigured=code == "no_sandbox", usage=usage, report=error)
     if code == str(status):
         code = ""
     if code == "app_error" and (raised := mapping(error.get("exception"))):

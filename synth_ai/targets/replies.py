@@ -113,6 +113,11 @@ class Reply:
         return [call for call in sequence(self._pipeline.get("calls")) if isinstance(call, dict)]
 
     @property
+    def commands(self) -> list[dict[str, Any]]:
+        """Those that a `@task_app` ran in its sandbox."""
+        return [each for each in sequence(self._pipeline.get("commands")) if isinstance(each, dict)]
+
+    @property
     def calls_before_steps(self) -> list[int]:
         """For each step, how many of `calls` had been answered. Empty if the app does not say."""
         counts = sequence(self._pipeline.get("calls_before_steps"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from synth_ai.inference.calls import Desk
+from synth_ai.runtime.sandbox.settings import Confinement
 
 
 @dataclass
@@ -18,6 +19,8 @@ class RolloutContext:
     # In a timed run, to be called from any thread once the server has answered.
     on_answered: Callable[[], object] | None = None
     is_warm_up: bool = False
+    confinement: Confinement | None = None  # The run's. Like the keys, no request may set it.
+    commands: list[dict[str, Any]] | None = None  # Those of `episode.exec`, once there is one.
     # Each Policy adds a function that gives its `usage`, `calls` and `warnings` so far.
     meters: list[Callable[[], dict[str, Any]]] = field(default_factory=list)
 

@@ -46,6 +46,8 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
         metadata["has_own_messages"] = True
     if played.episode._steps and conversation.calls:
         metadata["calls_before_steps"] = [step.calls_before for step in steps]
+    if (context := played.episode._context) and context.commands:
+        metadata["commands"] = context.commands
     if conversation.tools:
         metadata["tools"] = to_jsonable(conversation.tools)
     trace = _trace(request.run_id, played, steps, turns) if request.record.return_trace else None

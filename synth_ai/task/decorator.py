@@ -9,9 +9,13 @@ from typing import Any, TypeVar
 from fastapi import HTTPException
 
 from synth_ai.errors import AppError
+from synth_ai.runtime.sandbox.settings import Confinement, NoSandbox, SandboxError
+from synth_ai.runtime.threads import run_in_thread
 from synth_ai.task import _tasks
 from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback
 from synth_ai.task._config import TaskAppConfig
+from synth_ai.task._context import RolloutContext, current_context
+from synth_ai.task._foresight import runs_commands
 from synth_ai.task._reply import Played, build_reply
 from synth_ai.task._result import BadResult, number, read_result
 from synth_ai.task.contracts import RolloutRequest, TaskInfo
@@ -23,6 +27,8 @@ from synth_ai.task.policy import ModelError, Policy
 __all__ = ["task_app"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_UNCONFINED = "Commands ran with no sandbox (--sandbox none)."
 
 
 def task_app(
@@ -96,6 +102,11 @@ class _App:
         )
 
     def describe_taskset(self, split: str | None = None) -> dict[str, Any]:
+        if self._runs_commands:  # Every run asks for this first.
+            try:
+                _check_sandbox(current_context.get())
+            except SandboxError as error:
+                raise http_exception(400, "no_sandbox", str(error)) from None
         size = self._tasks.size(split)
         splits = {"splits": self._tasks.splits} if self._tasks.splits else {}
         return {
@@ -118,6 +129,10 @@ class _App:
         ]
 
     @cached_property
+    def _runs_commands(self) -> bool:
+        return self._argument_count == 3 and runs_commands(self._function)
+
+    @cached_property
     def _play(self) -> Callback:
         """Made late, when the functions that the app's own one uses are all defined."""
         play = self._play_async if self._function_is_async else self._play_sync
@@ -130,12 +145,16 @@ class _App:
         policy = Policy(
             request.policy.config, model=self._model, retries=request.retries, roles=request.roles
         )
-        episode._calls = policy._conversation.calls
+        episode._calls, episode._context = policy._conversation.calls, policy._context
         if request.main_thread:
             self._play.keep_on_loop()
         try:
+            if self._runs_commands:  # This may be another machine than the one that was asked.
+                await run_in_thread(_check_sandbox, episode._context)
             task, returned = await self._play(policy, episode, request.task_hash)
             result = read_result(await returned if inspect.isawaitable(returned) else returned)
+        except SandboxError as error:
+            raise _sandbox_failure(error, policy) from None
         except BadResult as error:
             raise _failure(500, "bad_result", f"{self._id} {error}", policy) from None
         except (ModelError, ExceptionGroup) as raised:
@@ -144,6 +163,13 @@ class _App:
             raise _failure(502, cause.code, str(cause), policy, status=cause.status) from None
         finally:
             policy._end()
+            episode._has_ended = True
+            if commands := episode._commands:
+                await commands.close()
+        if commands and commands.error:  # The app has caught it, and may have scored it.
+            raise _sandbox_failure(commands.error, policy)
+        if commands and commands.is_unconfined:
+            policy._warnings.append(_UNCONFINED)
         policy._warnings += [*result.warnings, *[ONE_AT_A_TIME] * self._play.is_serialised]
         rest = (policy._conversation, result, started_at, policy._report(result.usage))
         return build_reply(request, Played(self._id, policy.model, task, episode, *rest))
@@ -157,6 +183,17 @@ class _App:
         task = self._tasks.planned(episode.seed, episode.split, digest)
         arguments = (_tasks.own_copy(task), policy, episode)[: self._argument_count]
         return _tasks.as_json(task), self._function(*arguments)
+
+
+def _check_sandbox(context: RolloutContext | None) -> None:
+    from synth_ai.runtime.sandbox.session import walls_for
+
+    walls_for((context and context.confinement) or Confinement.of_this_process())
+
+
+def _sandbox_failure(error: SandboxError, policy: Policy) -> HTTPException:
+    code = "no_sandbox" if isinstance(error, NoSandbox) else "sandbox_failed"
+    return _failure(500, code, str(error), policy)
 
 
 def _model_error(error: BaseException) -> ModelError | None:

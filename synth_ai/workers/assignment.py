@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from synth_ai.apps.built_in import built_in_app
 from synth_ai.apps.discovery import FoundApp, root_of
 from synth_ai.config.settings import ArmSettings, JudgeSettings, RoleSettings, Settings
 from synth_ai.errors import AppError
-from synth_ai.job import Job
+from synth_ai.job import Job, private_paths
 from synth_ai.redaction import secret_variables
 from synth_ai.runtime.tracebacks import describe
 
@@ -45,6 +45,7 @@ class Assignment:
     app: FoundApp | None  # None for the built-in one, and for one that is in `objects`.
     objects: bytes | None  # The app, or the judges by name, that have no file to be loaded from.
     rubric: dict[str, Any] | None = None
+    private: tuple[str, ...] = ()
 
 
 def assign_app(job: Job, dumps: Dumps) -> Assignment:
@@ -52,7 +53,8 @@ def assign_app(job: Job, dumps: Dumps) -> Assignment:
     found = app_file(job)
     is_loadable = found or built_in_app(job.settings.app_id, vars(job.settings))
     objects = None if is_loadable else _pickled("The app", job.app.config, dumps)
-    return _assignment(APP, job.settings, found, objects, None)
+    assignment = _assignment(APP, job.settings, found, objects, None)
+    return replace(assignment, private=private_paths(job))
 
 
 def assign_judges(

@@ -47,7 +47,7 @@ def main() -> None:
     assignment: Assignment = pickle.loads(receive(link))
     loaded: Job | SynthError
     try:
-        loaded = _load(assignment)
+        loaded = replace(_load(assignment), private=assignment.private)
     except SynthError as error:
         loaded = error
 
@@ -107,7 +107,12 @@ def _relocated(settings: Settings, here: Callable[[Any], Any]) -> Settings:
         for judge in settings.judges
     ]
     dataset = settings.dataset and table(settings.dataset)
-    return settings.model_copy(update={"judges": judges, "dataset": dataset, "env_file": []})
+    sandbox = settings.sandbox and settings.sandbox.model_copy(
+        update={"read": list(map(here, settings.sandbox.read))}
+    )
+    return settings.model_copy(
+        update={"judges": judges, "dataset": dataset, "sandbox": sandbox, "env_file": []}
+    )
 
 
 async def _serve(
