@@ -10,6 +10,7 @@ from synth_ai.inference.calls import POLICY, Call
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.threads import Thread, Threads, Turn
 from synth_ai.jsontext import finite, mapping
+from synth_ai.report.commands import SANDBOX, command_message
 from synth_ai.report.plain import count
 from synth_ai.store.calls import Log
 from synth_ai.store.slots import StoredSlot
@@ -124,6 +125,22 @@ class Transcript:
                     steps[answered[made - 1]].append(place)
         return dict(steps)
 
+    @cached_property
+    def commands(self) -> dict[int | None, list[ShownTurn]]:
+        """By the number of the call that they followed: 0 before the first, None if not known."""
+        answered = [0, *(n for n, _, call in self.calls if call.role == POLICY and call.completion)]
+        is_known = self.has_policy and len(answered) == len(self.reply.calls) + 1
+        shown = {
+            turn.call for thread in self.threads for turn in thread.own_turns if turn.is_answer
+        }
+        commands: dict[int | None, list[ShownTurn]] = defaultdict(list)
+        for command in self.reply.commands if self._is_of_reply or not self.has_policy else ():
+            made, number = command.get("calls_before"), None
+            if is_known and type(made) is int and 0 <= made < len(answered):
+                number = answered[made] if not made or answered[made] in shown else None
+            commands[number].append(ShownTurn(command_message(command), None, [], None))
+        return dict(commands)
+
     def records(self) -> dict[str, Any]:
         """For JSON. The requests are left out, since together they grow with the square."""
         threads: list[dict[str, Any]] = [
@@ -150,16 +167,16 @@ class Transcript:
             | {"thread": thread_of.get(each.number), "steps": self.steps.get(each.number, [])}
             for each in self.calls
         ]
-        return {"threads": threads, "calls": calls}
+        return {"threads": threads, "calls": calls, "commands": self.reply.commands}
 
     def shown(self) -> Iterator[ShownThread]:
         openings: dict[str, Turn] = {}
         for number, thread in enumerate(self.threads, 1):
             first, own = self.calls[thread.turns[0].call - 1], thread.own_turns
-            turns, earlier = [], dict(openings)
+            turns, earlier = list(self.commands.get(0, ()) if number == 1 else ()), dict(openings)
             for turn in own:
                 if turn.is_answer:
-                    turns.append(self._answer(turn))
+                    turns += [self._answer(turn), *self.commands.get(turn.call, ())]
                 elif turn.call == first.number:
                     kind = f"{first.speaker} {turn.message.get('role')}"
                     turns.append(_without_shared_start(turn, earlier.get(kind)))
@@ -168,6 +185,8 @@ class Transcript:
                     turns.append(ShownTurn(turn.message, None, [], None))
             repeated = len(thread.turns) - len(own)
             yield ShownThread(number, first.speaker, first.judge is not None, repeated, turns)
+        if None in self.commands:
+            yield ShownThread(len(self.threads) + 1, SANDBOX, False, 0, self.commands[None])
 
     def _answer(self, turn: Turn) -> ShownTurn:
         steps = (self.reply.steps[place] for place in self.steps.get(turn.call, ()))

@@ -13,6 +13,7 @@ from synth_ai import jsontext
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.thinking import split_thinking
 from synth_ai.jsontext import mapping
+from synth_ai.report.commands import SANDBOX
 from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause
 from synth_ai.report.rollouts import (
@@ -56,6 +57,8 @@ class Turn:
 
     @property
     def look(self) -> str:
+        if self.role == SANDBOX:
+            return "tool"
         return self.role if self.role in _KNOWN_ROLES else "user"
 
     @property
@@ -95,7 +98,7 @@ class RolloutView:
             for turn, shown in zip(turns, thread.turns, strict=True):
                 turn.answers, turn.rewards, turn.remark = shown.answers, shown.rewards, shown.remark
                 turn.is_cut_off = bool(shown.answers and shown.answers.is_cut_off)
-            first = next(place for place, turn in enumerate(turns) if turn.answers)
+            first = next((place for place, turn in enumerate(turns) if turn.answers), 0)
             given = sum(turn.role == "assistant" for turn in turns[:first])
             views.append(ThreadView(thread, turns, _examples(turns, given)))
         return views
@@ -219,6 +222,8 @@ def _turn(message: Message) -> Turn:
     for part in _content(message.get("content")):
         if part.kind == "text" and role == "assistant":
             parts += map(Part._make, split_thinking(part.value))
+        elif part.kind == "text" and role == SANDBOX:
+            parts.append(Part("code", part.value))
         elif part.kind == "text" and role == "tool":
             parts += observed(part.value)
         else:
