@@ -23,6 +23,7 @@ from synth_ai.judges.loader import Judge, load_builtin, load_judge
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.host import Host
 from synth_ai.runtime.sandbox.settings import Confinement, SandboxSettings
+from synth_ai.runtime.threads import run_in_thread
 from synth_ai.store.location import parse_location
 from synth_ai.store.record import Origin, Run
 from synth_ai.targets.target import Target
@@ -176,12 +177,22 @@ async def open_app(
     resources.enter_context(environment_key())
     with explained(f"Cannot build {name}"):
         app = create_task_app(job.app.config)
+    confinement = await run_in_thread(confinement_of, job)
     timeout = startup_seconds(job.settings)
     await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
-    confinement = Confinement(job.settings.sandbox or SandboxSettings(), private_paths(job))
     return {
         arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name], confinement) for arm in arms
     }
+
+
+def confinement_of(job: Job) -> Confinement:
+    """A sandbox that the settings name is tried at once, whatever the app's code shows."""
+    confinement = Confinement(job.settings.sandbox or SandboxSettings(), private_paths(job))
+    if job.settings.sandbox:
+        from synth_ai.runtime.sandbox.session import walls_for
+
+        walls_for(confinement)
+    return confinement
 
 
 def private_paths(job: Job) -> tuple[str, ...]:

@@ -81,13 +81,11 @@ def _confine(app: "LoadedApp", kind: str | None, config: str | None, files: list
     from pathlib import Path
 
     from synth_ai.config.layers import resolve_settings
-    from synth_ai.job import Job, private_paths
-    from synth_ai.runtime.sandbox.settings import Confinement, SandboxSettings
+    from synth_ai.job import Job, confinement_of
 
     file = Path(config).expanduser() if config else None
     settings = resolve_settings(file, {"sandbox": kind} if kind else {})
-    private = private_paths(Job(settings, file, app, private=tuple(files)))
-    Confinement(settings.sandbox or SandboxSettings(), private).set_for_this_process()
+    confinement_of(Job(settings, file, app, private=tuple(files))).set_for_this_process()
 
 
 def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> "LoadedApp | None":

@@ -63,6 +63,14 @@ class Commands:
             stop.set()
             wait([running], _SECONDS_TO_STOP)
 
+    def discard(self) -> None:
+        """The next command is the first, in an empty folder."""
+        with self._lock:
+            session, self._session = self._session, None
+        if session:
+            session.close()
+        self._records.clear()
+
     async def close(self) -> None:
         if self._session:
             await asyncio.shield(start_in_thread(self._session.close))

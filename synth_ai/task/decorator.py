@@ -179,7 +179,7 @@ class _App:
 
     def _play_sync(self, policy: Policy, episode: Episode, digest: str | None) -> tuple[Any, Any]:
         """The task as it was before the function could change it, and what the call gave."""
-        episode._steps.clear()  # A function that turns out to need the loop's thread runs again.
+        episode._start_over()  # A function that turns out to need the loop's thread runs again.
         task = self._tasks.planned(episode.seed, episode.split, digest)
         arguments = (_tasks.own_copy(task), policy, episode)[: self._argument_count]
         return _tasks.as_json(task), self._function(*arguments)

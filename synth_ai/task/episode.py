@@ -91,6 +91,11 @@ class Episode:
         """The text of a file in the workspace, or None if there is none. It is safe at any time."""
         return self._opened().read(name)
 
+    def _start_over(self) -> None:
+        self._steps.clear()
+        if self._commands:
+            self._commands.discard()
+
     def _opened(self) -> "Commands":
         from synth_ai.task._commands import Commands
 

@@ -79,6 +79,8 @@ fail_under = 0.1
 fail_on_regression = true
 margin = 0.2
 prices.a = {{ input = 1, output = 2, cached_input = 0.5 }}
+processes = 2
+sandbox = {{ kind = "none", memory_mb = 512, network = true, read = ["/usr"] }}
 ray = {{ address = "off", cpus = 2, gpus = 1, exclude = ["*.bin"] }}
 judges = [{{ name = "odd", path = "judges.py", callable = "odd", judge_timeout = 5 }}]
 {_OF_AN_ARM}

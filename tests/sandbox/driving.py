@@ -1,6 +1,7 @@
+import functools
 import os
 import shutil
-import sys
+import subprocess
 from pathlib import Path
 
 from synth_ai.runtime.sandbox.settings import Confinement, SandboxSettings
@@ -9,8 +10,14 @@ from synth_ai.task.episode import Episode
 from tests.support import need
 
 
+@functools.cache
+def _has_bubblewrap():
+    trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    return shutil.which("bwrap") and not subprocess.run(trial, capture_output=True).returncode
+
+
 def need_bubblewrap():
-    need(sys.platform == "linux" and shutil.which("bwrap"), "needs bubblewrap")
+    need(_has_bubblewrap(), "needs bubblewrap, and user namespaces")
 
 
 def episode_with(private=(), **settings):

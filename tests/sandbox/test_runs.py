@@ -43,6 +43,16 @@ def hidden(task, policy, episode):
     except Exception:
         return 0
 """
+MOVED = """
+import signal
+from synth_ai import task_app
+
+@task_app("moved", tasks=[0])
+def moved(task, policy, episode):
+    done = episode.exec_sync(["mkdir", "once"])
+    getattr(signal, "sig" + "nal")(10, lambda *_: None)
+    return done.returncode == 0
+"""
 
 
 def agent_run(server, *flags):
@@ -142,6 +152,18 @@ def test_a_missing_sandbox_that_the_app_hides_is_no_score(no_bubblewrap):
     assert "scored" not in [row["status"] for row in exported()]
     [arm] = cli_json("resume", "--sandbox", "none", env=no_bubblewrap)["arms"]
     assert (arm["scored"], arm["official"]["mean"]) == (4, 1)
+
+
+def test_a_sandbox_that_is_asked_for_is_tried_before_any_rollout(no_bubblewrap):
+    Path("app.py").write_text(HIDDEN.replace("    try:", "    open('begun', 'w')\n    try:"))
+    result = run_cli("eval", "app.py", "--sandbox", "bubblewrap", env=no_bubblewrap, expect=1)
+    assert "--sandbox none" in result.stderr and not Path("begun").exists()
+
+
+def test_a_function_that_is_moved_to_the_main_thread_starts_in_an_empty_folder():
+    Path("app.py").write_text(MOVED)
+    assert cli_json("eval", "app.py", "--sandbox", "none")["arms"][0]["official"]["mean"] == 1
+    assert len(cli_json("show", "--seed", 0)["rollouts"][0]["commands"]) == 1
 
 
 def test_the_table_in_a_config_takes_effect(tmp_path):

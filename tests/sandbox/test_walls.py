@@ -55,7 +55,8 @@ def test_further_paths_can_be_read_less_the_private_files_in_them(tmp_path, monk
         (tmp_path / name).write_text(f"<{name}>")
     monkeypatch.chdir(tmp_path / "data/project")
     episode = episode_with((str(tmp_path / "data/keys.env"),), read=[str(tmp_path / "data")])
-    done = shell(episode, f"cd {tmp_path}; cat * data/* data/*/*; touch new data/new data/*/new")
+    script = "cat * data/* data/*/*; touch new data/new data/project/new"
+    done = shell(episode, f"cd {tmp_path}; {script}")
     assert done.stdout == "<data/rows.txt>" and done.stderr.count("Read-only") == 3
 
 

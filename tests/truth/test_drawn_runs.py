@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.model_server import ModelServer
+from tests.sandbox.driving import need_bubblewrap
 from tests.support import query, run_cli, started, strict_json, wait_until
 from tests.truth.expected import Expected
 from tests.truth.world import USER_TOKENS, World
@@ -97,6 +98,8 @@ def check_replay(world, url):
 @pytest.mark.parametrize("number", range(int(os.environ.get("SYNTH_TEST_DRAWS", 36))))
 def test_every_figure_and_exit_code_is_the_true_one(number):
     world = World.draw(number)
+    if world.uses_sandbox:
+        need_bubblewrap()
     with ModelServer(world.answer) as server:
         if world.baseline:
             world.write_files()

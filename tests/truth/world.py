@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from tests.model_server import refusal, says
 
 APP = """
-import json, os
+import ctypes, json, os
 from pathlib import Path
 from synth_ai import task_app
 
@@ -25,6 +26,11 @@ async def quiz(task, policy, episode):
     if faults["has_user"]:
         await policy.role("user").chat(slot)
     answer = (await policy.chat(slot)).text
+    if faults["segfaults"] and answer == "four" and not faults["is_mended"]:
+        ctypes.string_at(0)
+    if faults["uses_sandbox"]:
+        script = ["sh", "-c", "mkdir fresh && cat answer"]
+        answer = (await getattr(episode, "exec")(script, files={"answer": answer})).stdout
     return answer == "4" if faults["is_mended"] else int(answer) == 4
 """
 JUDGE = """
@@ -39,6 +45,8 @@ def judge(payload):
 PRICE = {"input": 2, "cached_input": 0.5, "output": 10}
 USER_PRICE, USER_TOKENS = {"input": 1, "output": 3}, (7, 2)
 ANSWERS = {"right": "4", "wrong": "5", "garbage": "four"}
+# Child processes and sandboxes are too slow for the quick suite.
+IS_THOROUGH = bool(os.environ.get("SYNTH_TEST_ALL") or os.environ.get("SYNTH_TEST_DRAWS"))
 
 
 class Entry(NamedTuple):
@@ -74,6 +82,8 @@ class World:
     has_user: bool  # A simulated one, who is asked first.
     mends_app: bool  # Before the last resume, so that it grades garbage as wrong.
     is_replayed: bool  # By another run, in the end.
+    processes: int
+    uses_sandbox: bool  # The answer passes through it.
     is_dataset: bool = False  # The built-in app, with options and a template, in place of APP.
     is_mended: bool = False
     user_calls: list[tuple] = field(default_factory=list)  # Each a slot and a sitting.
@@ -117,6 +127,8 @@ class World:
             has_user=dice.random() < 0.3,
             mends_app=dice.random() < 0.5,
             is_replayed=dice.random() < 0.25,
+            processes=dice.choice([0, 0, 0, 0, 1, 2]) if IS_THOROUGH else 0,
+            uses_sandbox=IS_THOROUGH and dice.random() < 0.25,
         )
 
     def __post_init__(self):
@@ -146,6 +158,9 @@ class World:
     def write_files(self):
         app = [" ".join(map(str, slot)) for slot in self.slots() if self.happens("app", slot)]
         faults = {"app": app, "judge": self.judge_faults, "is_mended": self.is_mended}
+        # With more in flight, the calls that a crash cut off would be asked again.
+        faults["segfaults"] = self.processes and self.concurrency == 1
+        faults["uses_sandbox"] = self.uses_sandbox
         Path("faults.json").write_text(json.dumps(faults | {"has_user": self.has_user}))
         Path("quiz.py").write_text(APP)
         Path("q.py").write_text(JUDGE)
@@ -159,6 +174,7 @@ class World:
         flags = [flag for model in models for flag in ("--model", model)]
         flags += ["--inference-url", url, "--seeds", f"0-{self.seeds - 1}"]
         flags += ["--repeats", self.repeats, "--concurrency", self.concurrency]
+        flags += ["--processes", self.processes] * bool(self.processes)
         flags += ["--set", "judge.q.path=q.py"] * self.has_judge
         if self.is_dataset:
             flags += ["--dataset", "quiz.json", "--template", "{{ n }}", "--set", "dataset.seed=0"]
