@@ -19,6 +19,7 @@ from docs import generate_commands
 from synth_ai.config.layers import resolve_settings
 from synth_ai.config.settings import ArmSettings, Settings
 from tests.model_server import ModelServer, document, usage
+from tests.sandbox.driving import need_bubblewrap
 from tests.support import ROOT, query, run_cli
 
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -56,6 +57,8 @@ def execute(*command):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=name_of)
 def test_examples_run(page, caplog):
+    if page.name == "sandbox.md":
+        need_bubblewrap()
     run_cli("init")
     with ModelServer(answer) as server:
         for note, language, written in blocks_of(page):
