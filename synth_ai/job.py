@@ -1,6 +1,7 @@
 """Settings with the user's code that they name: loading it, and starting it in this process."""
 
 import contextlib
+import importlib
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -17,7 +18,7 @@ from synth_ai.apps.modules import explained
 from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
 from synth_ai.config.settings import Settings
 from synth_ai.inference.calls import POLICY
-from synth_ai.inference.servers import grant, origin
+from synth_ai.inference.servers import find_url, grant, origin
 from synth_ai.judges.inputs import JudgeContext
 from synth_ai.judges.loader import Judge, load_builtin, load_judge
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
@@ -183,6 +184,14 @@ async def open_app(
     return {
         arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name], confinement) for arm in arms
     }
+
+
+def load_model_client(settings: Settings) -> None:
+    """Ahead of the first call, or its loading would count as the first arm's latency."""
+    arms = resolve_arms(settings)
+    urls = {find_url(arm.inference_url) for arm in arms if arm.is_in_process and arm.model}
+    if any(urls) and not settings.replay_only:
+        importlib.import_module("synth_ai.inference.exchange")
 
 
 def confinement_of(job: Job) -> Confinement:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib
 import logging
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
@@ -13,8 +12,7 @@ from synth_ai.config.secrets import redactor_for
 from synth_ai.config.settings import Settings
 from synth_ai.errors import AppError, ConfigError
 from synth_ai.inference.calls import Desk
-from synth_ai.inference.servers import find_url
-from synth_ai.job import Job, all_judges, app_name, open_app, startup_seconds
+from synth_ai.job import Job, all_judges, app_name, load_model_client, open_app, startup_seconds
 from synth_ai.jsontext import mapping
 from synth_ai.judges.loader import Judge
 from synth_ai.judges.runner import Case, Judgement, JudgeRunner
@@ -107,8 +105,8 @@ async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
         catalogs = [await target.describe(arms[0].split, timeout) for target in distinct]
         if any(arm.model is None and not arm.command for arm in arms) and not job.targets:
             settings = settings.model_copy(update={"model": await _model(job, catalogs[0])})
-        if has_app and not ray:
-            _load_model_client(settings)
+        if has_app and not hosting:
+            load_model_client(settings)
         rubric = mapping(catalogs[0].info.get("rubrics"))
         judges = all_judges(settings, job.judges, rubric)
         runner = await _runner(job, settings, rubric, host, hosting, resources)
@@ -215,14 +213,6 @@ async def _model(job: Job, catalog: Catalog) -> str | None:
         return None  # It may need none, and `policy.chat` says what to pass if it does.
     choices = f" It offers: {', '.join(offered)}." if offered else ""
     raise AppError(f"No model is set, and {catalog.name} has no default. Pass --model.{choices}")
-
-
-def _load_model_client(settings: Settings) -> None:
-    """Ahead of the first call, or its loading would count as the first arm's latency."""
-    arms = resolve_arms(settings)
-    urls = {find_url(arm.inference_url) for arm in arms if arm.is_in_process and arm.model}
-    if any(urls) and not settings.replay_only:
-        importlib.import_module("synth_ai.inference.exchange")
 
 
 def _allow_open_files(settings: Settings, arms: list[Arm]) -> None:

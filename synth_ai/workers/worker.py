@@ -20,7 +20,7 @@ from synth_ai.config.arms import resolve_arms
 from synth_ai.config.settings import Settings
 from synth_ai.errors import AppError, SynthError
 from synth_ai.inference.calls import Desk
-from synth_ai.job import Job, all_judges, load_job, load_judges, open_app
+from synth_ai.job import Job, all_judges, load_job, load_judges, load_model_client, open_app
 from synth_ai.judges.runner import JudgeRunner
 from synth_ai.runtime.children import allow_open_files
 from synth_ai.runtime.host import Host, run_hosted
@@ -155,6 +155,7 @@ async def _serve(
 async def _app(job: Job, host: Host, resources: contextlib.AsyncExitStack) -> Perform:
     arms = [arm for arm in resolve_arms(job.settings) if arm.is_in_process]
     targets = await open_app(job, arms, host, resources)
+    load_model_client(job.settings)
 
     def perform(desk: Desk, arm: str, method: str, *arguments: Any) -> Any:
         context = [RolloutContext(desk)] if method == "rollout" else []
