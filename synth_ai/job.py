@@ -25,6 +25,7 @@ from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.host import Host
 from synth_ai.runtime.sandbox.settings import Confinement, SandboxSettings
 from synth_ai.runtime.threads import run_in_thread
+from synth_ai.runtime.watch import exits_replaced
 from synth_ai.store.location import parse_location
 from synth_ai.store.record import Origin, Run
 from synth_ai.targets.target import Target
@@ -70,6 +71,7 @@ class Job:
         return jsontext.fingerprint([file.read_bytes().splitlines() for file in files])
 
 
+@exits_replaced()
 def load_job(
     settings: Settings,
     config_file: Path | None,
@@ -118,6 +120,7 @@ def _hash_of(file: Path) -> str:
     return jsontext.fingerprint(file.read_bytes().splitlines())
 
 
+@exits_replaced()
 def load_judges(settings: Settings, functions: Functions | None = None) -> dict[str, Judge]:
     return {
         judge.name: load_judge(judge, (functions or {}).get(judge.name))

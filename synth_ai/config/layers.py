@@ -134,7 +134,7 @@ def lay_over(table: Table, given: Table) -> Table:
             layer["metadata"] = _metadata_table(layer["metadata"])
         if isinstance(layer.get("ray"), str):
             layer["ray"] = {"address": layer["ray"]}
-        if isinstance(layer.get("sandbox"), str):
+        if isinstance(layer.get("sandbox"), str | bool):
             layer["sandbox"] = {"kind": layer["sandbox"]}
         _resolve_readable(layer, None)
         if isinstance(query := layer.get("metadata_sql"), dict):

@@ -21,6 +21,7 @@ from synth_ai.errors import AppError, ConfigError, SynthError
 from synth_ai.job import Functions, Job, load_job, load_judges
 from synth_ai.redaction import MASK
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
+from synth_ai.runtime.watch import exits_replaced
 from synth_ai.store.record import AppInfo, Origin, Run
 
 _FOR_JUDGING = ("judges", "env_file", "prices")
@@ -37,6 +38,7 @@ def in_folder_of(run: Run) -> Iterator[None]:
         yield
 
 
+@exits_replaced()
 def restore_job(
     run: Run,
     given: Mapping[str, Any],

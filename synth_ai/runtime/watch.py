@@ -53,6 +53,17 @@ class Watch:
 
 
 @contextlib.contextmanager
+def exits_replaced() -> Iterator[None]:
+    """Around the import of users' code, which may take `_exit` by name before a watch begins."""
+    before, os._exit = os._exit, _exit_loudly if os._exit is _exit else os._exit
+    try:
+        yield
+    finally:
+        if os._exit is _exit_loudly and not _pipes:
+            os._exit = before
+
+
+@contextlib.contextmanager
 def watched(most_calls: int, limit_s: float) -> Iterator[Watch | None]:
     """Meanwhile a freeze ends this process, and that or a crash is reported."""
     with contextlib.ExitStack() as undo:

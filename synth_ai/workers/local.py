@@ -17,7 +17,7 @@ from synth_ai.workers.targets import Hosting
 
 log = logging.getLogger(__name__)
 
-_FILES_OF_A_SUPERVISOR = 8
+_FILES_OF_A_SUPERVISOR = 10
 _SPARE_FILES = 128
 
 

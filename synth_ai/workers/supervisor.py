@@ -7,8 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 from synth_ai.errors import SynthError
 from synth_ai.runtime.children import kill_child, start_child
@@ -22,7 +23,7 @@ _KEPT_OUTPUT = 2000
 _MOST_UNSENT_OUTPUT = 1_000_000
 _FROZEN = Ended("frozen", "the process froze")
 _WORKER = (
-    "import sys; sys.path[:] = sys.argv[2:] or sys.path;"
+    "import sys; sys.path[:] = sys.argv[3:] or sys.path;"
     "from synth_ai.workers.worker import main; main()"
 )
 
@@ -87,9 +88,10 @@ class Supervisor:
 
 
 class _Process(asyncio.Protocol):
-    def __init__(self, child: "subprocess.Popen[bytes]", channel: Channel) -> None:
+    def __init__(self, child: "subprocess.Popen[bytes]", channel: Channel, dump: IO[bytes]) -> None:
+        """`dump` gets the stacks of all its threads, which would fill the screen."""
         self.channel = channel
-        self._child = child
+        self._child, self._dump = child, dump
         self._why: Ended | None = None
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unsent = self._last_output = ""
@@ -101,23 +103,24 @@ class _Process(asyncio.Protocol):
     @classmethod
     async def launch(cls, assignment: bytes, import_path: Sequence[str]) -> "_Process":
         ours, theirs = socket.socketpair()
+        dump = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
+            given = [theirs.fileno(), dump.fileno()]
             child = start_child(
-                [sys.executable, "-P", "-u", "-c", _WORKER, str(theirs.fileno()), *import_path],
+                [sys.executable, "-P", "-u", "-c", _WORKER, *map(str, given), *import_path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
+                pass_fds=given,
             )
-        self = cls(child, await Channel.over(ours))
+        self = cls(child, await Channel.over(ours), dump)
         self.channel.send(assignment)
         await asyncio.get_running_loop().connect_read_pipe(lambda: self, child.stdout)
         return self
 
     def data_received(self, data: bytes) -> None:
         text = self._decoder.decode(data)
-        if self._why != _FROZEN:  # The stacks of all its threads would fill the screen.
-            self._unsent = (self._unsent + text)[-_MOST_UNSENT_OUTPUT:]
+        self._unsent = (self._unsent + text)[-_MOST_UNSENT_OUTPUT:]
         self._last_output = (self._last_output + text)[-32 * _KEPT_OUTPUT :]
         self._has_news.set()
 
@@ -166,8 +169,13 @@ class _Process(asyncio.Protocol):
         self.channel.close()
         self._has_news.set()
         how = f"exited with {code}" if code >= 0 else f"was ended by {_signal_name(-code)}"
-        _, mark, report = self._last_output.rpartition(FATAL)
+        with self._dump as dump:
+            dump.seek(0)
+            dumped = dump.read().decode(errors="replace")
+        # Where the interpreter itself gives up, it reports on stderr.
+        _, mark, report = (dumped or self._last_output).rpartition(FATAL)
         stacks = telling_stacks(mark + report, is_frozen=self._why == _FROZEN) if mark else ""
+        self._unsent += f"{stacks}\n" if dumped else ""
         if self._why:
             return self._why._replace(last_output=stacks[:_KEPT_OUTPUT] or self._why.last_output)
         said = stacks[:_KEPT_OUTPUT] or report[-_KEPT_OUTPUT:]

@@ -40,7 +40,8 @@ _STUCK = Ended("stuck", "a call blocks its event loop and cannot be interrupted"
 def main() -> None:
     if sys.platform == "linux":  # End with the parent, even in code that never gives the GIL back.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    faulthandler.enable()
+    faulthandler.enable(dump := int(sys.argv[2]))
+    os.set_inheritable(dump, False)
     link = socket.socket(fileno=int(sys.argv[1]))
     link.set_inheritable(False)
     del sys.argv[1:]

@@ -25,6 +25,11 @@ def test_a_file_and_a_loopback_server_are_reached_only_without_the_sandbox(kind,
     assert ("ConnectionRefusedError" in done.stderr) != is_open
 
 
+def test_a_command_can_reach_a_server_of_its_own_by_its_host_name():
+    code = "from socket import *; own = create_server((gethostname(), 0))\n"
+    assert python(episode_with(), code + "create_connection(own.getsockname())").returncode == 0
+
+
 def test_the_network_can_be_allowed():
     with socket.create_server(("127.0.0.1", 0)) as server:
         code = f"import socket; socket.create_connection({server.getsockname()})"

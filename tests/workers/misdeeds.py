@@ -8,7 +8,7 @@ REGEX = 're.match(r"(a+)+$", "a" * 40 + "b")'
 SPIN = "while True: pass"
 
 APP = """
-import ctypes, os, re
+import ctypes, os, re; from os import _exit
 from synth_ai import task_app
 
 @task_app("moody", tasks=range(6))

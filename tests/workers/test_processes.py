@@ -10,7 +10,7 @@ import pytest
 from synth_ai import SynthError, evaluate, task_app
 from synth_ai.config.layers import resolve_settings
 from tests.model_server import ModelServer
-from tests.support import cli_json, exported, run_cli, started, wait_until
+from tests.support import cli_json, exported, run_cli, started, strict_json, wait_until
 from tests.workers.misdeeds import EXIT, REGEX, SEGFAULT, SPIN, write_project
 
 
@@ -41,7 +41,9 @@ def test_a_misdeed_costs_only_its_own_slot(misdeed, in_app, in_judge):
     env = {"IN_APP": misdeed, "IN_JUDGE": misdeed}
     with ModelServer("Hello") as server:
         model = ("--model", "m", "--inference-url", server.url)
-        [arm] = cli_json("eval", "--processes", 2, *model, env=env, expect=3)["arms"]
+        result = run_cli("eval", "--processes", 2, *model, "--json", env=env, expect=3)
+    [arm] = strict_json(result.stdout)["arms"]
+    assert "selectors.py" not in result.stderr  # The stacks of idle threads are left out.
     rows = exported()
     assert [row["status"] for row in rows] == ["scored", "failed", *["scored"] * 4]
     assert in_app in str(rows[1]["error"]) and in_judge in rows[4]["judge_errors"]["j"]
@@ -49,6 +51,7 @@ def test_a_misdeed_costs_only_its_own_slot(misdeed, in_app, in_judge):
     # Though the guilty one ran twice.
     assert Counter(each.prompt for each in server.requests)["seed 1"] == 1
     if misdeed != EXIT:
+        assert "in moody" in result.stderr
         assert "in moody" in run_cli("show", "--seed", 1).stdout
         assert "in judge" in run_cli("show", "--seed", 4).stdout
 

@@ -74,7 +74,7 @@ class Bubblewrap:
             *["--disable-userns"] * (b"--disable-userns" in usage),  # Since 0.8.
             *["--share-net"] * confinement.settings.network,
             # As process 1, the command takes all others along when it ends.
-            *("--die-with-parent", "--as-pid-1", "--new-session", "--hostname", "sandbox"),
+            *("--die-with-parent", "--as-pid-1", "--new-session", "--hostname", "localhost"),
             *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"),
         ]
         self._view = list(_view(confinement))
