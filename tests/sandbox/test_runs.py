@@ -92,6 +92,7 @@ def test_a_shell_agent_has_a_fresh_folder_and_nothing_of_the_project(flags, tmp_
     assert (arm["official"]["mean"], arm["calls"]["replayed"]) == (1, 4)
 
 
+@pytest.mark.slow
 def test_a_programs_timeout_is_scored_and_its_words_stay_text():
     need_bubblewrap()
     with ModelServer("echo '<script>'; sleep 20") as server:
@@ -101,6 +102,7 @@ def test_a_programs_timeout_is_scored_and_its_words_stay_text():
     assert "ended at its limit of time" in page and "[stdout]\n&lt;script&gt;" in page
 
 
+@pytest.mark.slow
 def test_a_rollout_that_fails_ends_its_command_and_keeps_it_in_the_transcript():
     need_bubblewrap()
     with ModelServer("echo first", f"sleep {rare_seconds()}") as server:
@@ -146,6 +148,7 @@ def test_an_unconfined_run_says_so_and_is_not_mixed_in_silence(no_bubblewrap):
     assert "the setting `sandbox` changed" in log
 
 
+@pytest.mark.slow
 def test_a_missing_sandbox_that_the_app_hides_is_no_score(no_bubblewrap):
     Path("app.py").write_text(HIDDEN)
     assert "--sandbox none" in run_cli("eval", "app.py", env=no_bubblewrap, expect=1).stderr
@@ -160,12 +163,14 @@ def test_a_sandbox_that_is_asked_for_is_tried_before_any_rollout(no_bubblewrap):
     assert "--sandbox none" in result.stderr and not Path("begun").exists()
 
 
+@pytest.mark.slow
 def test_a_function_that_is_moved_to_the_main_thread_starts_in_an_empty_folder():
     Path("app.py").write_text(MOVED)
     assert cli_json("eval", "app.py", "--sandbox", "none")["arms"][0]["official"]["mean"] == 1
     assert len(cli_json("show", "--seed", 0)["rollouts"][0]["commands"]) == 1
 
 
+@pytest.mark.slow
 def test_the_table_in_a_config_takes_effect(tmp_path):
     need_bubblewrap()
     Path("conf/data").mkdir(parents=True)

@@ -104,6 +104,7 @@ def test_read_follows_no_link_out_while_a_command_could_make_one(tmp_path):
     assert [episode.read(name) for name in names] == [None] * 6
 
 
+@pytest.mark.slow
 def test_a_command_cannot_spoil_the_next_one_or_the_cleaning_up():
     episode = episode_with()
     deep = "import os\nfor _ in range(1500): os.mkdir('deep'); os.chdir('deep')"

@@ -45,12 +45,14 @@ def test_resume_gets_past_the_seed_and_says_how(where, misdeed):
     assert lost == [1 if is_app else 4] and not notes()
 
 
+@pytest.mark.slow
 def test_an_exit_that_was_imported_by_name_is_no_success():
     write_project()
     for command in (["eval"], ["resume", "--processes", 0]):
         assert "in moody" in run_cli(*command, env={"IN_APP": "_exit(0)"}, expect=1).stderr
 
 
+@pytest.mark.slow
 def test_resume_stays_in_this_process_if_told_to():
     write_project()
     run_cli("eval", env={"IN_APP": EXIT}, expect=1)
