@@ -1,4 +1,7 @@
-"""What the sandbox adds to a command. The two sides take turns, so that drift hits both."""
+"""What the sandbox adds to a command. The two sides take turns, so that drift hits both.
+
+Run it on an idle machine: each of a sandbox's processes would else wait its turn for a core.
+"""
 
 import os
 import subprocess
@@ -42,8 +45,8 @@ def main():
     added = {name: median(each) - median(times["plain"]) for name, each in times.items()}
     print(f"{' '.join(COMMAND)}, {ROUNDS} times")
     for name, each in times.items():
-        tail = quantiles(each, n=20)[-1]
-        print(f"  {name}: median {median(each):.1f} ms ({added[name]:+.1f}), p95 {tail:.1f} ms")
+        spread = f"fastest {min(each):.1f}, p95 {quantiles(each, n=20)[-1]:.1f}"
+        print(f"  {name}: median {median(each):.1f} ms ({added[name]:+.1f}); {spread}")
     if (most := max(added.values())) > MOST_ADDED_MS:
         sys.exit(f"The sandbox adds {most:.1f} ms, and the target is {MOST_ADDED_MS}.")
 
