@@ -85,28 +85,29 @@ async def refuse_if_replayed(database: Database, source: Run) -> None:
             )
 
 
-async def advice_to_replay(database: Database, run: Run, asked: Settings | None = None) -> str:
+async def advice_to_replay(
+    database: Database, run: Run, asked: dict[str, Any] | None = None
+) -> str:
     """A line to follow a message, if the run has calls that a changed app could be graded on.
 
-    `asked` is what a `resume` was to go on with, which may add seeds or repeats.
+    `asked` has the settings that a `resume` was to go on with.
     """
     if run.kind != "eval" or not run.may_replay or not await database.read(has_calls, run.id):
         return ""
     if not all(arm.is_in_process for arm in resolve_arms(Settings.model_validate(run.settings))):
         return ""
-    settings = await _as_extended(database, run, asked)
+    settings = await _with_all_seeds(database, run, asked or run.settings)
     command = replay_command(database, replace(run, settings=settings))
     return f"\nTo run the app as it is now, and pay only for new calls: {command}"
 
 
-async def _as_extended(database: Database, run: Run, asked: Settings | None) -> dict[str, Any]:
+async def _with_all_seeds(database: Database, run: Run, settings: dict[str, Any]) -> dict[str, Any]:
     """A run's `seeds` are those that were added last, and a new run needs them all."""
-    settings = run.settings | {"repeats": asked.repeats if asked else run.terms.repeats}
-    added = asked.seeds if asked else settings["seeds"]
-    if added == ALL or (added == settings["seeds"] and not run.extended_at):
-        return settings | {"seeds": added}
+    added = settings["seeds"]
+    if added == ALL or (added == run.settings["seeds"] and not run.extended_at):
+        return settings
     seeds = set(await database.read(repeats_by_seed, run.id, run.arms[0].name))
-    if added != settings["seeds"]:
+    if added != run.settings["seeds"]:
         seeds.update(itertools.chain(*parse_seeds(added)))
     elif settings["limit"] or settings["sample"]:
         return settings

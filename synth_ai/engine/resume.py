@@ -98,7 +98,7 @@ async def _resume(
                     raise ConfigError(
                         f"Run {run.id} cannot go on, since {' and '.join(changes)} changed. "
                         "Undo that, start a new run, or pass --allow-changed to mix the results."
-                        + await advice_to_replay(database, run, setup.settings)
+                        + await advice_to_replay(database, run, settings)
                     )
                 run.changes.append(Change(time.time(), changes))
             new_slots = await _extension(database, run, setup, settings, tasks)

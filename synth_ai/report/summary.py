@@ -9,6 +9,7 @@ from synth_ai.engine.matchups import Matchup, Side, find_sides, match_up, own_ma
 from synth_ai.errors import ConfigError, DataError, StoreError
 from synth_ai.report.arms import arm_figures
 from synth_ai.report.cache import Keeper, read_figures
+from synth_ai.report.commands import unlike_sandboxes
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
@@ -181,6 +182,7 @@ def _matchup_notes(matchups: Sequence[Matchup], criteria: Criteria) -> list[str]
         notes += _unlike_judges(baseline.run, arm.run, criteria.score)
         if criteria.score not in arm.run.judges:
             notes += unlike_graders(baseline.run, arm.run)
+        notes += unlike_sandboxes(baseline.run, arm.run)
     return notes
 
 

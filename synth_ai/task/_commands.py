@@ -24,13 +24,14 @@ _KEPT_CHARACTERS = 8000
 _KEPT_IN_ALL, _KEPT_THEN = 2_000_000, 200
 _MOST_FILES_KEPT = 20
 _SECONDS_TO_STOP = 5
+_NOT_FOUND = 127
 
 
 class Commands:
     def __init__(self, confinement: Confinement, calls: Sized, records: list[Any]) -> None:
         """`calls` are the policy's. Each command that ends is added to `records`."""
         self.error: SandboxError | None = None  # It fails the rollout, even if the app catches it.
-        self.is_unconfined = False  # A command has run, and with no sandbox.
+        self.warnings: dict[str, None] = {}  # Of what may have scored in the model's place.
         self._confinement, self._calls, self._records = confinement, calls, records
         self._session: Session | None = None
         self._lock = threading.Lock()
@@ -104,7 +105,8 @@ class Commands:
         }
         given = b"" if stdin is None else _encoded(stdin, "stdin")
         session, calls_before = self._opened(), len(self._calls)
-        self.is_unconfined = self._confinement.settings.kind == "none"
+        if self._confinement.settings.kind == "none":
+            self.warnings["Commands ran with no sandbox (--sandbox none)."] = None
 
         def work() -> Done:
             record = {
@@ -126,6 +128,8 @@ class Commands:
                 exceeded=done.exceeded,
                 seconds=round(done.seconds, 4),
             )
+            if warning := _warning(words[0], done):
+                self.warnings[warning] = None
             return done
 
         return submit_to_thread(work)
@@ -140,6 +144,14 @@ class Commands:
         start = "".join((text[:half] + "_").rsplit(maxsplit=1)[:-1])
         end = "".join(("_" + text[-half:]).split(maxsplit=1)[1:])
         return f"{start}\n[{len(text) - len(start) - len(end):,} characters left out]\n{end}"
+
+
+def _warning(program: str, done: Done) -> str | None:
+    if done.returncode == _NOT_FOUND and f"exec: {program}: not found" in done.stderr:
+        return f"A command failed since there is no program `{program[:60]}` in the sandbox."
+    if done.exceeded and not done.timed_out:
+        return f"A command was ended at the sandbox's limit of {done.exceeded}."
+    return None
 
 
 def _words(argv: Argv) -> list[str]:

@@ -28,8 +28,6 @@ __all__ = ["task_app"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_UNCONFINED = "Commands ran with no sandbox (--sandbox none)."
-
 
 def task_app(
     app_id: str,
@@ -168,8 +166,7 @@ class _App:
                 await commands.close()
         if commands and commands.error:  # The app has caught it, and may have scored it.
             raise _sandbox_failure(commands.error, policy)
-        if commands and commands.is_unconfined:
-            policy._warnings.append(_UNCONFINED)
+        policy._warnings += commands.warnings if commands else ()
         policy._warnings += [*result.warnings, *[ONE_AT_A_TIME] * self._play.is_serialised]
         rest = (policy._conversation, result, started_at, policy._report(result.usage))
         return build_reply(request, Played(self._id, policy.model, task, episode, *rest))

@@ -1,11 +1,13 @@
 """The sandbox in whole runs: settings, transcripts, resumes, and machines that have none."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
 import pytest
 
+from synth_ai import evaluate, task_app
 from synth_ai.task._foresight import runs_commands
 from tests.model_server import ModelServer
 from tests.sandbox.driving import need_bubblewrap, rare_seconds, sleepers
@@ -197,6 +199,33 @@ def test_a_served_app_has_its_own_sandbox_which_no_caller_changes(tmp_path):
                 result = run_cli(*run, env=env)
         assert f"Official mean: {mean}" in result.stdout and "does not reach" in result.stderr
         assert ("no sandbox" in result.stdout) == (served == "none")
+
+
+def test_a_path_in_the_workspace_holds_inside_and_what_is_not_the_models_doing_is_told():
+    need_bubblewrap()
+
+    @task_app("told", tasks=[["cat"], ["no-such-program"], ["yes"], ["sh", "-c", "exit 127"]])
+    async def told(task, policy, episode):
+        done = await episode.exec([*task, episode.workspace / "a.txt"], files={"a.txt": "here"})
+        return done.stdout == "here"
+
+    [arm] = evaluate(told, seeds="all").arms
+    assert arm.official.mean == 1 / 4
+    assert arm.warnings == {
+        "A command failed since there is no program `no-such-program` in the sandbox.": 1,
+        "A command was ended at the sandbox's limit of output.": 1,
+    }
+
+
+def test_other_settings_reach_the_advice_to_replay_and_get_a_caution():
+    need_bubblewrap()
+    with ModelServer("true") as server:
+        run_cli(*agent_run(server, "--seeds", 0, "--name", "first"))
+        said = run_cli("resume", "--set", "sandbox.memory_mb=1024", expect=1).stderr
+        again = shlex.split(said.partition("new calls: synth-ai ")[2])
+        run_cli(*again)
+    notes = cli_json("compare", "first", "latest")["notes"]
+    assert any("differ in the sandbox's `memory_mb`" in note for note in notes)
 
 
 class Terminal:

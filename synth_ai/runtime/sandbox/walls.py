@@ -80,6 +80,8 @@ class Bubblewrap:
         self._view = list(_view(confinement))
 
     def command(self, argv: Sequence[str], folder: Folder) -> list[str]:
+        # An app may name a file as `episode.workspace / "main.py"`, which lies elsewhere inside.
+        argv = [word.replace(str(folder.workspace), WORKSPACE) for word in argv]
         return [
             *self._start,
             *(word for place in _TEMPORARY for word in ("--bind", str(folder.tmp), str(place))),
