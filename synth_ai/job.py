@@ -185,8 +185,18 @@ async def open_app(
     timeout = startup_seconds(job.settings)
     await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
     return {
-        arm.name: AsgiTarget(app, name, host.user_loop, keys[arm.name], confinement) for arm in arms
+        arm.name: as_recorded(AsgiTarget(app, name, host.user_loop, keys[arm.name], confinement), job, arm)
+        for arm in arms
     }
+
+
+def as_recorded(target: Target, job: Job, arm: Arm) -> Target:
+    """The target itself, unless --record-calls sends its calls through the gateway."""
+    if not job.settings.record_calls:
+        return target
+    from synth_ai.targets.recorded import RecordedTarget
+
+    return RecordedTarget(target, model_keys(job.settings, arm), is_program=bool(arm.command))
 
 
 def load_model_client(settings: Settings) -> None:

@@ -28,6 +28,8 @@ from synth_ai.cli.options import setting, switch
 @setting("--baseline", "RUN", "Compare with this stored run, or with RUN:ARM.")
 @setting("--replay", "RUN", "Answer model calls from this stored run, and send only new ones.")
 @switch("--replay-only", "Send nothing: a call that --replay cannot answer fails its rollout.")
+@switch("--record-calls", "Send the model calls of a command or of any app through the gateway.")
+@options.gateway
 @switch("--stop-when-decided", "End a comparison once the winner is clear.")
 @options.measuring
 @options.gates

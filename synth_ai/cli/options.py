@@ -88,6 +88,7 @@ outage_seconds = setting(
 max_error_rate = setting(
     "--max-error-rate", "X", "The share of rollouts that may fail. [default: 0]", type=float
 )
+gateway = setting("--gateway", "HOST:PORT", "Where the gateway listens. [default: on loopback]")
 max_per_minute = setting("--max-per-minute", "N", "Start at most N rollouts a minute.")
 budgets = together(
     setting("--budget-tokens", "N", "Stop once the run has used N tokens."),

@@ -66,6 +66,13 @@ def _http_url(url: str) -> str:
     return url.strip()
 
 
+def _host_and_port(address: str) -> str:
+    match = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", address.strip(), re.ASCII)
+    if not match or int(match[1]) >= 2**16:
+        raise ValueError("must be HOST:PORT, with an address of this machine, as in 10.0.0.5:8700")
+    return match[0]
+
+
 Count = Annotated[int, Field(ge=1, le=MAX_ROLLOUTS)]
 Positive = Annotated[float, Field(gt=0)]
 Url = Annotated[str, AfterValidator(_http_url)]
@@ -164,6 +171,8 @@ class Settings(ArmSettings):
     outage_seconds: Annotated[float, Field(ge=0)] = 300
     replay: str | None = None
     replay_only: bool = False
+    record_calls: bool = False
+    gateway: Annotated[str, AfterValidator(_host_and_port)] | None = None
     max_per_minute: Positive | None = None
     max_error_rate: Annotated[float, Field(ge=0, le=1)] = 0
     ray: RaySettings | None = None

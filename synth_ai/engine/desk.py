@@ -5,6 +5,7 @@ import contextlib
 import copy
 import dataclasses
 import itertools
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -21,11 +22,13 @@ from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import Packer, answer_json
 from synth_ai.inference.calls import POLICY, WARM_UP, Call, Desk, Question, Send, request_key
 from synth_ai.inference.completion import Completion
-from synth_ai.inference.errors import ModelError, NotReplayed
+from synth_ai.inference.errors import NO_QUOTA, ModelError, NotReplayed, QuotaSpent
 from synth_ai.inference.pace import Caller, Pace
 from synth_ai.store import calls
 from synth_ai.store.record import Run
 from synth_ai.targets.outcomes import Spend
+
+log = logging.getLogger(__name__)
 
 _OF_THE_REQUEST = (400, 413, 422)  # Refusals by a server that works.
 
@@ -52,6 +55,7 @@ class Office:
         self.logs = itertools.count()
         self.calls_ended = 0  # Counted on the thread of the calls, ahead of the writer.
         self.waits = Waits(sitting)
+        self.has_warm_up_failed = False
         self._source = source
 
     async def replays(self, owner: Owner, *, has_own: bool) -> Replays:
@@ -180,6 +184,8 @@ class RunDesk(Desk):
         for call in made:
             self._identify(call)
             self._store(call, self._charge(call), is_counted=False)
+            if call.status == 429 and NO_QUOTA in str(call.error):
+                self._stop_for_quota(str(call.error))
 
     def add_stated(self, usage: Spend, model: str | None) -> None:
         """Store what the app says of further calls, made with a client of its own."""
@@ -217,7 +223,7 @@ class RunDesk(Desk):
             pace.leave(caller)
 
     def _identify(self, call: Call) -> None:
-        call.key = request_key(call.role, call.request)
+        call.key = request_key(call)
         call.occurrence = self._asked[call.key]
         self._asked[call.key] += 1
 
@@ -243,6 +249,8 @@ class RunDesk(Desk):
         self._in_flight += 1
         try:
             return await super()._try(call, question, send)
+        except QuotaSpent as error:
+            self._to_engine(partial(self._stop_for_quota, str(error)))
         except ModelError as error:
             if error.is_overload:
                 self._to_engine(self._seat.overloaded)
@@ -250,6 +258,11 @@ class RunDesk(Desk):
         finally:
             self._in_flight -= 1
             self._end_if_halted()
+        await self._halt()
+
+    def _stop_for_quota(self, said: str) -> None:
+        said = self._sitting.redactor.message(said)
+        self._sitting.control.stop(f"Stopped, since the account's quota is spent. {said}.")
 
     async def _send_paced(self, pace: Pace, caller: Caller, send: Send) -> Completion:
         try:
@@ -338,6 +351,9 @@ class RunDesk(Desk):
         if not call.is_replayed:
             what = f"judge `{owner.judge}`" if owner.judge else f"a call for seed {owner.seed}"
             sitting.check_budget(spend, call.model, None if call.error else what)
+        if call.role == WARM_UP and call.error and not self._office.has_warm_up_failed:
+            self._office.has_warm_up_failed = True
+            log.warning("A warm-up request failed. %s", sitting.redactor.message(call.error))
         request, answer = call.request, answer_json(call.completion) if call.completion else None
         if sitting.redactor.suspects(jsontext.encode([request, answer]).decode()):
             request, answer = sitting.redactor.tree([request, answer])
@@ -359,7 +375,7 @@ class RunDesk(Desk):
             started_at=call.started_at,
             duration_s=call.duration_s,
             **spend._asdict(),
-            request=self._packer.pack(request, answer and answer["message"]),
+            request=self._packer.pack(request, answer and answer["message"], call.dialect),
             answer=answer,
             error=call.error and sitting.redactor.message(call.error),
             error_status=call.status,

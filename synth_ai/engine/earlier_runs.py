@@ -44,13 +44,17 @@ async def with_replay(job: Job, database: Database) -> Job:
     if not await database.read(has_calls, source.id):
         raise ConfigError(
             f"Run {source.id} has no stored model calls to replay. Calls are stored when they go "
-            "through `policy.chat` or an `llm` judge, and were not by version 1.1.0 and earlier."
+            "through `policy`, the gateway or an `llm` judge, and were not by version 1.1.0 and "
+            "earlier."
         )
     arms = resolve_arms(settings)
-    if away := [arm.name for arm in arms if not arm.is_in_process]:
+    if away := [arm.name for arm in arms if not (arm.is_in_process or settings.record_calls)]:
         problem = "A `url` or a `command` makes its own calls, which cannot be replayed"
         if settings.replay_only or (len(away) == len(arms) and not settings.judges):
-            raise ConfigError(f"{problem}. Run the app in this process, or leave out --replay.")
+            raise ConfigError(
+                f"{problem}. Pass --record-calls, run the app in this process, or leave out "
+                "--replay."
+            )
         log.warning("%s: those of %s are paid for again.", problem, ", ".join(away))
     taken: dict[str, Any] = await _default_seeds(settings, database, source, source.arms[0].name)
     if "repeats" not in settings.model_fields_set and source.terms.repeats > 1:
@@ -94,7 +98,8 @@ async def advice_to_replay(
     """
     if run.kind != "eval" or not run.may_replay or not await database.read(has_calls, run.id):
         return ""
-    if not all(arm.is_in_process for arm in resolve_arms(Settings.model_validate(run.settings))):
+    settings = Settings.model_validate(run.settings)
+    if not (settings.record_calls or all(arm.is_in_process for arm in resolve_arms(settings))):
         return ""
     settings = await _with_all_seeds(database, run, asked or run.settings)
     command = replay_command(database, replace(run, settings=settings))

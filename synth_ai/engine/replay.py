@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.inference.calls import HOW_IT_IS_SENT, Call
+from synth_ai.inference.calls import Call, asked_in
 from synth_ai.store.calls import Log
 
 _CONTEXT_CHARACTERS = 30
@@ -45,15 +45,11 @@ class Replays:
             return f"the stored call failed ({failed.error})"
         if any(each.key == call.key for each in stored):
             return f"the same request is stored, but not {call.occurrence + 1} times"
-        asked = _comparable(call)
-        nearest = min(map(_comparable, stored), key=lambda each: _distance(each, asked))
+        asked = asked_in(call)
+        nearest = min(map(asked_in, stored), key=lambda each: _distance(each, asked))
         place, then, now = next(_differences(nearest, asked, ""), ("the request", "", ""))
         then, now = _excerpts(then, now)
         return f"it first differs from the nearest stored one at `{place}`: {now} for {then}"
-
-
-def _comparable(call: Call) -> dict[str, Any]:
-    return {name: value for name, value in call.request.items() if name not in HOW_IT_IS_SENT}
 
 
 def _distance(stored: dict[str, Any], asked: dict[str, Any]) -> int:

@@ -46,6 +46,7 @@ _FREE_SETTINGS = frozenset(
         *("budget_tokens", "budget_usd", "budget_seconds", "seeds", "repeats", "limit", "sample"),
         *("name", "env_file", "trace_db", "url", "api_key_env", "judges", "score_range"),
         *("ray", "workers", "processes", "outage_seconds", "replay_only"),
+        "gateway",
         *("group_by", "cluster_by", "fail_under", "fail_on_regression", "margin"),
     }
 )

@@ -100,6 +100,10 @@ async def set_up(job: Job, host: Host) -> AsyncIterator[Setup]:
         if hosting and "concurrency" not in settings.model_fields_set:
             settings = settings.model_copy(update={"concurrency": hosting.workers})
         targets = job.targets or await _open_targets(job, arms, host, hosting, resources)
+        if settings.record_calls or settings.gateway:
+            from synth_ai.engine.gateway import through_gateway
+
+            targets = await through_gateway(job, arms, targets, resources)
         timeout = startup_seconds(settings)
         distinct = {target.name: target for target in targets.values()}.values()
         catalogs = [await target.describe(arms[0].split, timeout) for target in distinct]

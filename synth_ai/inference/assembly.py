@@ -7,7 +7,7 @@ from typing import Any
 from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status
 from synth_ai.inference.completion import Completion, Timing, ToolCall, read_usage
-from synth_ai.inference.errors import ModelError
+from synth_ai.inference.errors import NO_QUOTA, ModelError, QuotaSpent
 from synth_ai.inference.spellings import ReportedUsage
 from synth_ai.inference.tpot import Stream, TokenPace
 from synth_ai.jsontext import mapping, sequence
@@ -21,6 +21,9 @@ _FAILED_FINISHES = frozenset(
     }
 )
 _PARTIAL_REASONING = ("reasoning.summary", "reasoning.encrypted")
+_DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+# What an error inside a 200 reply would have been outside one, by its type or code.
+_STATUSES = {"overloaded_error": 529, "rate_limit_error": 429, "rate_limit_exceeded": 429}
 
 
 @dataclass
@@ -35,12 +38,16 @@ class _PartialCall:
 class Assembly:
     """The first choice of a reply, so far."""
 
+    is_over = False  # In a dialect whose last event says so. A chat stream has its [DONE].
+
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self.failure: ModelError | None = None  # Raised at the end, since usage may yet follow.
         self.last_choice_at: float | None = None
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._has_reasoning_content = False
+        self._reasoning_details: list[dict[str, Any]] = []
         self._calls: list[_PartialCall] = []
         self._call_at_index: dict[int | None, _PartialCall] = {}
         self._usage: dict[str, Any] = {}
@@ -66,6 +73,12 @@ class Assembly:
                     self._arrivals.append(at)
                 break
 
+    def add_whole(self, document: Any, at: float) -> None:
+        """Take a reply that was not streamed."""
+        self.add(document, at)
+        if "choices" not in mapping(document):
+            raise not_a_completion(error_text(document))
+
     def billed(self, error: ModelError) -> ModelError:
         """The reply's first error, with whatever usage the server has reported."""
         error = self.failure or error
@@ -84,6 +97,12 @@ class Assembly:
         if calls:
             message["content"] = text or None
             message["tool_calls"] = list(map(_in_openai_form, calls, self._calls))
+        # Thinking models want these back with the results of their tools.
+        reasoning = _joined(self._reasoning)
+        if self._has_reasoning_content and (reasoning or calls):
+            message["reasoning_content"] = reasoning
+        if self._reasoning_details:
+            message["reasoning_details"] = self._reasoning_details
         arrivals = self._arrivals if streamed else []
         usage, pace = read_usage(self._usage), TokenPace()
         if streamed and usage.output_tokens is not None:
@@ -93,7 +112,7 @@ class Assembly:
             )
         return Completion(
             text=text,
-            reasoning=_joined(self._reasoning) or None,
+            reasoning=reasoning or None,
             tool_calls=calls,
             finish_reason=self.finish_reason,
             usage=usage,
@@ -120,8 +139,9 @@ class Assembly:
         # Some servers send the same text under both names.
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
             self._add_content(reasoning, self._reasoning, at)
+        self._has_reasoning_content |= delta.get("reasoning_content") is not None
         for detail in sequence(delta.get("reasoning_details")):
-            self._stream.is_summarised |= mapping(detail).get("type") in _PARTIAL_REASONING
+            self._add_detail(mapping(detail), whole="delta" not in choice)
         for piece in sequence(delta.get("tool_calls")):
             self._add_call(mapping(piece), whole="delta" not in choice)
             self._stream.answer.add(jsontext.dumps(mapping(piece).get("function")), at)
@@ -143,6 +163,18 @@ class Assembly:
         for part in map(mapping, sequence(content)):
             self._add_content(part.get("text"), into, at)
             self._add_content(part.get("thinking"), self._reasoning, at)
+
+    def _add_detail(self, piece: dict[str, Any], *, whole: bool) -> None:
+        """OpenRouter streams a block's text in pieces, and then its signature."""
+        kind, details = piece.get("type"), self._reasoning_details
+        self._stream.is_summarised |= kind in _PARTIAL_REASONING
+        last, name = details[-1] if details else {}, _DETAIL_TEXTS.get(str(kind))
+        is_same_block = (last.get("type"), last.get("index")) == (kind, piece.get("index"))
+        if name and is_same_block and not whole and not last.get("signature"):
+            text = f"{last.get(name) or ''}{piece.get(name) or ''}"
+            last |= {key: value for key, value in piece.items() if value} | {name: text}
+        else:
+            details.append(dict(piece))
 
     def _add_call(self, piece: dict[str, Any], *, whole: bool) -> None:
         function = mapping(piece.get("function"))
@@ -169,11 +201,30 @@ def error_text(body: Any) -> str:
     """The sentence in an error body, wherever this kind of server puts it."""
     if isinstance(body, list) and len(body) == 1 and "error" in mapping(body[0]):
         body = body[0]
+    # OpenRouter's own sentence is only "Provider returned error".
+    raw = mapping(mapping(mapping(body).get("error")).get("metadata")).get("raw")
     while isinstance(body, dict) and (
         inner := body.get("message") or body.get("error") or body.get("detail")
     ):
         body = inner
-    return body if isinstance(body, str) else jsontext.dumps(body)
+    return ": ".join(
+        said if isinstance(said, str) else jsontext.dumps(said)
+        for said in [body, raw][: 1 + bool(raw)]
+    )
+
+
+def with_details(error: ModelError, body: Any) -> ModelError:
+    """With what the server's error body says of its kind."""
+    said = mapping(mapping(body).get("error")) or mapping(body)
+    details = {name: said[name] for name in ("type", "code", "param") if said.get(name)}
+    if NO_QUOTA in details.values():
+        error = QuotaSpent(f"{error} ({NO_QUOTA})", status=429)
+    error.details = details
+    return error
+
+
+def not_a_completion(excerpt: str) -> ModelError:
+    return ModelError(f"does not answer like an OpenAI-compatible server: {excerpt}")
 
 
 def reported_error(body: Any) -> ModelError:
@@ -181,13 +232,13 @@ def reported_error(body: Any) -> ModelError:
     details = mapping(mapping(body).get("error")) or mapping(body)
     code = str(details.get("code"))
     status = int(code) if len(code) == 3 and code.isdecimal() else None
+    status = status or _STATUSES.get(code) or _STATUSES.get(str(details.get("type")))
     if status is None:
         transient = details.get("type") != "invalid_request_error"
     else:
         transient = is_retryable_status(status)
-    return ModelError(
-        f"reported an error in its reply: {error_text(body)}", status=status, transient=transient
-    )
+    message = f"reported an error in its reply: {error_text(body)}"
+    return with_details(ModelError(message, status=status, transient=transient), body)
 
 
 def _joined(pieces: list[str]) -> str:

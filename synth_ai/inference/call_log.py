@@ -3,6 +3,7 @@
 A packed request names an earlier call of the log as `after`. It has the first `kept` messages of
 that call, whose answer counts as its last one, and then those `added`. Where the next message only
 grew, `shared` characters of its text come from there too. Without `parameters`, they are the same.
+The items of a Responses request count as its messages, and a `dialect` other than chat is named.
 """
 
 import dataclasses
@@ -10,7 +11,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from synth_ai.inference.calls import Call, Desk
+from synth_ai.inference.calls import CHAT, Call, Desk
 from synth_ai.inference.completion import Completion, Timing, ToolCall, Usage, read_usage
 from synth_ai.jsontext import finite, mapping, sequence
 
@@ -31,10 +32,12 @@ class Packer:
         self._count = 0
         self._recent: list[_Whole] = []
 
-    def pack(self, request: Json, answer: Json | None) -> Json:
+    def pack(self, request: Json, answer: Json | None, dialect: str = CHAT) -> Json:
         """Of the log's next call. `answer` is the model's message, if it gave one."""
         messages, parameters = _split(request)
         packed: Json = {"added": messages, "parameters": parameters}
+        if dialect != CHAT:
+            packed["dialect"] = dialect
         overlaps = [(_overlap(each.messages, messages), each) for each in self._recent]
         if overlaps:
             (kept, shared), parent = max(
@@ -73,9 +76,16 @@ class Unpacker:
         parameters = dict(parameters or {})
         whole = [*messages, answer] if answer else messages
         self._wholes.append(_Whole(len(self._wholes), whole, parameters))
+        if parameters.get("input") is True:
+            return {**parameters, "input": messages}
         if parameters.get("prompt") is True:
             return {**parameters, "prompt": messages[0]["content"]}
-        return {**parameters, "messages": messages} if "messages" in parameters else parameters
+        is_chat = parameters.get("messages") is True
+        return {**parameters, "messages": messages} if is_chat else parameters
+
+
+def dialect_of(packed: Json) -> str:
+    return str(packed.get("dialect", CHAT))
 
 
 class CallLog(Desk):
@@ -90,10 +100,12 @@ class CallLog(Desk):
         answer = answer_json(call.completion) if call.completion else None
         self.entries.append(
             {
-                **{name: getattr(call, name) for name in ("role", "error", "status")},
+                **{name: getattr(call, name) for name in ("role", "server", "error", "status")},
                 "started_at": call.started_at,
                 "duration_s": call.duration_s,
-                "request": self._packer.pack(call.request, answer and answer["message"]),
+                "request": self._packer.pack(
+                    call.request, answer and answer["message"], call.dialect
+                ),
                 "answer": answer,
                 "usage": dataclasses.asdict(call.usage),
             }
@@ -112,7 +124,8 @@ def calls_in(entries: Iterable[Any]) -> Iterator[Call]:
             call = Call(str(entry["role"]), request, next(times), next(times), completion)
             call.error = entry["error"] and str(entry["error"])
             call.status = entry["status"] if type(entry["status"]) is int else None
-            call.usage = usage
+            call.usage, call.dialect = usage, dialect_of(entry["request"])
+            call.server = str(entry.get("server", ""))
             yield call
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"its log of calls cannot be read ({error!r})") from None
@@ -126,6 +139,7 @@ def answer_json(completion: Completion) -> Json:
         "reasoning": completion.reasoning,
         "finish_reason": completion.finish_reason,
         "timing": timing | {"itl_s": [round(gap, 6) for gap in timing["itl_s"]]},
+        **({} if completion.document is None else {"document": completion.document}),
     }
 
 
@@ -143,6 +157,7 @@ def completion_from(answer: Json, usage: Usage) -> Completion:
         usage,
         message,
         Timing(**{**timing, "itl_s": tuple(timing["itl_s"])}),
+        mapping(answer.get("document")) or None,
     )
 
 
@@ -150,6 +165,8 @@ def _split(request: Json) -> tuple[list[Any], Json]:
     """A raw prompt counts as one message. True marks the place of what was taken out."""
     if isinstance(request.get("messages"), list):
         return request["messages"], {**request, "messages": True}
+    if isinstance(request.get("input"), list):
+        return request["input"], {**request, "input": True}
     if "prompt" in request:
         return [{"content": request["prompt"]}], {**request, "prompt": True}
     return [], request

@@ -11,6 +11,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.inference.backoff import backoff_seconds
+from synth_ai.inference.caps import with_renamed_cap
 from synth_ai.inference.completion import Completion, Usage
 from synth_ai.inference.errors import ModelError
 
@@ -18,7 +19,11 @@ POLICY = "policy"  # The role of the model under test.
 JUDGE = "judge"
 WARM_UP = "warm-up"
 ENDED_FIRST = "The attempt ended before the model had answered."
-HOW_IT_IS_SENT = ("stream", "stream_options")
+CHAT, RESPONSES, MESSAGES = "chat", "responses", "messages"  # Dialects. Raw prompts are chat's.
+# These do not bear on the answer, and frameworks fill some of them with an id that is always new.
+_NOT_ASKED = frozenset(
+    {"stream", "stream_options", "metadata", "user", "prompt_cache_key", "safety_identifier"}
+)
 
 Send = Callable[[], Awaitable[Completion]]  # One try. Raises ModelError.
 
@@ -38,6 +43,7 @@ class Question:
     server: str  # Its origin. Empty if none is set.
     payload: bytes
     retries: int
+    dialect: str = CHAT
 
 
 @dataclass(slots=True)
@@ -55,6 +61,8 @@ class Call:
     is_replayed: bool = False
     key: str = ""  # See `request_key`.
     occurrence: int = 0  # How often its attempt had asked the same before.
+    dialect: str = CHAT
+    server: str = ""  # Its origin. It is not stored.
 
     @property
     def model(self) -> str | None:
@@ -62,10 +70,17 @@ class Call:
         return None if model is None else str(model)
 
 
-def request_key(role: str, request: dict[str, Any]) -> str:
+def asked_in(call: Call) -> dict[str, Any]:
+    """What bears on the answer, in one spelling."""
+    asked = {name: value for name, value in call.request.items() if name not in _NOT_ASKED}
+    if "max_completion_tokens" in asked:
+        asked["max_tokens"] = asked.pop("max_completion_tokens")
+    return asked if call.dialect == CHAT else {"dialect": call.dialect, **asked}
+
+
+def request_key(call: Call) -> str:
     """Equal for requests that ask the same, whatever their order of keys or their streaming."""
-    asked = {name: value for name, value in request.items() if name not in HOW_IT_IS_SENT}
-    text = json.dumps([role, asked], sort_keys=True, separators=(",", ":"))
+    text = json.dumps([call.role, asked_in(call)], sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -103,6 +118,7 @@ class Desk:
             if self.is_closed:
                 raise Refused
             call = Call(question.role, jsontext.loads(question.payload.decode()), time.time(), 0)
+            call.dialect, call.server = question.dialect, question.server
             return await self._answer(call, question, send)
         finally:
             self._performing.discard(task)
@@ -135,6 +151,8 @@ class Desk:
             raise
         call.completion, call.usage = completion, completion.usage
         call.duration_s = time.time() - call.started_at
+        if completion.is_cap_renamed:
+            call.request = with_renamed_cap(call.request)
         self._record(call)
         return completion
 

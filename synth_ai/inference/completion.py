@@ -77,6 +77,10 @@ class Completion:
     message: dict[str, Any] = field(repr=False)
     """The assistant's turn in OpenAI form, to append to the conversation."""
     timing: Timing = field(repr=False)
+    document: dict[str, Any] | None = field(default=None, repr=False)
+    """Of a call through the gateway: the whole reply in its dialect, as if not streamed."""
+    is_cap_renamed: bool = field(default=False, repr=False)
+    """The server refuses `max_tokens`, which was sent as `max_completion_tokens`."""
 
 
 def call_figures(model: str | None, completion: Completion) -> dict[str, Any]:

@@ -1,9 +1,12 @@
 """What can go wrong in a call to a model."""
 
+from typing import Any
+
 from synth_ai.errors import SynthError
 from synth_ai.inference.completion import Usage
 
 NOT_REPLAYED = "model_not_replayed"
+NO_QUOTA = "insufficient_quota"  # OpenAI's code for an account that has run out of money.
 
 
 class ModelError(SynthError):
@@ -27,11 +30,13 @@ class ModelError(SynthError):
         self.retry_after = retry_after
         self.usage: Usage | None = None  # What the server billed all the same.
         self.is_disconnected = False  # No connection was made, or it ended before any reply.
+        self.details: dict[str, Any] = {}  # The server's own `type`, `code` and `param`.
 
     @property
     def is_overload(self) -> bool:
         """Whether fewer calls at once might do better."""
-        return self.is_disconnected or self.status in (408, 429, 503, 529)
+        is_busy = self.is_disconnected or self.status in (408, 429, 503, 529)
+        return is_busy and not isinstance(self, QuotaSpent)
 
     @property
     def is_outage(self) -> bool:
@@ -50,6 +55,14 @@ class ModelUnreachable(ModelError):
     @property
     def code(self) -> str:
         return "model_unreachable"
+
+
+class QuotaSpent(ModelError):
+    """The account cannot pay for another call, so waiting does not help."""
+
+    @property
+    def code(self) -> str:
+        return "model_quota_spent"
 
 
 class NotReplayed(ModelError):

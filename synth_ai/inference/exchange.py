@@ -12,12 +12,13 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from synth_ai.inference import background
-from synth_ai.inference.assembly import error_text
+from synth_ai.inference.assembly import error_text, with_details
 from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
+from synth_ai.inference.calls import CHAT
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import ModelError, ModelUnreachable
-from synth_ai.inference.reader import ReplyReader, parsed_or_text
-from synth_ai.inference.servers import origin
+from synth_ai.inference.reader import Relay, ReplyReader, parsed_or_text
+from synth_ai.inference.servers import key_headers, origin
 from synth_ai.runtime.http_client import (
     BadRedirect,
     Hop,
@@ -31,6 +32,7 @@ CONNECT_SECONDS = 30
 # A rollout's own deadline comes first. This frees a call that nobody waits for any more.
 SILENCE_SECONDS = 3600
 MAX_REDIRECTS = 5
+SHOULD_RETRY = "X-Should-Retry"  # OpenAI's and Anthropic's SDKs obey it, and our gateway sends it.
 
 _REDIRECTS = (301, 302, 307, 308)
 _MAX_ERROR_BYTES = 65536
@@ -45,13 +47,18 @@ class _Try:
     reused_connection: bool = False
 
 
-async def exchange(url: str, payload: bytes, api_key: str | None) -> Completion:
+async def exchange(
+    url: str, payload: bytes, api_key: str | None, relay: Relay | None = None
+) -> Completion:
     """Send the request once. An error's message says what the server did, without naming it."""
     sent = 0.0
 
     async def send(hop: Hop) -> aiohttp.ClientResponse:
         nonlocal sent
-        response, sent = await _send(hop.url, payload, api_key if hop.may_carry_key else None)
+        headers = dict(relay.headers) if relay else {}
+        if api_key and hop.may_carry_key:
+            headers |= key_headers(hop.url, api_key, relay.dialect if relay else CHAT)
+        response, sent = await _send(hop.url, payload, headers)
         return response
 
     try:
@@ -62,12 +69,12 @@ async def exchange(url: str, payload: bytes, api_key: str | None) -> Completion:
         raise ModelError(str(error)) from None
     async with response:
         if 200 <= response.status < 300:
-            return await _read(response, sent)
+            return await _read(response, sent, relay)
         raise await _refusal(response, had_key=api_key is not None and last.may_carry_key)
 
 
 async def _send(
-    url: str, payload: bytes, api_key: str | None
+    url: str, payload: bytes, more_headers: dict[str, str]
 ) -> tuple[aiohttp.ClientResponse, float]:
     headers = {
         "Content-Type": "application/json",
@@ -75,12 +82,10 @@ async def _send(
         # Compression makes proxies hold chunks back.
         "Accept-Encoding": "identity",
         "User-Agent": "synth-ai",
+        **more_headers,
     }
-    parts = urlsplit(url)
-    if api_key and "@" not in parts.netloc:
-        headers["Authorization"] = f"Bearer {api_key}"
     proxy = proxy_for(url)
-    keep_alive, secure = True, parts.scheme == "https"
+    keep_alive, secure = True, urlsplit(url).scheme == "https"
     while True:
         this_try = _Try(perf_counter())
         try:
@@ -106,11 +111,13 @@ async def _send(
             return response, this_try.sent_at
 
 
-async def _read(response: aiohttp.ClientResponse, sent: float) -> Completion:
-    reader = ReplyReader()
+async def _read(response: aiohttp.ClientResponse, sent: float, relay: Relay | None) -> Completion:
+    reader = ReplyReader(relay)
     try:
         while not reader.done and (data := await _more(response, reader)):
             reader.feed(data, perf_counter() - sent)
+            if relay:
+                await relay.flush()
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
         return reader.completion(broken=True)
     if not response.content.is_eof():
@@ -133,16 +140,19 @@ async def _refusal(response: aiohttp.ClientResponse, *, had_key: bool) -> ModelE
     with contextlib.suppress(aiohttp.ClientError, OSError):
         while len(body) < _MAX_ERROR_BYTES and (data := await response.content.readany()):
             body += data
-    said = error_text(parsed_or_text(body[:_MAX_ERROR_BYTES])) or response.reason
+    parsed = parsed_or_text(body[:_MAX_ERROR_BYTES])
+    said = error_text(parsed) or response.reason
     hint = ""
     if response.status in (401, 403) and not had_key:
         hint = " to a call with no key (set INFERENCE_API_KEY, or api_key_env beside inference_url)"
-    return ModelError(
+    is_final = response.headers.get(SHOULD_RETRY) == "false"
+    error = ModelError(
         f"answered {response.status}{hint}: {said}",
         status=response.status,
-        transient=is_retryable_status(response.status),
+        transient=is_retryable_status(response.status) and not is_final,
         retry_after=_wait_asked_for(response),
     )
+    return with_details(error, parsed)
 
 
 def _wait_asked_for(response: aiohttp.ClientResponse) -> float | None:

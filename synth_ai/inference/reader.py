@@ -1,9 +1,10 @@
 """Reading the bytes of a successful reply: server-sent events, or one JSON document."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from synth_ai import jsontext
-from synth_ai.inference.assembly import Assembly, error_text, reported_error
+from synth_ai.inference.assembly import Assembly, not_a_completion, reported_error
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import ModelError
 
@@ -12,12 +13,37 @@ MAX_REPLY_BYTES = 128 * 2**20
 _EXCERPT_BYTES = 4096
 
 
+class Relay(Protocol):
+    """Of a call through the gateway: its dialect, and the agent to whom the reply is passed on."""
+
+    @property
+    def dialect(self) -> str: ...
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The agent's own that the server needs."""
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the agent has had a part of the reply, so that no other try can replace it."""
+
+    def begin_try(self) -> Assembly: ...
+
+    def take_event(self, data: bytes, event: Any) -> None:
+        """One that the assembly has taken."""
+
+    def take_whole(self, body: bytes) -> None: ...
+
+    async def flush(self) -> None: ...
+
+
 class ReplyReader:
     """Give it the body as it arrives, then ask for the completion."""
 
-    def __init__(self) -> None:
+    def __init__(self, relay: Relay | None = None) -> None:
         self.done = False
-        self._assembly = Assembly()
+        self._relay = relay
+        self._assembly = relay.begin_try() if relay else Assembly()
         self._size = 0
         self._start = b""
         self._is_document = False
@@ -78,7 +104,7 @@ class ReplyReader:
             raise _cut_short()
         if not self._start:
             raise ModelError("sent an empty reply", transient=True)
-        raise _not_a_completion(self._start.decode(errors="replace"))
+        raise not_a_completion(self._start.decode(errors="replace"))
 
     def _take_line(self, line: bytes, at: float) -> None:
         if line.startswith(b"data:"):
@@ -107,7 +133,7 @@ class ReplyReader:
             except ValueError:
                 self._unfinished_data.append(data)
             else:
-                self._assembly.add(chunk, at)
+                self._take_event(data, chunk, at)
 
     def _end_event(self, at: float) -> None:
         data, self._unfinished_data = b"\n".join(self._unfinished_data), []
@@ -116,16 +142,22 @@ class ReplyReader:
         except ValueError:
             excerpt = data[:_EXCERPT_BYTES].decode(errors="replace")
             raise ModelError(f"sent a chunk that is not JSON: {excerpt}", transient=True) from None
-        self._assembly.add(chunk, at)
+        self._take_event(data.replace(b"\n", b" "), chunk, at)
+
+    def _take_event(self, data: bytes, event: Any, at: float) -> None:
+        self._assembly.add(event, at)
+        if self._relay:
+            self._relay.take_event(data, event)
+            self.done = self._assembly.is_over
 
     def _read_document(self, body: bytes) -> Completion:
         try:
             document = _parsed(body)
         except ValueError:
             raise ModelError("sent JSON that is cut short or invalid", transient=True) from None
-        self._assembly.add(document, self._last_at)
-        if "choices" not in jsontext.mapping(document):
-            raise _not_a_completion(error_text(document))
+        self._assembly.add_whole(document, self._last_at)
+        if self._relay:
+            self._relay.take_whole(body)
         return self._assembly.completion(streamed=False)
 
 
@@ -143,7 +175,3 @@ def _parsed(data: bytes) -> Any:
 
 def _cut_short() -> ModelError:
     return ModelError("ended its stream before the reply was finished", transient=True)
-
-
-def _not_a_completion(excerpt: str) -> ModelError:
-    return ModelError(f"does not answer like an OpenAI-compatible server: {excerpt}")

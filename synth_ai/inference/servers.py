@@ -6,19 +6,24 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from synth_ai.errors import ConfigError
+from synth_ai.inference.calls import CHAT, MESSAGES, RESPONSES
 from synth_ai.inference.errors import ModelUnreachable
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_ANTHROPIC = "https://api.anthropic.com"
 _VENDOR_VARIABLES = {
+    _ANTHROPIC: "ANTHROPIC_API_KEY",
     "https://api.openai.com": "OPENAI_API_KEY",
     "https://api.groq.com": "GROQ_API_KEY",
 }
 
 OPENAI_URL = "https://api.openai.com/v1"
 
-_ENDPOINT = re.compile(r"/(?:chat/completions|completions|chat)$")
+_ENDPOINT = re.compile(r"/(?:chat/completions|completions|chat|responses|messages)$")
 # `/v1`, and bases such as `/api/v3` or `/v1beta/openai` that other vendors publish.
 _VERSIONED = re.compile(r"/v\d+(?:alpha|beta)?\d*(?:/openai)?$")
+_AZURE_DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/[^/]+$")
+_AZURE_REQUEST = re.compile(r"/openai/(?:deployments/|responses\?(?:.*&)?api-version=)")
 
 
 def origin(url: str) -> str:
@@ -79,13 +84,26 @@ def key_for(url: str, granted: Mapping[str, str] = {}) -> str | None:
     return None
 
 
+def key_headers(url: str, key: str, dialect: str) -> dict[str, str]:
+    """A key as this server wants it."""
+    if "@" in urlsplit(url).netloc:
+        return {}  # The URL has a login of its own.
+    bearer = {"Authorization": f"Bearer {key}"}
+    if dialect == MESSAGES:  # Other servers of this dialect read one header or the other.
+        return {"X-Api-Key": key} | ({} if origin(url) == _ANTHROPIC else bearer)
+    is_entra_token = key.startswith("eyJ")  # How every JWT begins.
+    return {"api-key": key} if _AZURE_REQUEST.search(url) and not is_entra_token else bearer
+
+
 def _variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def find_url(url: str | None) -> str | None:
-    """The URL given, else INFERENCE_URL, else OpenAI's if its key is set."""
+def find_url(url: str | None, dialect: str = CHAT) -> str | None:
+    """The URL given, else INFERENCE_URL, else that of the dialect's vendor if its key is set."""
     chosen = (url or "").strip() or _variable("INFERENCE_URL")
+    if not chosen and dialect == MESSAGES and _variable("ANTHROPIC_API_KEY"):
+        return _ANTHROPIC
     return chosen or (OPENAI_URL if _variable("OPENAI_API_KEY") else None)
 
 
@@ -98,8 +116,8 @@ def resolve_url(url: str | None) -> str:
     )
 
 
-def endpoint(url: str, *, chat: bool = True) -> str:
-    """The chat or completions endpoint for a host, a `/v1` base or a whole path."""
+def endpoint(url: str, *, chat: bool = True, dialect: str = CHAT) -> str:
+    """The dialect's endpoint, or without `chat` that of raw prompts, for a host, a base or a whole path."""
     if not origin(url):
         raise ModelUnreachable(
             "The inference URL is not a valid http:// or https:// address. "
@@ -107,7 +125,10 @@ def endpoint(url: str, *, chat: bool = True) -> str:
         )
     parts = urlsplit(url.strip())
     base, was_whole = _ENDPOINT.subn("", parts.path.rstrip("/"))
-    if not was_whole and not _VERSIONED.search(base):
+    if deployment := _AZURE_DEPLOYMENT.search(base):
+        # Azure's Responses take the deployment as the request's model.
+        base = base[: deployment.start()] if dialect == RESPONSES else base
+    elif not was_whole and not _VERSIONED.search(base):
         base += "/v1"
-    path = base + ("/chat/completions" if chat else "/completions")
-    return parts._replace(path=path, fragment="").geturl()
+    name = dialect if dialect != CHAT else "chat/completions" if chat else "completions"
+    return parts._replace(path=f"{base}/{name}", fragment="").geturl()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
+from synth_ai.inference.calls import CHAT
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.thinking import split_thinking
 from synth_ai.jsontext import mapping, sequence
@@ -79,8 +80,17 @@ class Threads:
         self._later_answers: set[_Gist] = set()  # Those that were not the first of a thread.
         self._ends: dict[Thread, _Prefix] = {}
         self._ending_in: defaultdict[_Gist, list[Thread]] = defaultdict(list)
+        self._on_the_server: dict[str, Any] = {}  # What later requests may name by its id.
 
-    def add(self, call: int, request: dict[str, Any], completion: Completion | None) -> None:
+    def add(
+        self, call: int, request: dict[str, Any], completion: Completion | None, dialect: str = CHAT
+    ) -> dict[str, Any]:
+        """Gives the request's messages and tools in the form of a chat's."""
+        if dialect != CHAT:
+            from synth_ai.inference.dialects import as_chat
+
+            document = completion and completion.document
+            request = as_chat(dialect, request, document or {}, self._on_the_server)
         sent = sent_in(request)
         path, known = [self._root], 0
         for message in sent:
@@ -105,9 +115,7 @@ class Threads:
         ]
         end, answer = path[-1], {}
         if completion:
-            answer = dict(completion.message)
-            if completion.reasoning:
-                answer["reasoning"] = completion.reasoning
+            answer = shown_answer(completion)
             end = end.then(answer)
             end.is_answer = True
             gists.append(end.gist)
@@ -119,6 +127,7 @@ class Threads:
         self._ends[thread] = end
         end.ending.append(thread)
         self._ending_in[end.gist].append(thread)
+        return request
 
     def one_sided(self) -> list[Thread]:
         """Of two threads that talk to each other only one, since both hold the same lines.
@@ -171,6 +180,14 @@ class Threads:
             repeats[place] = gist in self._seen and not (follows_new_question and is_label)
             follows_new_question = not repeats[place] and gist.role == "user"
         return repeats
+
+
+def shown_answer(completion: Completion) -> Message:
+    """With its reasoning once, under one name."""
+    answer = dict(completion.message)
+    answer.pop("reasoning_content", None)
+    answer.pop("reasoning_details", None)
+    return answer | {"reasoning": completion.reasoning} if completion.reasoning else answer
 
 
 def sent_in(request: dict[str, Any]) -> list[Message]:

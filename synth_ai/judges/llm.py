@@ -1,6 +1,7 @@
 """The built-in judge that asks a model to grade, by a prompt or by the app's rubric."""
 
 import hashlib
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from synth_ai import jsontext
 from synth_ai.datasets.answers import after_thinking
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.inference.calls import JUDGE, Desk
+from synth_ai.inference.caps import RENAMED
 from synth_ai.inference.client import DEFAULT_RETRIES, Completion, complete, resolve_url
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.errors import ModelError
@@ -24,6 +26,8 @@ from synth_ai.judges.inputs import (
     task_field,
 )
 from synth_ai.judges.llm_verdict import GradedCriterion, VerdictForm
+
+log = logging.getLogger(__name__)
 
 _JUDGE = "the built-in judge 'llm'"
 
@@ -40,6 +44,8 @@ class _LlmOptions(JudgeOptions):
     temperature: float = Field(0, ge=0, description="a number, at least 0")
     max_tokens: int = Field(1, ge=1, description="a whole number, at least 1")
     retries: int = Field(0, ge=0, description="a whole number, at least 0")
+    stream: bool = Field(True, description="true or false")
+    extra_body: Mapping[str, Any] = Field({}, description="a table of request fields")
 
 
 def make_llm_judge(
@@ -91,11 +97,13 @@ class _Model:
         self._url, self._key = _server(options.get("inference_url"), context)
         self._retries = options.get("retries", DEFAULT_RETRIES)
         self._chosen = {
-            key: options[key] for key in ("temperature", "max_tokens") if key in options
-        }
-        self._defaults: dict[str, Any] = {"response_format": form.response_format()}
-        if "temperature" not in options:
-            self._defaults["temperature"] = 0
+            key: options[key] for key in ("temperature", "max_tokens", "stream") if key in options
+        } | dict(options.get("extra_body", {}))
+        if taken := sorted(self._chosen.keys() & {"model", "messages"}):
+            raise ConfigError(f"'extra_body' of {_JUDGE} cannot set '{taken[0]}'.")
+        defaults = {"response_format": form.response_format(), "temperature": 0}
+        self._defaults = {key: value for key, value in defaults.items() if key not in self._chosen}
+        self._has_told = False
 
     async def ask(self, messages: list[dict[str, str]], desk: Desk | None) -> Completion:
         defaults = dict(self._defaults)
@@ -113,6 +121,9 @@ class _Model:
                     raise
             else:
                 self._defaults = {k: v for k, v in self._defaults.items() if k in defaults}
+                if reply.is_cap_renamed and not self._has_told:
+                    self._has_told = True
+                    log.warning("Judging with %s: %s", self.name, RENAMED)
                 return reply
 
 

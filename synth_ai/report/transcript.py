@@ -110,7 +110,7 @@ class Transcript:
             if call.role != POLICY or self.has_policy:
                 if (call.role, judge) not in speakers:
                     speakers[call.role, judge] = Threads(call.role)
-                speakers[call.role, judge].add(number, call.request, call.completion)
+                speakers[call.role, judge].add(number, call.request, call.completion, call.dialect)
         return [thread for each in speakers.values() for thread in each.all]
 
     @cached_property

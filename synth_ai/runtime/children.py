@@ -79,6 +79,7 @@ async def run_process(
     max_stderr_bytes: int | None = None,
     keeps_stderr: bool = False,
     until: Callable[[int], Coroutine[Any, Any, None]] | None = None,
+    extra_seconds: Callable[[], float] = float,  # To add to `timeout`, once that has passed.
 ) -> ProcessResult:
     """Run `argv` with no shell, in a process group that ends when this call or program does.
 
@@ -97,6 +98,10 @@ async def run_process(
         with _Pipes(process, stdin, *limits, life.interrupt) as pipes:
             with _interrupting(until and until(process.pid), life.interrupt):
                 await _wait(life.interrupt, timeout)
+            while not life.interrupt.is_set() and (more := extra_seconds()) > 0:
+                if (left := (timeout or 0) + more - life.seconds) <= 0:
+                    break
+                await _wait(life.interrupt, max(left, 0.05))
             timed_out = process.returncode is None and pipes.overflow is None
             await life.end()
             pipes.drain()

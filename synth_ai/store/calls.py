@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select, update
 
-from synth_ai.inference.call_log import Unpacker, completion_from
+from synth_ai.inference.call_log import Unpacker, completion_from, dialect_of
 from synth_ai.inference.calls import Call
 from synth_ai.inference.completion import Usage
 from synth_ai.store import tables
@@ -165,4 +165,5 @@ def _unpacked(rows: Sequence[CallRow]) -> Iterator[Call]:
                 row.status == REPLAYED,
                 row.key,
                 row.occurrence,
+                dialect_of(row.request),
             )

@@ -43,7 +43,8 @@ class CommandTarget(Target):
                 max_stdout_bytes=MAX_REPLY_BYTES,
                 stdin=jsontext.encode(request) + b"\n",
                 cwd=workspace.path,
-                env={**os.environ, **workspace.variables},
+                env={**os.environ, **(context.variables or {}), **workspace.variables},
+                extra_seconds=lambda: context.desk.extra_seconds,
             )
         return Outcome(started_at, child.wall_seconds, self._result(child, timeout))
 

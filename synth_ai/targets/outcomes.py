@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
 from synth_ai.inference.completion import read_usage
+from synth_ai.inference.errors import ModelError
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.textfiles import MIB
 
@@ -116,6 +117,16 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
         or (is_model_error and error.get("status") == 404),
         usage=Spend.read(error.get("usage")),
         report=error,
+    )
+
+
+def model_failure(error: ModelError) -> Failure:
+    """As a `@task_app` reports it."""
+    return Failure(
+        error.code,
+        str(error),
+        overloaded=error.status in (408, 429, 503),
+        misconfigured=error.code in _MODEL_MISCONFIGURED or error.status == 404,
     )
 
 

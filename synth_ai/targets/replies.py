@@ -164,6 +164,11 @@ class Reply:
             if text is not None
         ]
 
+    @property
+    def has_messages(self) -> bool:
+        """Whether the app gave the conversation itself, and not only as a trace."""
+        return bool(sequence(self._pipeline.get("messages") or self.data.get("messages")))
+
     def label(self, key: str) -> Any:
         """`task_id`, `task_split` or `task_rubric_id`."""
         for place in (

@@ -17,6 +17,7 @@ from yarl import URL
 
 from synth_ai import jsontext
 from synth_ai.errors import ConfigError
+from synth_ai.inference.calls import Desk
 from synth_ai.redaction import hide_url_secrets
 from synth_ai.runtime.http_client import (
     Hop,
@@ -43,6 +44,7 @@ _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _JSON = {"Content-Type": "application/json"}
 _CONNECT_SECONDS = 30
+_LEAST_TICK_SECONDS = 0.05
 # Below uvicorn's five seconds, so that a connection is not reused just as the server closes it.
 _KEEP_ALIVE_SECONDS = 4
 _BAD_LOG = "A reply of %s is kept without its calls: its log of calls cannot be read (%s: %s)."
@@ -107,7 +109,9 @@ class UrlTarget(AppTarget):
     async def rollout(
         self, request: dict[str, Any], timeout: float, context: RolloutContext
     ) -> Outcome:
-        outcome = await self._call(self._rollout_url, jsontext.encode(request), timeout)
+        outcome = await self._call(
+            self._rollout_url, jsontext.encode(request), timeout, context.desk
+        )
         result = outcome.result
         if isinstance(result, Failure) and result.kind in ("HTTP 404", "HTTP 405", "HTTP 501"):
             message = (
@@ -143,15 +147,31 @@ class UrlTarget(AppTarget):
     def _url(self, path: str) -> URL:
         return self._base.with_path(self._base.path.rstrip("/") + path).with_query(self._base.query)
 
-    async def _call(self, url: URL, body: bytes | None, timeout: float) -> Outcome:
+    async def _call(
+        self, url: URL, body: bytes | None, timeout: float, desk: Desk | None = None
+    ) -> Outcome:
         started_at, clock = time.time(), SimpleNamespace(sent=time.perf_counter())
         result: str | Failure
+        loop = asyncio.get_running_loop()
+        due = loop.time() + timeout
+
+        def end_if_due() -> None:
+            """Time in which its recorded calls waited for a server does not count."""
+            nonlocal timer
+            if desk and (left := due + desk.extra_seconds - loop.time()) > 0:
+                timer = loop.call_later(max(left, _LEAST_TICK_SECONDS), end_if_due)
+            else:
+                deadline.reschedule(0)
+
+        timer = loop.call_at(due, end_if_due)
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(None) as deadline:
                 result = await self._follow(url, body, clock)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             is_deadline = type(error) is TimeoutError and error.errno is None
             result = timed_out(timeout) if is_deadline else _connection_fault(error)
+        finally:
+            timer.cancel()
         return Outcome(started_at, time.perf_counter() - clock.sent, result)
 
     async def _follow(self, url: URL, body: bytes | None, clock: SimpleNamespace) -> str | Failure:

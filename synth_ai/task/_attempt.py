@@ -100,8 +100,8 @@ class _MaskedLog(CallLog):
         if redactor.suspects(jsontext.encode(request).decode()):
             request = redactor.tree(request)
         if answer:  # The copy also keeps the app's later changes out of the log.
-            message, reasoning = redactor.tree([answer.message, answer.reasoning])
-            answer = replace(answer, message=message, reasoning=reasoning)
+            said = redactor.tree([answer.message, answer.reasoning, answer.document])
+            answer = replace(answer, message=said[0], reasoning=said[1], document=said[2])
         super()._record(replace(call, request=request, completion=answer))
 
 

@@ -3,10 +3,14 @@
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from synth_ai.inference.calls import Desk
+from synth_ai.inference.errors import ModelError
 from synth_ai.runtime.sandbox.settings import Confinement
+
+if TYPE_CHECKING:
+    from synth_ai.inference.gateway.server import Gateway
 
 
 @dataclass
@@ -23,6 +27,13 @@ class RolloutContext:
     commands: list[dict[str, Any]] | None = None  # Those of `episode.exec`, once there is one.
     # Each Policy adds a function that gives its `usage`, `calls` and `warnings` so far.
     meters: list[Callable[[], dict[str, Any]]] = field(default_factory=list)
+    gateway: "Gateway | None" = None  # That of --gateway, in place of the process's own.
+    # With --record-calls: the server behind each address that the request names, and what a
+    # program's environment gains.
+    servers: Mapping[str, str] | None = None
+    variables: Mapping[str, str] | None = None
+    # Of a call through the gateway, until a later one is answered. The agent saw it as its SDK's.
+    agents_error: ModelError | None = None
 
     @property
     def report(self) -> dict[str, Any]:

@@ -4,9 +4,10 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from synth_ai.inference.calls import POLICY
+from synth_ai.inference.calls import CHAT, POLICY
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.threads import Message, Threads, Turn, sent_in
+from synth_ai.jsontext import sequence
 
 
 class Call(NamedTuple):
@@ -25,13 +26,14 @@ class Conversation:
         self._threads = Threads(POLICY)
         self._lock = threading.Lock()
 
-    def add(self, request: dict[str, Any], completion: Completion) -> None:
-        asked = (each for each in reversed(sent_in(request)) if each.get("role") == "user")
-        call = Call(request["model"], next(asked, None), completion, time.time())
+    def add(self, request: dict[str, Any], completion: Completion, dialect: str = CHAT) -> None:
         with self._lock:
-            self._threads.add(len(self.calls), request, completion)
-            self.tools += [tool for tool in request.get("tools") or [] if tool not in self.tools]
-            self.calls.append(call)
+            chat = self._threads.add(len(self.calls), request, completion, dialect)
+            asked = (each for each in reversed(sent_in(chat)) if each.get("role") == "user")
+            self.tools += [tool for tool in sequence(chat.get("tools")) if tool not in self.tools]
+            self.calls.append(
+                Call(request.get("model"), next(asked, None), completion, time.time())
+            )
 
     def turns(self) -> list[Turn]:
         """Thread after thread. A turn's `call` is a place in `calls`."""

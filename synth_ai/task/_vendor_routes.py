@@ -1,6 +1,7 @@
 """The routes that pass a chat request on to OpenAI or Groq with the server's key."""
 
 import functools
+import logging
 import ssl
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -9,10 +10,13 @@ import httpx
 from fastapi import Body, FastAPI, Response
 
 from synth_ai import jsontext
+from synth_ai.inference.caps import RENAMED, refuses_cap, with_renamed_cap
 from synth_ai.task._config import ProxyConfig
 from synth_ai.task.errors import http_exception
 from synth_ai.task.proxy import inject_system_hint, prepare_for_groq, prepare_for_openai
 from synth_ai.task.vendors import normalize_vendor_keys
+
+log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 600
 
@@ -45,6 +49,9 @@ async def _call_vendor(vendor: str, url: str, payload: dict[str, Any]) -> Respon
     except httpx.HTTPError as error:
         raise http_exception(502, "vendor_error", f"{vendor} did not answer: {error!r}") from None
     if not reply.is_success:
+        if "max_tokens" in payload and refuses_cap(reply.status_code, reply.text):
+            log.warning(RENAMED)
+            return await _call_vendor(vendor, url, with_renamed_cap(payload))
         try:
             body = jsontext.loads(reply.text)
         except ValueError:

@@ -11,6 +11,7 @@ from fastapi import HTTPException
 from synth_ai.errors import AppError
 from synth_ai.runtime.sandbox.settings import Confinement, NoSandbox, SandboxError
 from synth_ai.runtime.threads import run_in_thread
+from synth_ai.runtime.tracebacks import user_traceback
 from synth_ai.task import _tasks
 from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback
 from synth_ai.task._config import TaskAppConfig
@@ -22,7 +23,7 @@ from synth_ai.task.contracts import RolloutRequest, TaskInfo
 from synth_ai.task.episode import Episode
 from synth_ai.task.errors import http_exception
 from synth_ai.task.json import _Plain, to_jsonable
-from synth_ai.task.policy import ModelError, Policy
+from synth_ai.task.policy import ModelError, Policy, scored_despite
 
 __all__ = ["task_app"]
 
@@ -155,10 +156,14 @@ class _App:
             raise _sandbox_failure(error, policy) from None
         except BadResult as error:
             raise _failure(500, "bad_result", f"{self._id} {error}", policy) from None
-        except (ModelError, ExceptionGroup) as raised:
-            if (cause := _model_error(raised)) is None:
+        except Exception as raised:
+            if cause := _model_error(raised):
+                raise _failure(502, cause.code, str(cause), policy, status=cause.status) from None
+            if (cause := policy._context.agents_error) is None:
                 raise
-            raise _failure(502, cause.code, str(cause), policy, status=cause.status) from None
+            # An SDK raises an error of its own for a failed call, and a framework wraps that.
+            told = {"status": cause.status, "traceback": user_traceback(raised)}
+            raise _failure(502, cause.code, str(cause), policy, **told) from None
         finally:
             policy._end()
             episode._has_ended = True
@@ -168,6 +173,8 @@ class _App:
             raise _sandbox_failure(commands.error, policy)
         policy._warnings += commands.warnings if commands else ()
         policy._warnings += [*result.warnings, *[ONE_AT_A_TIME] * self._play.is_serialised]
+        if last := policy._context.agents_error:
+            policy._warnings.append(scored_despite(last))
         rest = (policy._conversation, result, started_at, policy._report(result.usage))
         return build_reply(request, Played(self._id, policy.model, task, episode, *rest))
 

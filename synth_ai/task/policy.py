@@ -6,16 +6,23 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from synth_ai import jsontext
 from synth_ai.inference import client
-from synth_ai.inference.calls import POLICY, Refused
+from synth_ai.inference.calls import CHAT, MESSAGES, POLICY, Question, Refused
+from synth_ai.inference.caps import RENAMED
 from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
 from synth_ai.inference.errors import ModelError, ModelUnreachable
-from synth_ai.inference.servers import find_url, key_for
+from synth_ai.inference.hints import inject_system_hint
+from synth_ai.inference.servers import find_url, key_for, origin
 from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task._conversation import Conversation
-from synth_ai.task.proxy import inject_system_hint
+
+if TYPE_CHECKING:
+    from synth_ai.inference.dialects.dialect import Dialect
+    from synth_ai.inference.gateway.lease import Lease
+    from synth_ai.inference.reader import Relay
 
 SAMPLING = frozenset(
     {
@@ -49,6 +56,10 @@ Tools = Sequence[Mapping[str, Any]] | None
 
 # Servers refuse these in a request that offers no tools.
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
+_PROXIED = (
+    "The environment names a proxy, to which SDKs will send what is meant for the gateway. "
+    "Add the gateway's host, by default 127.0.0.1, to NO_PROXY."
+)
 
 
 class CallLimitError(ModelError):
@@ -93,6 +104,7 @@ class Policy:
         self._lock = threading.Lock()
         self._calls_started = 0
         self._in_flight: set[Future[Completion]] = set()
+        self._leases: dict[bool, Lease] | None = None  # By whether they need their key.
         self._ended = False
         self._context.meters.append(self._report)
 
@@ -113,6 +125,34 @@ class Policy:
     async def complete(self, prompt: str, **sampling: Any) -> Completion:
         """Continue a prompt that already holds its chat template, through `/completions`."""
         return await self._call(self._body(sampling, prompt=prompt))
+
+    @property
+    def base_url(self) -> str:
+        """For the client of any SDK or framework. It ends with the rollout.
+
+        Calls that go there count as this policy's, with its model and its configured sampling.
+        """
+        from synth_ai.runtime.http_client import proxy_for
+
+        address = self._lease().base_url
+        if proxy_for(address):
+            self._warnings.append(_PROXIED)
+        return address
+
+    @property
+    def api_key(self) -> str:
+        """The key for `base_url`, and for nothing else."""
+        return self._lease().api_key
+
+    @property
+    def env(self) -> dict[str, str]:
+        """Variables that point a child's SDKs at `base_url`. Lay them over `os.environ`."""
+        from synth_ai.inference.gateway.variables import variables_for
+
+        keys = [key for granted in self._context.keys.values() for key in granted.values()]
+        for each in (self, *map(self.role, self._role_configs)):
+            keys += [each._server(dialect)[1] or "" for dialect in (CHAT, MESSAGES)]
+        return variables_for(self._lease(), keys)
 
     def role(self, name: str) -> "Policy":
         """The policy of `[eval.roles.<name>]`, such as a simulated user. It is not under test."""
@@ -149,10 +189,7 @@ class Policy:
         return inject_system_hint(body, self.config.get("system_hint"))
 
     def _body(self, sampling: dict[str, Any], **content: Any) -> dict[str, Any]:
-        body = {name: value for name, value in self.config.items() if name in SAMPLING}
-        if "tools" not in content:
-            for name in _ONLY_WITH_TOOLS:
-                body.pop(name, None)
+        body = self._sampling(has_tools="tools" in content)
         body |= _extra_body(self.config.get("extra_body"))
         extra = _extra_body(sampling.pop("extra_body", None))
         if sampling.pop("inference_url", None):
@@ -161,24 +198,35 @@ class Policy:
             )
         return {"model": self.model, **body, **sampling, **extra, **content}
 
+    def _sampling(self, *, has_tools: bool) -> dict[str, Any]:
+        left_out = () if has_tools else _ONLY_WITH_TOOLS
+        return {k: v for k, v in self.config.items() if k in SAMPLING and k not in left_out}
+
+    def _server(self, dialect: str = CHAT) -> tuple[str | None, str | None]:
+        """Its URL and its key."""
+        context, named = self._context, str(dict.get(self.config, "inference_url") or "")
+        url = find_url(context.servers.get(named, named) if context.servers else named, dialect)
+        return url, key_for(url or "", context.keys.get(self._role, {}))
+
+    def _count_call(self) -> int:
+        """Under the lock. Gives the call's retries."""
+        limit, retries = self._whole_number("max_llm_calls"), self._whole_number("retries")
+        if self._ended:
+            raise Refused
+        if limit is not None and self._calls_started >= limit:
+            raise CallLimitError(
+                f"The app asked for more than max_llm_calls = {limit} model calls. "
+                "Raise the limit, or have the app catch CallLimitError and return a score."
+            )
+        self._calls_started += 1
+        return self._retries if retries is None else retries
+
     @contextmanager
     def _started(self, body: dict[str, Any]) -> Iterator[Future[Completion]]:
-        context, url = self._context, find_url(str(self.config.get("inference_url") or ""))
-        key = key_for(url or "", context.keys.get(self._role, {}))
-        limit, retries = self._whole_number("max_llm_calls"), self._whole_number("retries")
+        (url, key), desk = self._server(), self._context.desk
         with self._lock:
-            if self._ended:
-                raise Refused
-            if limit is not None and self._calls_started >= limit:
-                raise CallLimitError(
-                    f"The app asked for more than max_llm_calls = {limit} model calls. "
-                    "Raise the limit, or have the app catch CallLimitError and return a score."
-                )
-            retries = self._retries if retries is None else retries
-            call = client.start(
-                url, body, api_key=key, retries=retries, role=self._role, desk=context.desk
-            )
-            self._calls_started += 1
+            retries = self._count_call()
+            call = client.start(url, body, api_key=key, retries=retries, role=self._role, desk=desk)
             self._in_flight.add(call)
         try:
             yield call
@@ -186,8 +234,59 @@ class Policy:
             with self._lock:
                 self._in_flight.discard(call)
 
-    def _record(self, body: dict[str, Any], completion: Completion) -> Completion:
-        self._conversation.add(body, completion)
+    def _lease(self, *, needs_key: bool = True) -> "Lease":
+        from synth_ai.inference.gateway.server import own_gateway
+
+        gateway = self._context.gateway or own_gateway()
+        with self._lock:
+            if self._ended:
+                raise Refused
+            leases = self._leases = self._leases or {}
+            if needs_key not in leases:
+                desk = self._context.desk
+                leases[needs_key] = gateway.lease(
+                    self._relay, desk, self.model, needs_key=needs_key
+                )
+            return leases[needs_key]
+
+    async def _relay(
+        self, dialect: "Dialect", request: dict[str, Any], relay: "Relay"
+    ) -> Completion:
+        """An agent's call, on the thread of the gateway and the calls."""
+        context, earlier_error = self._context, self._context.agents_error
+        try:
+            body = self._configured(dialect, request)
+            url, key = self._server(dialect.name)
+            with self._lock:
+                retries = self._count_call()
+            payload = jsontext.encode(body)
+            question = Question(self._role, origin(url or ""), payload, retries, dialect.name)
+            send = client.sender(url, body, question, key, relay)
+            completion = await context.desk.perform(question, send)
+        except ModelError as error:
+            context.agents_error = error
+            raise
+        if context.agents_error is earlier_error:
+            context.agents_error = None
+        return self._record(body, completion, dialect.name)
+
+    def _configured(self, dialect: "Dialect", request: dict[str, Any]) -> dict[str, Any]:
+        """The run's model and sampling replace the agent's. How it streams is its own affair."""
+        sampling = self._sampling(has_tools=bool(request.get("tools")))
+        for name in ("stream", "stream_options"):
+            sampling.pop(name, None)
+        extra = _extra_body(self.config.get("extra_body"))
+        body = dialect.configured(request, sampling, self.config.get("system_hint")) | dict(extra)
+        for name in [name for name in (*sampling, *extra) if body.get(name, 0) is None]:
+            body.pop(name, None)
+        return body | {"model": self.model} if self.model else body
+
+    def _record(
+        self, body: dict[str, Any], completion: Completion, dialect: str = CHAT
+    ) -> Completion:
+        self._conversation.add(body, completion, dialect)
+        if completion.is_cap_renamed:
+            self._warnings.append(RENAMED)
         return completion
 
     def _report(self, stated: Usage | None = None) -> dict[str, Any]:
@@ -223,8 +322,19 @@ class Policy:
             calls = list(self._in_flight)
         for call in calls:
             call.cancel()
+        for lease in (self._leases or {}).values():
+            lease.end()
         for role in list(self._roles.values()):
             role._end()
+
+
+def scored_despite(error: ModelError) -> str:
+    """Agents that were not written for an eval tend to hide a failure behind a poor answer."""
+    cause = "`max_llm_calls`" if isinstance(error, CallLimitError) else error.status or error.code
+    return (
+        f"The agent's last model call failed ({cause}) and it was scored all the same, so the "
+        "score may not be the model's. `show --seed N` has the error."
+    )
 
 
 def _totals(parts: list[Usage]) -> dict[str, Any]:

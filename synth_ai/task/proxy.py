@@ -1,10 +1,17 @@
 """Adapting a chat request to what a vendor accepts. Each function returns a copy."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from synth_ai.inference.caps import with_renamed_cap
+from synth_ai.inference.hints import inject_system_hint
+
+__all__ = ["inject_system_hint", "prepare_for_groq", "prepare_for_openai"]
+
 _UNSUPPORTED = ("stop_after_tool_calls", "thinking_mode", "thinking_budget", "reasoning")
 _GPT5_MIN_TOKENS = 16_000
+_O_SERIES = re.compile(r"(?:^|[/:])o\d+(?:$|[-:])")  # As `o3` and `openai/o4-mini`.
 
 
 def prepare_for_openai(model: str | None, payload: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,6 +29,10 @@ def prepare_for_openai(model: str | None, payload: Mapping[str, Any]) -> dict[st
                 choice = {"type": "function", "function": {"name": name}}
                 prepared.setdefault("tool_choice", choice)
         prepared["parallel_tool_calls"] = False
+    elif _O_SERIES.search(str(model)):
+        prepared = with_renamed_cap(prepared)
+    if not prepared.get("tools"):
+        prepared.pop("parallel_tool_calls", None)
     return prepared
 
 
@@ -30,29 +41,6 @@ def prepare_for_groq(model: str | None, payload: Mapping[str, Any]) -> dict[str,
     if not _is_gpt5(model) and "max_completion_tokens" in prepared and "max_tokens" not in prepared:
         prepared["max_tokens"] = prepared.pop("max_completion_tokens")
     return prepared
-
-
-def inject_system_hint(payload: Mapping[str, Any], hint: str | None) -> dict[str, Any]:
-    """Append the hint, once, to the leading system message, or add such a message."""
-    messages = payload.get("messages")
-    if not hint or not isinstance(messages, list):
-        return dict(payload)
-    match messages:
-        case [{"role": "system"} as first, *rest]:
-            messages = [{**first, "content": _with_hint(first.get("content"), hint)}, *rest]
-        case _:
-            messages = [{"role": "system", "content": hint}, *messages]
-    return {**payload, "messages": messages}
-
-
-def _with_hint(content: Any, hint: str) -> Any:
-    if isinstance(content, list):
-        part = {"type": "text", "text": hint}
-        return content if part in content else [*content, part]
-    text = str(content or "")
-    if hint in text:
-        return text
-    return f"{text.rstrip()}\n\n{hint}" if text else hint
 
 
 def _is_gpt5(model: str | None) -> bool:
