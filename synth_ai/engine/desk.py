@@ -23,6 +23,7 @@ from synth_ai.inference.call_log import Packer, answer_json
 from synth_ai.inference.calls import POLICY, WARM_UP, Call, Desk, Question, Send, request_key
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import NO_QUOTA, ModelError, NotReplayed, QuotaSpent
+from synth_ai.inference.list_prices import list_price
 from synth_ai.inference.pace import Caller, Pace
 from synth_ai.store import calls
 from synth_ai.store.record import Run
@@ -230,6 +231,7 @@ class RunDesk(Desk):
     def _replay(self, call: Call, stored: Call, completion: Completion) -> Completion:
         call.completion, call.usage, call.is_replayed = completion, stored.usage, True
         call.started_at, call.duration_s = stored.started_at, stored.duration_s
+        call.is_list_priced = stored.is_list_priced
         # Calls that were in flight together took their time only once.
         self.replayed_s += _cover(self._replayed_spans, call.started_at, call.duration_s)
         self._record(call)
@@ -258,7 +260,7 @@ class RunDesk(Desk):
         finally:
             self._in_flight -= 1
             self._end_if_halted()
-        await self._halt()
+        return await self._halt()
 
     def _stop_for_quota(self, said: str) -> None:
         said = self._sitting.redactor.message(said)
@@ -335,9 +337,12 @@ class RunDesk(Desk):
         self._office.waits.to_engine(function)
 
     def _charge(self, call: Call) -> Spend:
-        usage = call.usage
-        reported = Spend.read(dataclasses.asdict(usage))
-        spend = priced(reported, call.model, self._sitting.settings)
+        settings = self._sitting.settings
+        spend = priced(Spend.read(dataclasses.asdict(call.usage)), call.model, settings)
+        if call.model in settings.prices:
+            call.is_list_priced = False
+        elif spend.cost_usd is None and (estimate := list_price(call)) is not None:
+            spend, call.is_list_priced = spend._replace(cost_usd=estimate), True
         if not call.is_replayed:
             self._sitting.budget.charge(spend)
         return spend
@@ -379,6 +384,7 @@ class RunDesk(Desk):
             answer=answer,
             error=call.error and sitting.redactor.message(call.error),
             error_status=call.status,
+            is_list_priced=call.is_list_priced,
         )
         sitting.writer.add_call(row, is_counted=is_counted)
 

@@ -31,6 +31,8 @@ from synth_ai.engine.setup import Setup, set_up
 from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
 from synth_ai.engine.writer import Writer
 from synth_ai.errors import StoreError, SynthError
+from synth_ai.inference.list_prices import vendor_at
+from synth_ai.inference.servers import find_url, origin
 from synth_ai.job import Job
 from synth_ai.runtime.host import Host
 from synth_ai.store import batches, calls, figures
@@ -132,6 +134,9 @@ async def work_on(
         Writer(database, run),
         stopwatch,
     )
+    if stopwatch.is_on:  # Or else the first answer would hold up those being timed.
+        for arm in setup.arms:
+            vendor_at(origin(find_url(arm.inference_url) or ""))
     matchups = await own_matchups(database, run) if settings.stop_when_decided else []
     source = await replayed_run(run, database)
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1

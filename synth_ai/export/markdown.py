@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 from synth_ai.export.request import Export
 from synth_ai.report.model import ArmSummary, Comparison, Summary
-from synth_ai.report.plain import dollars, duration, interval, number, one_line
+from synth_ai.report.plain import cost_of, duration, interval, number, one_line
 from synth_ai.report.summary import summarise
 from synth_ai.report.text import tables
 
@@ -100,7 +100,7 @@ def _arms(summary: Summary) -> str:
             *(f"**{number(arm.official.mean)}**", interval(arm.official.ci)),
             *[number(arm.official.mean_failed_as_zero)] * has_failures,
             *(f"{arm.scored:,} of {arm.planned:,}", f"{arm.failed:,}"),
-            *(duration(arm.latency_s.p50), dollars(arm.usage.cost_usd)),
+            *(duration(arm.latency_s.p50), cost_of(arm.usage)),
         ]
 
     header = ["Arm", "Model", "Official mean", "95% interval"]

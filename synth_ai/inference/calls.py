@@ -62,6 +62,7 @@ class Call:
     key: str = ""  # See `request_key`.
     occurrence: int = 0  # How often its attempt had asked the same before.
     dialect: str = CHAT
+    is_list_priced: bool = False  # Its cost is an estimate.
     server: str = ""  # Its origin. It is not stored.
 
     @property

@@ -117,7 +117,7 @@ def resolve_url(url: str | None) -> str:
 
 
 def endpoint(url: str, *, chat: bool = True, dialect: str = CHAT) -> str:
-    """The dialect's endpoint, or without `chat` that of raw prompts, for a host, a base or a whole path."""
+    """From a host, a base or a whole path. Without `chat`, the endpoint of raw prompts."""
     if not origin(url):
         raise ModelUnreachable(
             "The inference URL is not a valid http:// or https:// address. "

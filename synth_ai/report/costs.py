@@ -42,7 +42,9 @@ def arm_costs(source: Source, side: Side) -> ArmCosts:
         failed,
         _if_known(_paid(saved, Spent(0, 0, 0.0)), saved),
     )
-    return ArmCosts(ArmUsage(**vars(whole), roles=roles), reported, calls)
+    is_estimate = any(total.list_priced for total in every)
+    usage = ArmUsage(**vars(whole), roles=roles, cost_is_estimate=is_estimate)
+    return ArmCosts(usage, reported, calls)
 
 
 def judge_costs(source: Source, side: Side, counts: ScoreCounts) -> Totals:

@@ -38,6 +38,7 @@ class Totals:
 @dataclass
 class ArmUsage(Totals):
     roles: dict[str, Totals]  # The part of each role but the policy, and of a bench's warm-up.
+    cost_is_estimate: bool = False  # Some calls of the arm or of its judges have a list price.
 
 
 @dataclass

@@ -54,6 +54,8 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
         some = "Some calls were not" if calls.replayed else "No call was"
         why = " With --replay-only, a rollout shows where its request differs."
         yield f"{some} replayed from run {run.terms.replay}.{why * _can_replay_only(run)}"
+    if arm.usage.cost_is_estimate:
+        yield "The cost is an estimate, from the vendor's list prices. Give yours in [eval.prices]."
     yield from remark_notes({**vars(arm.replies), remarks.MASKED: arm.maskings})
     for text, rollouts in list(arm.warnings.items())[:_MOST_WARNINGS]:
         yield f"{one_line(text, 400)} ({count(rollouts, 'rollout')})"

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from synth_ai.report.model import ArmUsage
+
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BRIEF = 24
 _PATH = re.compile(r"[\w.:@+/-]*\w")
@@ -48,6 +50,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, rule: bool = 
 
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def cost_of(usage: ArmUsage) -> str:
+    """For a cell, which has no room for a note."""
+    is_marked = usage.cost_is_estimate and usage.cost_usd
+    return f"{'~' if is_marked else ''}{dollars(usage.cost_usd)}"
 
 
 def dollars(amount: float | None) -> str:

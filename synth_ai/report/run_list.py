@@ -13,8 +13,8 @@ from synth_ai.report.arms import (
 from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.costs import arm_costs
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.model import ArmSummary, Estimate, Totals
-from synth_ai.report.plain import brief, dollars, duration, interval, number, one_line, table
+from synth_ai.report.model import ArmSummary, ArmUsage, Estimate
+from synth_ai.report.plain import brief, cost_of, duration, interval, number, one_line, table
 from synth_ai.report.source import Source
 from synth_ai.report.summary import iso_time
 from synth_ai.store.database import Database
@@ -31,7 +31,7 @@ class ListedArm:
     failed: int
     pending: int
     official: Estimate
-    usage: Totals
+    usage: ArmUsage
     score: str  # The official one, unless the app gives none and the run chose another.
     estimate: Estimate  # Of that score.
 
@@ -103,7 +103,7 @@ def listing_lines(runs: list[ListedRun]) -> list[str]:
                 *(
                     number(arm.estimate.mean) + _qualifier(arm),
                     interval(arm.estimate.ci),
-                    dollars(arm.usage.cost_usd),
+                    cost_of(arm.usage),
                 ),
             ]
             rows.append([one_line(cell, 40) for cell in about + results])

@@ -44,6 +44,7 @@ class CallRow(NamedTuple):
     answer: dict[str, Any] | None
     error: str | None
     error_status: int | None
+    is_list_priced: bool = False
 
 
 class Log(NamedTuple):
@@ -68,6 +69,7 @@ class CallTotal(NamedTuple):
     cost_usd: float | None
     without_tokens: int
     without_cost: int
+    list_priced: int
 
 
 def logs_at(connection: Connection, run_id: str, positions: Sequence[int]) -> dict[int, list[Log]]:
@@ -104,7 +106,8 @@ def call_totals(connection: Connection, run_id: str) -> list[CallTotal]:
     tokens = _calls.input_tokens + _calls.output_tokens
     sums = (func.sum(_calls[name]) for name in ("input_tokens", "output_tokens", "cost_usd"))
     unknown = (func.count() - func.count(column) for column in (tokens, _calls.cost_usd))
-    query = select(*by, func.count(), *sums, *unknown).where(_calls.run_id == run_id).group_by(*by)
+    query = select(*by, func.count(), *sums, *unknown, func.count(case((_calls.is_list_priced, 1))))
+    query = query.where(_calls.run_id == run_id).group_by(*by)
     return [
         # PostgreSQL sums big integers as decimals.
         CallTotal._make([*row[:5], *(None if n is None else int(n) for n in row[5:7]), *row[7:]])
@@ -123,6 +126,8 @@ def apply_prices(
         return
     for model, cost_of in costs.items():
         _price(connection, tables.calls, run_id, cost_of, _calls.model == model)
+    repriced = (_calls.run_id == run_id, _calls.is_list_priced, _calls.model.in_(costs))
+    connection.execute(update(tables.calls).where(*repriced).values(is_list_priced=False))
     for arm, priced_as in arms.items():
         if priced_as is not None and priced_as in costs:
             _price(connection, tables.attempts, run_id, costs[priced_as], _attempts.arm == arm)
@@ -166,4 +171,5 @@ def _unpacked(rows: Sequence[CallRow]) -> Iterator[Call]:
                 row.key,
                 row.occurrence,
                 dialect_of(row.request),
+                row.is_list_priced,
             )

@@ -216,6 +216,7 @@ calls = Table(
     Column("answer", JsonText),
     Column("error", AnyText),
     Column("error_status", Integer),
+    Column("is_list_priced", Boolean, nullable=False, default=False),
 )
 
 kept_figures = Table(

@@ -154,6 +154,7 @@ class UrlTarget(AppTarget):
         result: str | Failure
         loop = asyncio.get_running_loop()
         due = loop.time() + timeout
+        timer: asyncio.TimerHandle
 
         def end_if_due() -> None:
             """Time in which its recorded calls waited for a server does not count."""

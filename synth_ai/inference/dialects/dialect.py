@@ -110,7 +110,7 @@ class TypedAssembly(Assembly, ABC):
         super().add({"choices": [{"delta": delta}]}, at)
 
     def _finish(self, at: float) -> None:
-        choice = {"delta": {}, "finish_reason": self._ending()}
+        choice: Json = {"delta": {}, "finish_reason": self._ending()}
         super().add({"choices": [choice], "usage": self._document.get("usage")}, at)
 
     @abstractmethod

@@ -76,8 +76,12 @@ class Responses(Dialect):
     def events(self, completion: Completion, request: Json) -> Iterator[Json]:
         document = self.document(completion, request)
         items = mapping(completion.document).get(STREAMED) or document.get("output")
-        begun = {"response": {**document, "status": "in_progress", "output": [], "usage": None}}
-        events = [{"type": f"response.{name}", **begun} for name in ("created", "in_progress")]
+        begun: Json = {
+            "response": {**document, "status": "in_progress", "output": [], "usage": None}
+        }
+        events: list[Json] = [
+            {"type": f"response.{name}", **begun} for name in ("created", "in_progress")
+        ]
         for place, item in enumerate(map(mapping, sequence(items))):
             events += [{**event, "output_index": place} for event in _events_of(item)]
         ending = "incomplete" if document.get("status") == "incomplete" else "completed"
@@ -207,7 +211,7 @@ def _part(part: Json) -> Json:
 
 def _events_of(item: Json) -> Iterator[Json]:
     lists = {name: item[name] for name in _PARTS if isinstance(item.get(name), list)}
-    begun = _emptied(item) | {name: [] for name in lists}
+    begun: Json = _emptied(item) | {name: [] for name in lists}
     yield {"type": "response.output_item.added", "item": begun}
     of_item = {"item_id": item.get("id")}
     yield from _streamed(item, of_item)
@@ -228,7 +232,7 @@ def _emptied(holder: Json) -> Json:
 def _streamed(holder: Json, place: Json) -> Iterator[Json]:
     if stream := _STREAMS.get(str(holder.get("type"))):
         field, name = stream
-        more = {"logprobs": []} if holder["type"] == "output_text" else {}
+        more: Json = {"logprobs": []} if holder["type"] == "output_text" else {}
         more |= {"name": holder["name"]} if "name" in holder else {}
         yield {"type": f"{name}.delta", **place, "delta": holder.get(field), **more}
         yield {"type": f"{name}.done", **place, field: holder.get(field), **more}
