@@ -22,7 +22,7 @@ from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import Packer, answer_json
 from synth_ai.inference.calls import POLICY, WARM_UP, Call, Desk, Question, Send, request_key
 from synth_ai.inference.completion import Completion
-from synth_ai.inference.errors import NO_QUOTA, ModelError, NotReplayed, QuotaSpent
+from synth_ai.inference.errors import NO_QUOTA, OF_THE_REQUEST, ModelError, NotReplayed, QuotaSpent
 from synth_ai.inference.list_prices import list_price
 from synth_ai.inference.pace import Caller, Pace
 from synth_ai.store import calls
@@ -30,8 +30,6 @@ from synth_ai.store.record import Run
 from synth_ai.targets.outcomes import Spend
 
 log = logging.getLogger(__name__)
-
-_OF_THE_REQUEST = (400, 413, 422)  # Refusals by a server that works.
 
 
 class Owner(NamedTuple):
@@ -202,7 +200,7 @@ class RunDesk(Desk):
         if stored and stored.completion:
             return self._replay(call, stored, stored.completion)
         settings = self._sitting.settings
-        if settings.replay_only and stored and stored.status in _OF_THE_REQUEST:
+        if settings.replay_only and stored and stored.status in OF_THE_REQUEST:
             # The app may have caught this refusal, and scored it.
             raise ModelError(str(stored.error), status=stored.status)
         if settings.replay_only:
@@ -272,7 +270,7 @@ class RunDesk(Desk):
         except ModelError as error:
             if error.transient:
                 pace.refused(caller, error, has_more=self._seat.has_next)
-            elif error.status in _OF_THE_REQUEST:
+            elif error.is_of_the_request:
                 pace.answered(caller)
             raise
         pace.answered(caller)

@@ -7,6 +7,7 @@ from synth_ai.inference.completion import Usage
 
 NOT_REPLAYED = "model_not_replayed"
 NO_QUOTA = "insufficient_quota"  # OpenAI's code for an account that has run out of money.
+OF_THE_REQUEST = (400, 413, 422)
 
 
 class ModelError(SynthError):
@@ -37,6 +38,11 @@ class ModelError(SynthError):
         """Whether fewer calls at once might do better."""
         is_busy = self.is_disconnected or self.status in (408, 429, 503, 529)
         return is_busy and not isinstance(self, QuotaSpent)
+
+    @property
+    def is_of_the_request(self) -> bool:
+        """Whether a server that works refused just this, as for a context that is full."""
+        return self.status in OF_THE_REQUEST
 
     @property
     def is_outage(self) -> bool:

@@ -12,7 +12,7 @@ from synth_ai.targets.outcomes import Failure, Outcome, model_failure
 from synth_ai.targets.replies import Reply
 from synth_ai.targets.target import AppTarget, Catalog, Target
 from synth_ai.task._context import RolloutContext, current_context
-from synth_ai.task.policy import Policy, scored_despite
+from synth_ai.task.policy import Policy
 
 _NO_CALL = (
     "--record-calls saw no model call, so the run's model, sampling and budgets had no effect. "
@@ -80,16 +80,16 @@ class RecordedTarget(AppTarget):
             reply = Reply.parse(text)
         except ValueError:
             return text  # It is reported when the reply is read.
-        error = policy._context.agents_error
-        if error and (failure := reply.failure):
+        faults = policy._context.agent_faults
+        failure = reply.failure or (faults.fatal and model_failure(faults.fatal))
+        if faults.last and failure:
             return _failure(replace(failure, reply=text, report=reply.report), policy)
         report = reply.data["pipeline_metadata"] = _with_calls(reply.report, policy)
         if not reply.has_messages and (turns := policy._conversation.turns()):
             report["messages"] = [turn.message for turn in turns]
             report["tools"] = policy._conversation.tools
-        if error:
-            report["warnings"].append(scored_despite(error))
-        elif not (_has_called(policy) or context.has_model_answered):
+        report["warnings"] += faults.warnings
+        if not (_has_called(policy) or context.has_model_answered):
             advice = _FOR_A_PROGRAM if self._is_program else _FOR_AN_APP
             report["warnings"].append(_NO_CALL + advice)
         return jsontext.dumps(reply.data)
@@ -130,8 +130,8 @@ def _with_calls(report: dict[str, Any], policy: Policy) -> dict[str, Any]:
 
 def _failure(failure: Failure, policy: Policy) -> Failure:
     """After a failed call it is that call's, and not one for which to start the rollout anew."""
-    report, error = _with_calls(failure.report, policy), policy._context.agents_error
+    report, error = _with_calls(failure.report, policy), policy._context.agent_faults.last
     if error is None or failure.kind == "timeout":
         return replace(failure, report=report)
-    detail = failure.detail or failure.message
+    detail = failure.detail or (failure.message if failure.message != str(error) else None)
     return replace(model_failure(error), detail=detail, reply=failure.reply, report=report)

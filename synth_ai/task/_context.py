@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from synth_ai.inference.calls import Desk
-from synth_ai.inference.errors import ModelError
 from synth_ai.runtime.sandbox.settings import Confinement
+from synth_ai.task._agent_faults import AgentFaults
 
 if TYPE_CHECKING:
     from synth_ai.inference.gateway.server import Gateway
@@ -32,8 +32,7 @@ class RolloutContext:
     # program's environment gains.
     servers: Mapping[str, str] | None = None
     variables: Mapping[str, str] | None = None
-    # Of a call through the gateway, until a later one is answered. The agent saw it as its SDK's.
-    agents_error: ModelError | None = None
+    agent_faults: AgentFaults = field(default_factory=AgentFaults)
 
     @property
     def report(self) -> dict[str, Any]:

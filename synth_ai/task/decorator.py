@@ -23,7 +23,7 @@ from synth_ai.task.contracts import RolloutRequest, TaskInfo
 from synth_ai.task.episode import Episode
 from synth_ai.task.errors import http_exception
 from synth_ai.task.json import _Plain, to_jsonable
-from synth_ai.task.policy import ModelError, Policy, scored_despite
+from synth_ai.task.policy import ModelError, Policy
 
 __all__ = ["task_app"]
 
@@ -159,7 +159,7 @@ class _App:
         except Exception as raised:
             if cause := _model_error(raised):
                 raise _failure(502, cause.code, str(cause), policy, status=cause.status) from None
-            if (cause := policy._context.agents_error) is None:
+            if (cause := policy._context.agent_faults.last) is None:
                 raise
             # An SDK raises an error of its own for a failed call, and a framework wraps that.
             told = {"status": cause.status, "traceback": user_traceback(raised)}
@@ -173,8 +173,9 @@ class _App:
             raise _sandbox_failure(commands.error, policy)
         policy._warnings += commands.warnings if commands else ()
         policy._warnings += [*result.warnings, *[ONE_AT_A_TIME] * self._play.is_serialised]
-        if last := policy._context.agents_error:
-            policy._warnings.append(scored_despite(last))
+        if cause := policy._context.agent_faults.fatal:
+            raise _failure(502, cause.code, str(cause), policy, status=cause.status)
+        policy._warnings += policy._context.agent_faults.warnings
         rest = (policy._conversation, result, started_at, policy._report(result.usage))
         return build_reply(request, Played(self._id, policy.model, task, episode, *rest))
 

@@ -65,6 +65,8 @@ _PROXIED = (
 class CallLimitError(ModelError):
     """The app made more calls than `max_llm_calls` allows."""
 
+    is_of_the_request = True
+
 
 class _Config(dict[str, Any]):
     """An app that looks up the server's address has a client of its own."""
@@ -253,7 +255,8 @@ class Policy:
         self, dialect: "Dialect", request: dict[str, Any], relay: "Relay"
     ) -> Completion:
         """An agent's call, on the thread of the gateway and the calls."""
-        context, earlier_error = self._context, self._context.agents_error
+        faults, payload = self._context.agent_faults, b""
+        earlier_error = faults.last
         try:
             body = self._configured(dialect, request)
             url, key = self._server(dialect.name)
@@ -262,12 +265,11 @@ class Policy:
             payload = jsontext.encode(body)
             question = Question(self._role, origin(url or ""), payload, retries, dialect.name)
             send = client.sender(url, body, question, key, relay)
-            completion = await context.desk.perform(question, send)
+            completion = await self._context.desk.perform(question, send)
         except ModelError as error:
-            context.agents_error = error
+            faults.failed(payload, error)
             raise
-        if context.agents_error is earlier_error:
-            context.agents_error = None
+        faults.answered(payload, earlier_error)
         return self._record(body, completion, dialect.name)
 
     def _configured(self, dialect: "Dialect", request: dict[str, Any]) -> dict[str, Any]:
@@ -326,15 +328,6 @@ class Policy:
             lease.end()
         for role in list(self._roles.values()):
             role._end()
-
-
-def scored_despite(error: ModelError) -> str:
-    """Agents that were not written for an eval tend to hide a failure behind a poor answer."""
-    cause = "`max_llm_calls`" if isinstance(error, CallLimitError) else error.status or error.code
-    return (
-        f"The agent's last model call failed ({cause}) and it was scored all the same, so the "
-        "score may not be the model's. `show --seed N` has the error."
-    )
 
 
 def _totals(parts: list[Usage]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Agent frameworks may contact their makers, so they run only where there is nothing but loopback."""
+"""Agent frameworks may contact their makers, so they run where there is only loopback."""
 
 import importlib.util
 import os

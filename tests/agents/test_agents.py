@@ -112,9 +112,9 @@ def test_an_agent_is_recorded_compared_killed_resumed_and_replayed(agent, stream
         with started("eval", *flags, output=subprocess.DEVNULL) as process:
             wait_until(lambda: stored_calls() == 7 or process.poll() is not None, "7 calls")
         assert len(model.billed) == 7
-        hangs = False
+        hangs, cut_off = False, model.billed[-1][0]
         summary = cli_json("resume")
-    assert results(summary) == [(0, 12, 0), (1, 12, 1)]
+    assert results(summary) == [(0, 12, cut_off == "bad"), (1, 12, cut_off == "good")]
     assert set(Counter(model.billed).values()) == {1}
     assert [each["verdict"] for each in summary["comparisons"]] == ["better"]
     for arm in summary["arms"]:
@@ -125,7 +125,7 @@ def test_an_agent_is_recorded_compared_killed_resumed_and_replayed(agent, stream
         assert bool(request.body.get("stream")) == (streams or agent == "node")
         assert request.headers["authorization"] == f"Bearer {KEY}"
 
-    [*_, last] = exported("--format", "chat")
+    last = [it for it in exported("--format", "chat") if "It is 12" in str(it)][-1]
     asked, called, result, said = last["messages"]
     assert (asked["content"], result["content"]) == ("What is 5 + 7?", "12")
     assert (called["tool_calls"][0]["function"]["name"], said["content"]) == ("add", "It is 12")

@@ -1,4 +1,4 @@
-"""Replies for a ModelServer in all three dialects, streamed or not, as the vendors document them."""
+"""A ModelServer's replies in all three dialects, streamed or not, as the vendors document them."""
 
 import itertools
 import json
