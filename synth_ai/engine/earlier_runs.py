@@ -89,6 +89,12 @@ async def refuse_if_replayed(database: Database, source: Run) -> None:
             )
 
 
+def sees_every_call(run: Run) -> bool:
+    """Whether all its arms can be answered from the store."""
+    settings = Settings.model_validate(run.settings)
+    return settings.record_calls or all(arm.is_in_process for arm in resolve_arms(settings))
+
+
 async def advice_to_replay(
     database: Database, run: Run, asked: dict[str, Any] | None = None
 ) -> str:
@@ -98,8 +104,7 @@ async def advice_to_replay(
     """
     if run.kind != "eval" or not run.may_replay or not await database.read(has_calls, run.id):
         return ""
-    settings = Settings.model_validate(run.settings)
-    if not (settings.record_calls or all(arm.is_in_process for arm in resolve_arms(settings))):
+    if not sees_every_call(run):
         return ""
     settings = await _with_all_seeds(database, run, asked or run.settings)
     command = replay_command(database, replace(run, settings=settings))

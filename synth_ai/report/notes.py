@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from synth_ai.config.arms import resolve_arms
-from synth_ai.config.settings import Settings
 from synth_ai.engine.commands import command_on
+from synth_ai.engine.earlier_runs import sees_every_call
 from synth_ai.inference.errors import NOT_REPLAYED
 from synth_ai.report.model import ArmSummary, Summary
 from synth_ai.report.plain import count, dollars, number, one_line
@@ -53,7 +52,7 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
     if run.terms.replay and calls.made != 0 and arm.scored:
         some = "Some calls were not" if calls.replayed else "No call was"
         why = " With --replay-only, a rollout shows where its request differs."
-        yield f"{some} replayed from run {run.terms.replay}.{why * _can_replay_only(run)}"
+        yield f"{some} replayed from run {run.terms.replay}.{why * sees_every_call(run)}"
     if arm.usage.cost_is_estimate:
         yield "The cost is an estimate, from the vendor's list prices. Give yours in [eval.prices]."
     yield from remark_notes({**vars(arm.replies), remarks.MASKED: arm.maskings})
@@ -71,10 +70,6 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
     has_budget = run.terms.budget_tokens or run.terms.budget_usd
     if has_budget and arm.scored and arm.usage_reported.input_tokens is None:
         yield "No tokens were reported, so the budget has counted none."
-
-
-def _can_replay_only(run: Run) -> bool:
-    return all(arm.is_in_process for arm in resolve_arms(Settings.model_validate(run.settings)))
 
 
 def remark_notes(said: Mapping[str, int]) -> Iterator[str]:

@@ -129,8 +129,8 @@ def test_an_agent_is_recorded_compared_killed_resumed_and_replayed(agent, stream
     asked, called, result, said = last["messages"]
     assert (asked["content"], result["content"]) == ("What is 5 + 7?", "12")
     assert (called["tool_calls"][0]["function"]["name"], said["content"]) == ("add", "It is 12")
-    shown = run_cli("show", "--seed", 5, "--arm", "good").stdout
-    assert (shown.count("What is 5 + 7?"), shown.count("Use the tool.")) == (1, 1)
+    shown = run_cli("show", "--seed", 5).stdout
+    assert (shown.count("What is 5 + 7?"), shown.count("Use the tool.")) == (2, 2)
 
     again = cli_json("eval", *AGENTS[agent], *arms, "--replay", "latest", "--replay-only")
     assert results(again) == [(0, 0, 12), (1, 0, 12)]

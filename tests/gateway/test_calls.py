@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from synth_ai import SynthError
 from synth_ai.inference.gateway import server as gateway
 from tests.gateway.driving import ASKED, ROUTES, ask, client_of, events_in, play
 from tests.gateway.vendor import speaks
@@ -205,9 +206,11 @@ def test_a_stream_that_breaks_off_ends_in_an_error_and_is_not_sent_again():
 
 @pytest.mark.parametrize("route", ROUTES[1:])
 def test_a_server_that_lacks_the_dialect_is_said_to(route):
-    with ModelServer(document({"detail": "Not Found"}, 404)) as server:
-        _, [reply] = play(server, lambda policy: ask(policy, route))
-    assert f"does not speak the {route.title()} API" in reply.json()["error"]["message"]
+    with (
+        ModelServer(document({"detail": "Not Found"}, 404)) as server,
+        pytest.raises(SynthError, match=f"does not speak the {route.title()} API"),
+    ):
+        play(server, lambda policy: ask(policy, route))
 
 
 def test_max_llm_calls_counts_the_agents_calls_with_the_policys():

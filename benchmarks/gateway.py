@@ -1,0 +1,144 @@
+"""What the gateway adds to a call, and to many streams at once. It needs the `openai` package.
+
+Both are measured inside whole runs, with the store on. The scripted server has its own process.
+"""
+
+import asyncio
+import contextlib
+import multiprocessing
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import Future
+from statistics import median
+
+import aiohttp
+from aiohttp import web
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+
+from synth_ai import evaluate, task_app
+from synth_ai.runtime.children import allow_open_files
+from tests.gateway.vendor import speaks
+from tests.model_server import ModelServer, says
+
+IN_FLIGHT, WAVES, CHUNKS, ROUNDS = 1000, 5, 10, 3
+ROLLOUTS, CALLS = 50, 10
+
+
+def serve(pipe):
+    quick, slow = speaks("Paris"), says("word " * (CHUNKS - 1), first=1 / CHUNKS, gap=1 / CHUNKS)
+    with ModelServer(lambda request: slow if "slow" in request.prompt else quick) as server:
+        pipe.send(server.url)
+        pipe.recv()
+
+
+def chat(prompt, **more):
+    return {"model": "m", "messages": [{"role": "user", "content": prompt}], **more}
+
+
+def bare_proxy(url):
+    """Its address. Like the gateway, it has a thread in the agent's process."""
+    address = Future()
+
+    async def run():
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+        async def forward(request):
+            body = await request.read()
+            async with session.post(f"{url}/chat/completions", data=body) as reply:
+                if reply.content_type == "application/json":
+                    return web.Response(body=await reply.read(), content_type=reply.content_type)
+                response = web.StreamResponse(headers={"Content-Type": reply.content_type})
+                await response.prepare(request)
+                async for data in reply.content.iter_any():
+                    await response.write(data)
+                return response
+
+        handlers, loop = web.Server(forward, access_log=None), asyncio.get_running_loop()
+        server = await loop.create_server(handlers, "127.0.0.1", 0, backlog=4096)
+        address.set_result(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1")
+        await server.serve_forever()
+
+    threading.Thread(target=lambda: asyncio.run(run()), daemon=True).start()
+    return address.result()
+
+
+def run(app, url, **settings):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        [arm] = evaluate(app, model="m", inference_url=url, seeds="all", **settings).arms
+    assert arm.scored == arm.planned, arm.failures
+    return arm
+
+
+def one_call(url, proxy, streams):
+    times = defaultdict(list)
+
+    @task_app("calls", tasks=list(range(ROLLOUTS)))
+    async def app(task, policy):
+        async with DefaultAsyncHttpxClient() as http:
+            for way, address in (("direct", url), ("proxy", proxy), ("ours", policy.base_url)):
+                client = AsyncOpenAI(base_url=address, api_key=policy.api_key, http_client=http)
+                for number in range(CALLS):
+                    began = time.perf_counter()
+                    reply = await client.chat.completions.create(
+                        **chat(f"{number}", stream=streams)
+                    )
+                    if streams:
+                        assert [chunk async for chunk in reply]
+                    times[way].append(time.perf_counter() - began)
+        return 1
+
+    assert run(app, url, concurrency=1).calls.made == ROLLOUTS * CALLS
+    direct, proxied, ours = (1000 * median(each) for each in times.values())
+    print(
+        f"A call, {'streamed' if streams else 'whole'}: {direct:.2f} ms direct. A bare proxy adds "
+        f"{proxied - direct:.2f} ms and the gateway {ours - direct:.2f} ms, "
+        f"{(ours - direct) / (proxied - direct):.2f} times as much"
+    )
+
+
+def many_streams(url, address_for):
+    """Seconds from the first request to the last reply. The SDK's pool cannot hold so many."""
+    moments, started = [], asyncio.Barrier(IN_FLIGHT)
+
+    @task_app("streams", tasks=list(range(IN_FLIGHT)))
+    async def app(task, policy):
+        address, key = address_for(policy)
+        async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {key}"}) as session:
+            await started.wait()
+            moments.append(time.perf_counter())
+            for wave in range(WAVES):
+                body = chat(f"slow {wave}", stream=True)
+                async with session.post(f"{address}/chat/completions", json=body) as reply:
+                    assert (await reply.read()).endswith(b"[DONE]\n\n")
+            moments.append(time.perf_counter())
+            await started.wait()
+        return 1
+
+    run(app, url, concurrency=IN_FLIGHT)
+    return max(moments) - min(moments)
+
+
+def measure(url):
+    proxy = bare_proxy(url)
+    for streams in (False, True):
+        one_call(url, proxy, streams)
+    ways = (lambda _: (url, "-"), lambda _: (proxy, "-"), lambda it: (it.base_url, it.api_key))
+    rounds = [[many_streams(url, way) for way in ways] for _ in range(ROUNDS)]
+    direct, proxied, ours = map(median, zip(*rounds, strict=True))
+    print(
+        f"{IN_FLIGHT * WAVES:,} streams of 1 s and {CHUNKS} chunks, {IN_FLIGHT:,} in flight: "
+        f"{direct:.1f} s direct, {proxied / direct:.2f} times that through a bare proxy, and "
+        f"{ours / direct:.2f} times through the gateway"
+    )
+
+
+if __name__ == "__main__":
+    allow_open_files(8 * IN_FLIGHT)
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
+    try:
+        measure(ours.recv())
+    finally:
+        ours.send("stop")
