@@ -5,6 +5,7 @@ Both are measured inside whole runs, with the store on. The scripted server has 
 
 import asyncio
 import contextlib
+import itertools
 import multiprocessing
 import tempfile
 import threading
@@ -23,12 +24,18 @@ from tests.gateway.vendor import speaks
 from tests.model_server import ModelServer, says
 
 IN_FLIGHT, WAVES, CHUNKS, ROUNDS = 1000, 5, 10, 3
-ROLLOUTS, CALLS = 50, 10
+ROLLOUTS, CALLS, PAUSE = 20, 10, 0.02
 
 
 def serve(pipe):
     quick, slow = speaks("Paris"), says("word " * (CHUNKS - 1), first=1 / CHUNKS, gap=1 / CHUNKS)
-    with ModelServer(lambda request: slow if "slow" in request.prompt else quick) as server:
+
+    async def answer(request):
+        if "pause" in request.prompt:
+            await asyncio.sleep(PAUSE)
+        return slow if "slow" in request.prompt else quick
+
+    with ModelServer(answer) as server:
         pipe.send(server.url)
         pipe.recv()
 
@@ -71,7 +78,7 @@ def run(app, url, **settings):
     return arm
 
 
-def one_call(url, proxy, streams):
+def one_call(url, proxy, streams, pauses):
     times = defaultdict(list)
 
     @task_app("calls", tasks=list(range(ROLLOUTS)))
@@ -80,10 +87,9 @@ def one_call(url, proxy, streams):
             for way, address in (("direct", url), ("proxy", proxy), ("ours", policy.base_url)):
                 client = AsyncOpenAI(base_url=address, api_key=policy.api_key, http_client=http)
                 for number in range(CALLS):
+                    body = chat(f"{number}{' pause' * pauses}", stream=streams)
                     began = time.perf_counter()
-                    reply = await client.chat.completions.create(
-                        **chat(f"{number}", stream=streams)
-                    )
+                    reply = await client.chat.completions.create(**body)
                     if streams:
                         assert [chunk async for chunk in reply]
                     times[way].append(time.perf_counter() - began)
@@ -92,7 +98,8 @@ def one_call(url, proxy, streams):
     assert run(app, url, concurrency=1).calls.made == ROLLOUTS * CALLS
     direct, proxied, ours = (1000 * median(each) for each in times.values())
     print(
-        f"A call, {'streamed' if streams else 'whole'}: {direct:.2f} ms direct. A bare proxy adds "
+        f"A model of {1000 * PAUSE * pauses:g} ms, {'streamed' if streams else 'whole'}: "
+        f"{direct:.2f} ms direct. A bare proxy adds "
         f"{proxied - direct:.2f} ms and the gateway {ours - direct:.2f} ms, "
         f"{(ours - direct) / (proxied - direct):.2f} times as much"
     )
@@ -122,8 +129,8 @@ def many_streams(url, address_for):
 
 def measure(url):
     proxy = bare_proxy(url)
-    for streams in (False, True):
-        one_call(url, proxy, streams)
+    for pauses, streams in itertools.product((True, False), (False, True)):
+        one_call(url, proxy, streams, pauses)
     ways = (lambda _: (url, "-"), lambda _: (proxy, "-"), lambda it: (it.base_url, it.api_key))
     rounds = [[many_streams(url, way) for way in ways] for _ in range(ROUNDS)]
     direct, proxied, ours = map(median, zip(*rounds, strict=True))

@@ -31,6 +31,9 @@ from synth_ai.targets.outcomes import Spend
 
 log = logging.getLogger(__name__)
 
+# The gateway passes an answer on first, since storing it would compete for the interpreter.
+_RELAY_SECONDS = 0.01
+
 
 class Owner(NamedTuple):
     """Whom a desk's calls are made for."""
@@ -155,6 +158,7 @@ class RunDesk(Desk):
         finally:
             self._stop = None
             self.close()
+            self._store_ended()
         if self._performing or self._unstored:
             await self._office.settle()
 
@@ -163,6 +167,7 @@ class RunDesk(Desk):
         sitting, position = self._sitting, self._owner.position
         if self._performing or self._asked:
             await self._office.settle()
+        self._store_ended()
         if self.log is not None:
             await sitting.writer.wait_for_calls(self._office.calls_ended)
             logs = await sitting.database.read(calls.logs_at, sitting.run.id, [position])
@@ -329,14 +334,23 @@ class RunDesk(Desk):
             call.completion = dataclasses.replace(call.completion, message=message)
         self._office.calls_ended += 1
         self._unstored.append((call, self._charge(call)))
-        self._to_engine(lambda: self._store(*self._unstored.popleft()))
+        if call.completion and call.completion.document is not None and not self.is_closed:
+            asyncio.get_running_loop().call_later(
+                _RELAY_SECONDS, self._to_engine, self._store_ended
+            )
+        else:
+            self._to_engine(self._store_ended)
+
+    def _store_ended(self) -> None:
+        while self._unstored:
+            self._store(*self._unstored.popleft())
 
     def _to_engine(self, function: Callable[[], None]) -> None:
         self._office.waits.to_engine(function)
 
     def _charge(self, call: Call) -> Spend:
         settings = self._sitting.settings
-        spend = priced(Spend.read(dataclasses.asdict(call.usage)), call.model, settings)
+        spend = priced(Spend.of(call.usage), call.model, settings)
         if call.model in settings.prices:
             call.is_list_priced = False
         elif spend.cost_usd is None and (estimate := list_price(call)) is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status
-from synth_ai.inference.completion import Completion, Timing, ToolCall, read_usage
+from synth_ai.inference.completion import Completion, Timing, ToolCall, counts_of, read_usage
 from synth_ai.inference.errors import NO_QUOTA, ModelError, QuotaSpent
 from synth_ai.inference.spellings import ReportedUsage
 from synth_ai.inference.tpot import Stream, TokenPace
@@ -104,11 +104,11 @@ class Assembly:
         if self._reasoning_details:
             message["reasoning_details"] = self._reasoning_details
         arrivals = self._arrivals if streamed else []
-        usage, pace = read_usage(self._usage), TokenPace()
+        reported = ReportedUsage(self._usage)
+        usage, pace = counts_of(reported), TokenPace()
         if streamed and usage.output_tokens is not None:
-            reasoning_tokens = ReportedUsage(self._usage).reasoning_tokens
             pace = self._stream.pace(
-                text, self.last_choice_at, usage.output_tokens, reasoning_tokens
+                text, self.last_choice_at, usage.output_tokens, reported.reasoning_tokens
             )
         return Completion(
             text=text,

@@ -105,5 +105,8 @@ def call_figures(model: str | None, completion: Completion) -> dict[str, Any]:
 
 def read_usage(reported: Any) -> Usage:
     """A usage object in any vendor's spelling, or in ours. What cannot be read is unknown."""
-    usage = ReportedUsage(reported)
+    return counts_of(ReportedUsage(reported))
+
+
+def counts_of(usage: ReportedUsage) -> Usage:
     return Usage(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cost_usd)

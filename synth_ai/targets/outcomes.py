@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
-from synth_ai.inference.completion import read_usage
+from synth_ai.inference.completion import Usage, read_usage
 from synth_ai.inference.errors import ModelError
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.textfiles import MIB
@@ -29,9 +29,10 @@ class Spend(NamedTuple):
     @classmethod
     def read(cls, reported: Any) -> "Spend":
         """From an object with these fields, or with a vendor's."""
-        if reported is None:
-            return cls()
-        read = read_usage(reported)
+        return cls() if reported is None else cls.of(read_usage(reported))
+
+    @classmethod
+    def of(cls, read: Usage) -> "Spend":
         tokens = map(_plausible, (read.input_tokens, read.output_tokens))
         return cls(next(tokens), next(tokens), read.cost_usd, _plausible(read.cached_tokens))
 

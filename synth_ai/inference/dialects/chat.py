@@ -98,13 +98,19 @@ class _Assembly(Assembly):
         super().__init__()
         self._document: Json = {}
         self._choices: dict[str, Json] = {}
+        self._is_whole = False
 
     def add(self, chunk: Any, at: float) -> None:
         super().add(chunk, at)
-        if isinstance(chunk, dict):
+        if isinstance(chunk, dict) and not self._is_whole:
             self._document |= chunk
             for choice in map(mapping, sequence(chunk.get("choices"))):
                 _join(self._choices.setdefault(str(choice.get("index") or 0), {}), choice)
+
+    def add_whole(self, document: Any, at: float) -> None:
+        self._is_whole = True
+        super().add_whole(document, at)
+        self._document = document
 
     def completion(self, *, streamed: bool) -> Completion:
         completion, document = super().completion(streamed=streamed), self._document
