@@ -1,5 +1,6 @@
 """A model server's address, and the key that belongs to it and is sent nowhere else."""
 
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -26,6 +27,7 @@ _AZURE_DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/[^/]+$")
 _AZURE_REQUEST = re.compile(r"/openai/(?:deployments/|responses\?(?:.*&)?api-version=)")
 
 
+@functools.lru_cache(maxsize=256)
 def origin(url: str) -> str:
     """The scheme, host and port in one spelling. Empty for what is not an http(s) URL."""
     try:
@@ -116,6 +118,7 @@ def resolve_url(url: str | None) -> str:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def endpoint(url: str, *, chat: bool = True, dialect: str = CHAT) -> str:
     """From a host, a base or a whole path. Without `chat`, the endpoint of raw prompts."""
     if not origin(url):

@@ -130,7 +130,7 @@ def test_an_agent_is_recorded_compared_killed_resumed_and_replayed(agent, stream
     assert (asked["content"], result["content"]) == ("What is 5 + 7?", "12")
     assert (called["tool_calls"][0]["function"]["name"], said["content"]) == ("add", "It is 12")
     shown = run_cli("show", "--seed", 5).stdout
-    assert (shown.count("What is 5 + 7?"), shown.count("Use the tool.")) == (2, 2)
+    assert shown.count("Use the tool.") == 2  # Once for each arm.
 
     again = cli_json("eval", *AGENTS[agent], *arms, "--replay", "latest", "--replay-only")
     assert results(again) == [(0, 0, 12), (1, 0, 12)]

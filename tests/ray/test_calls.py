@@ -1,6 +1,7 @@
 """Model calls made on workers are stored, replayed and budgeted by the driver."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,8 @@ from synth_ai import evaluate
 from tests.calls.episodes import Counting, settings, write_app
 from tests.calls.test_log import VERDICT, kill_again_and_again
 from tests.calls.test_roles import PRICES
-from tests.model_server import ModelServer
+from tests.gateway.vendor import speaks
+from tests.model_server import ModelServer, refusal
 from tests.support import exported, query
 
 TURN = "        reply = await policy.chat(messages)\n"
@@ -62,6 +64,28 @@ def test_an_episode_whose_worker_crashes_goes_on_from_its_calls(cluster, tmp_pat
     assert (went_on["official_score"], went_on["input_tokens"], went_on["attempts"]) == (15, 50, 1)
     assert "exited with 9" in str(crashed["error"])
     assert query("SELECT sum(input_tokens) FROM run_calls WHERE status = 'made'") == [(80,)]
+
+
+AGENT = """
+import httpx
+from synth_ai import task_app
+
+@task_app("agent", tasks=list(range(3)))
+def agent(task, policy):
+    headers, body = {"X-Api-Key": policy.api_key}, {"input": f"Task {task}", "stream": True}
+    address = policy.config["inference_url"] if task else policy.base_url
+    return "Paris" in httpx.post(f"{address}/responses", json=body, headers=headers).text
+"""
+
+
+def test_an_agent_on_a_worker_has_a_gateway_there(cluster):
+    Path("agent.py").write_text(AGENT)
+    with ModelServer(refusal(503, retry_after=0), speaks("Paris")) as server:
+        chosen = settings(server, seeds="0-2", record_calls=True, ray=cluster.address, workers=1)
+        [arm] = evaluate("agent.py", **chosen).arms
+    assert (arm.official.mean, arm.calls.made, arm.usage.input_tokens) == (1, 3, 30)
+    [arm] = evaluate("agent.py", replay="latest", replay_only=True, **chosen).arms
+    assert (arm.official.mean, arm.calls.replayed, arm.warnings) == (1, 3, {})
 
 
 def test_kills_cost_only_the_calls_in_flight(ray_folder, trace_db):

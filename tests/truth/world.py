@@ -16,6 +16,15 @@ import ctypes, json, os
 from pathlib import Path
 from synth_ai import task_app
 
+async def own_client(policy, slot):
+    import aiohttp
+    body = {"model": "own", "stream": True, "messages": [{"role": "user", "content": slot}]}
+    async with aiohttp.ClientSession(headers={"X-Api-Key": policy.api_key}) as session:
+        reply = await session.post(f"{policy.base_url}/chat/completions", json=body)
+        reply.raise_for_status()
+        chunks = [json.loads(line[6:]) async for line in reply.content if b"{" in line]
+    return "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
+
 @task_app("quiz", tasks=[{"n": n} for n in range(40)])
 async def quiz(task, policy, episode):
     slot = f"{policy.model} {task['n']} {episode.repeat}"
@@ -25,7 +34,10 @@ async def quiz(task, policy, episode):
         raise OSError("the environment did not start")
     if faults["has_user"]:
         await policy.role("user").chat(slot)
-    answer = (await policy.chat(slot)).text
+    if faults["has_agent"]:
+        answer = await own_client(policy, slot)
+    else:
+        answer = (await policy.chat(slot)).text
     if faults["segfaults"] and answer == "four" and not faults["is_mended"]:
         ctypes.string_at(0)
     if faults["uses_sandbox"]:
@@ -84,6 +96,8 @@ class World:
     is_replayed: bool  # By another run, in the end.
     processes: int
     uses_sandbox: bool  # The answer passes through it.
+    has_agent: bool  # With a client of its own, through the gateway.
+    records_calls: bool
     is_dataset: bool = False  # The built-in app, with options and a template, in place of APP.
     is_mended: bool = False
     user_calls: list[tuple] = field(default_factory=list)  # Each a slot and a sitting.
@@ -129,6 +143,8 @@ class World:
             is_replayed=dice.random() < 0.25,
             processes=dice.choice([0, 0, 0, 0, 1, 2]) if IS_THOROUGH else 0,
             uses_sandbox=IS_THOROUGH and dice.random() < 0.25,
+            has_agent=dice.random() < 0.3,
+            records_calls=dice.random() < 0.2,
         )
 
     def __post_init__(self):
@@ -161,7 +177,8 @@ class World:
         # With more in flight, the calls that a crash cut off would be asked again.
         faults["segfaults"] = self.processes and self.concurrency == 1
         faults["uses_sandbox"] = self.uses_sandbox
-        Path("faults.json").write_text(json.dumps(faults | {"has_user": self.has_user}))
+        faults |= {"has_user": self.has_user, "has_agent": self.has_agent}
+        Path("faults.json").write_text(json.dumps(faults))
         Path("quiz.py").write_text(APP)
         Path("q.py").write_text(JUDGE)
         if self.is_dataset:
@@ -178,6 +195,7 @@ class World:
         flags += ["--set", "judge.q.path=q.py"] * self.has_judge
         if self.is_dataset:
             flags += ["--dataset", "quiz.json", "--template", "{{ n }}", "--set", "dataset.seed=0"]
+        flags += ["--record-calls"] * self.records_calls
         flags += ["--set", "roles.user.model=sim"] * self.has_user
         flags += [f"--set=prices.sim.{key}={value}" for key, value in USER_PRICE.items()]
         for model in models:
