@@ -18,6 +18,7 @@ from synth_ai.cli import options
 @options.sandbox
 @options.setting("--url", "URL", "Where the app is now.")
 @options.setting("--inference-url", "URL", "Where the model's server is now.")
+@options.gateway
 @options.env_file
 @options.assignments
 @options.trace_db

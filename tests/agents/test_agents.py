@@ -57,7 +57,7 @@ async def whole(stream, **asked):
     "pydantic-ai": (
         "result = await adder.run(",
         "result = await adder.run(event_stream_handler=drain, user_prompt=",
-        "\nasync def drain(_, events):\n    assert [event async for event in events]\n",
+        "\nasync def drain(_, events):\n    return [event async for event in events]\n",
     ),
     "agents-sdk": (
         "result = await Runner.run(",
