@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from synth_ai import jsontext
 from synth_ai.inference import background
-from synth_ai.inference.calls import CHAT, POLICY, Desk, Question, Send
+from synth_ai.inference.calls import CHAT, POLICY, RESPONSES, Desk, Question, Send
 from synth_ai.inference.caps import refuses_cap, with_renamed_cap
 from synth_ai.inference.completion import Completion, Timing, ToolCall, Usage
 from synth_ai.inference.errors import ModelError
@@ -64,7 +64,8 @@ def sender(
     """What makes a try for a desk. The question's payload is `body`, written out."""
     has_cap = body.get("max_tokens") is not None and question.dialect == CHAT
     model = str(body.get("model")) if has_cap else None
-    return _Sender(url, "messages" in body, model, question, api_key or None, relay)
+    cap = jsontext.finite(body.get("max_output_tokens")) if question.dialect == RESPONSES else None
+    return _Sender(url, "messages" in body, model, cap, question, api_key or None, relay)
 
 
 def _payload(body: Mapping[str, Any]) -> bytes:
@@ -93,6 +94,7 @@ class _Sender:
     url: str | None
     is_chat: bool
     capped_model: str | None  # The model, if the request has a `max_tokens` that could be renamed.
+    output_cap: float | None  # Of a Responses request.
     question: Question
     api_key: str | None
     relay: "Relay | None"
@@ -101,7 +103,7 @@ class _Sender:
         # Only now, since a call that is replayed needs no server.
         url = endpoint(resolve_url(self.url), chat=self.is_chat, dialect=self.question.dialect)
         try:
-            return await self._adapted(url)
+            return self._marked_if_cut(await self._adapted(url))
         except ModelError as error:
             failure = _for_the_user(self._explained(error), url, self.api_key)
         # Raised out here, so that it is not chained to the error whose text may hold the key.
@@ -124,6 +126,11 @@ class _Sender:
         completion = await exchange(url, payload, self.api_key, self.relay)
         _refusing_the_cap.add((url, model))
         return dataclasses.replace(completion, is_cap_renamed=True)
+
+    def _marked_if_cut(self, completion: Completion) -> Completion:
+        """llama-server calls a response `completed` although the cap ended it."""
+        is_full = self.output_cap and (completion.usage.output_tokens or 0) >= self.output_cap
+        return dataclasses.replace(completion, finish_reason="length") if is_full else completion
 
     @property
     def _has_begun(self) -> bool:

@@ -29,13 +29,14 @@ def test_token_counts_are_the_servers(model_url, route, streams):
         None,
         lambda policy: ask(policy, route, stream=streams, stream_options={"include_usage": True}),
         inference_url=model_url,
-        max_tokens=12,
+        max_tokens=5,
         **chosen,
     )
-    cap = {"max_output_tokens" if route == "responses" else "max_tokens": 12}
+    cap = {"max_output_tokens" if route == "responses" else "max_tokens": 5}
     direct = httpx.post(f"{model_url}/{route}", json=ASKED[route] | chosen | cap, timeout=120)
     [arm] = run.arms
     ours = (arm.usage.input_tokens, arm.usage.output_tokens)
     assert ours == counts_in(usages_in(reply, streams)) == counts_in(usages_in(direct, False))
+    assert (arm.replies.cut_short, ours[1]) == (1, 5)
     said = exported("--format", "chat")[0]["messages"][-1]["content"]
     assert said and repr(said)[1:-1] in str(direct.json())

@@ -144,3 +144,41 @@ def test_an_address_that_cannot_be_had_is_refused_before_the_run():
             with pytest.raises(SynthError, match=message):
                 evaluate(url=app.origin, model="m", record_calls=True, gateway=address)
     assert not app.bodies
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["command", "url"])
+def test_a_wait_for_the_server_does_not_count_against_the_timeout(target, command):
+    async def answer(seed, tries):
+        url = app.bodies[-1]["policy"]["config"]["inference_url"]
+        async with aiohttp.ClientSession() as session:
+            return float((await session.post(f"{url}/chat/completions", json=ASKED)).ok)
+
+    script = (speaks("Hi"), refusal(429, retry_after=4), speaks("Hi"))
+    with ModelServer(*script) as server, AppServer(answer) as app:
+        chosen = {"model": "m", "inference_url": server.url, "seeds": "0-1", "concurrency": 1}
+        chosen[target] = command if target == "command" else app.origin
+        [arm] = evaluate(record_calls=True, timeout=3, **chosen).arms
+    assert (arm.official.mean, arm.scored, len(server.requests)) == (1, 2, 3)
+
+
+@pytest.mark.slow
+def test_a_served_app_has_a_gateway_of_its_own_and_returns_its_calls(tmp_path, monkeypatch):
+    Path("agent.py").write_text("""
+import httpx
+from synth_ai import task_app
+
+@task_app("agent", tasks=[0])
+def agent(task, policy):
+    asked = {"json": {"input": "Hello", "stream": True}, "headers": {"api-key": policy.api_key}}
+    return "Paris" in httpx.post(f"{policy.base_url}/responses", **asked).text
+""")
+    monkeypatch.setenv("ENVIRONMENT_API_KEY", KEY)
+    with (
+        ModelServer(speaks("Paris")) as server,
+        serving(tmp_path, "serve", "agent", env={"ENVIRONMENT_API_KEY": KEY}) as app,
+    ):
+        [arm] = evaluate(url=app.url, model="m", inference_url=server.url, seeds=0).arms
+    assert (arm.official.mean, arm.calls.made, arm.usage.input_tokens) == (1, 1, 10)
+    [arm] = evaluate("agent.py", replay="latest", replay_only=True).arms
+    assert (arm.official.mean, arm.calls.replayed) == (1, 1)

@@ -150,20 +150,20 @@ def test_anthropics_key_goes_to_anthropic_alone(vendor, monkeypatch):
     assert [key_for(url) for url in ("http://api.anthropic.com", vendor.url)] == [None, None]
 
 
-def test_a_known_model_at_its_vendor_has_a_list_price_until_the_user_gives_one(vendor):
+def test_a_known_model_at_its_vendor_has_a_list_price_until_the_user_gives_one(vendor, trace_db):
     write_app()
     chosen = {
         "model": "gpt-4o-2024-08-06",
         "inference_url": "https://api.openai.com",
         "seeds": "0-9",
     }
-    run = evaluate("talk.py", budget_usd=0.007, concurrency=1, **chosen)
+    run = evaluate("talk.py", budget_usd=0.007, concurrency=1, trace_db=trace_db, **chosen)
     [arm] = run.arms  # $2.50 and $10 a million.
     assert (arm.scored, arm.usage.cost_usd) == (2, pytest.approx(0.007))
     assert arm.usage.cost_is_estimate and "The cost is an estimate" in str(run)
-    assert "~$0.0070" in run_cli("runs").stdout
+    assert "~$0.0070" in run_cli("runs", "--trace-db", trace_db).stdout
     prices = {chosen["model"]: {"input": 1, "output": 0}}
-    [arm] = evaluate(resume="latest", prices=prices, budget_usd=1).arms
+    [arm] = evaluate(resume="latest", prices=prices, budget_usd=1, trace_db=trace_db).arms
     assert (arm.usage.cost_usd, arm.usage.cost_is_estimate) == (pytest.approx(0.01), False)
 
 

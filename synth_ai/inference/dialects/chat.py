@@ -20,11 +20,6 @@ class Chat(Dialect):
     path = "/chat/completions"
     last_line = b"data: [DONE]\n\n"
 
-    def fault(self, request: Json) -> str | None:
-        messages = request.get("messages")
-        is_sound = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
-        return None if is_sound else "`messages` must be a list of objects."
-
     def configured(self, request: Json, sampling: Json, hint: str | None) -> Json:
         replaced = () if _CAPS.isdisjoint(sampling) else _CAPS
         body = {name: value for name, value in request.items() if name not in replaced} | sampling

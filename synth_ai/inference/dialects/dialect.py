@@ -22,9 +22,11 @@ class Dialect(ABC):
     path: ClassVar[str]  # How its route ends.
     last_line: ClassVar[bytes] = b""  # Of a stream.
 
-    @abstractmethod
     def fault(self, request: Json) -> str | None:
         """Why the request cannot be taken."""
+        messages = request.get("messages")
+        is_sound = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
+        return None if is_sound else "`messages` must be a list of objects."
 
     @abstractmethod
     def configured(self, request: Json, sampling: Json, hint: str | None) -> Json:

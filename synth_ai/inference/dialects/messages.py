@@ -44,11 +44,6 @@ class Messages(Dialect):
     name = MESSAGES
     path = "/messages"
 
-    def fault(self, request: Json) -> str | None:
-        messages = request.get("messages")
-        is_sound = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
-        return None if is_sound else "`messages` must be a list of objects."
-
     def configured(self, request: Json, sampling: Json, hint: str | None) -> Json:
         own, output = dict(sampling), {}
         take_cap(own, "max_tokens")
