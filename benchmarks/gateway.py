@@ -5,6 +5,7 @@ Both are measured inside whole runs, with the store on. The scripted server has 
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import tempfile
@@ -23,17 +24,18 @@ from synth_ai.runtime.children import allow_open_files
 from tests.gateway.vendor import speaks
 from tests.model_server import ModelServer, says
 
-IN_FLIGHT, WAVES, CHUNKS, ROUNDS = 1000, 5, 10, 3
+IN_FLIGHT, WAVES, CHUNKS = 1000, 3, 10
 ROLLOUTS, CALLS, PAUSE = 20, 10, 0.02
 
 
 def serve(pipe):
-    quick, slow = speaks("Paris"), says("word " * (CHUNKS - 1), first=1 / CHUNKS, gap=1 / CHUNKS)
+    spread = says("word " * (CHUNKS - 1), first=1 / CHUNKS, gap=1 / CHUNKS)
+    replies = {"1": says("word", first=1), str(CHUNKS): spread, "call": speaks("Paris")}
 
     async def answer(request):
         if "pause" in request.prompt:
             await asyncio.sleep(PAUSE)
-        return slow if "slow" in request.prompt else quick
+        return replies[request.prompt.split()[0]]
 
     with ModelServer(answer) as server:
         pipe.send(server.url)
@@ -87,7 +89,7 @@ def one_call(url, proxy, streams, pauses):
             for way, address in (("direct", url), ("proxy", proxy), ("ours", policy.base_url)):
                 client = AsyncOpenAI(base_url=address, api_key=policy.api_key, http_client=http)
                 for number in range(CALLS):
-                    body = chat(f"{number}{' pause' * pauses}", stream=streams)
+                    body = chat(f"call {number}{' pause' * pauses}", stream=streams)
                     began = time.perf_counter()
                     reply = await client.chat.completions.create(**body)
                     if streams:
@@ -105,7 +107,7 @@ def one_call(url, proxy, streams, pauses):
     )
 
 
-def many_streams(url, address_for):
+def many_streams(url, address_for, chunks):
     """Seconds from the first request to the last reply. The SDK's pool cannot hold so many."""
     moments, started = [], asyncio.Barrier(IN_FLIGHT)
 
@@ -116,7 +118,7 @@ def many_streams(url, address_for):
             await started.wait()
             moments.append(time.perf_counter())
             for wave in range(WAVES):
-                body = chat(f"slow {wave}", stream=True)
+                body = chat(f"{chunks} {wave}", stream=True)
                 async with session.post(f"{address}/chat/completions", json=body) as reply:
                     assert (await reply.read()).endswith(b"[DONE]\n\n")
             moments.append(time.perf_counter())
@@ -132,16 +134,17 @@ def measure(url):
     for pauses, streams in itertools.product((True, False), (False, True)):
         one_call(url, proxy, streams, pauses)
     ways = (lambda _: (url, "-"), lambda _: (proxy, "-"), lambda it: (it.base_url, it.api_key))
-    rounds = [[many_streams(url, way) for way in ways] for _ in range(ROUNDS)]
-    direct, proxied, ours = map(median, zip(*rounds, strict=True))
-    print(
-        f"{IN_FLIGHT * WAVES:,} streams of 1 s and {CHUNKS} chunks, {IN_FLIGHT:,} in flight: "
-        f"{direct:.1f} s direct, {proxied / direct:.2f} times that through a bare proxy, and "
-        f"{ours / direct:.2f} times through the gateway"
-    )
+    for chunks in (1, CHUNKS):
+        direct, proxied, ours = (many_streams(url, way, chunks) for way in ways)
+        print(
+            f"{IN_FLIGHT * WAVES:,} streams of 1 s in {chunks} chunks, {IN_FLIGHT:,} in flight: "
+            f"{direct:.1f} s direct, {proxied / direct:.2f} times that through a bare proxy, and "
+            f"{ours / direct:.2f} times through the gateway"
+        )
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # As the command has it.
     allow_open_files(8 * IN_FLIGHT)
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()

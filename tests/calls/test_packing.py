@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai.inference.call_log import Packer, Unpacker
-from synth_ai.inference.calls import request_key
+from synth_ai.inference.calls import Call, request_key
 
 TEXTS = st.builds(
     lambda start, end: "long " * start + end,
@@ -47,9 +47,14 @@ def test_room_grows_with_the_length_of_a_conversation_however_it_is_sent():
         assert room(200, ask) <= 11 * room(20, ask)
 
 
+def key_of(role, request, dialect="chat"):
+    return request_key(Call(role, request, 0, 0, dialect=dialect))
+
+
 def test_only_what_is_asked_counts_for_a_match():
     request = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
     same = {"messages": [{"content": "Hi", "role": "user"}], "model": "m"}
-    assert request_key("policy", request) == request_key("policy", same)
+    assert key_of("policy", request) == key_of("policy", same)
     others = [("user", same), ("policy", same | {"model": "n"}), ("policy", same | {"top_p": 1})]
-    assert len({request_key("policy", same), *(request_key(*other) for other in others)}) == 4
+    others.append(("policy", same, "messages"))
+    assert len({key_of("policy", same), *(key_of(*other) for other in others)}) == 5

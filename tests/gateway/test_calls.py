@@ -249,6 +249,7 @@ def test_a_conversation_that_the_server_keeps_is_one_thread():
 
 
 @each_dialect
+@pytest.mark.slow
 def test_a_conversation_that_is_sent_again_is_stored_once(route):
     def agent(policy):
         turns = []
@@ -264,6 +265,7 @@ def test_a_conversation_that_is_sent_again_is_stored_once(route):
     assert len(exported("--format", "chat")[0]["messages"]) == 40
 
 
+@pytest.mark.slow
 def test_a_child_reaches_the_gateway_through_its_environment_past_a_proxy(monkeypatch):
     program = """
 import json, os, urllib.request
@@ -285,6 +287,7 @@ print(urllib.request.urlopen(urllib.request.Request(url, b'{"messages": []}', he
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_does_not_use_the_gateway_loads_none_of_it():
     Path("plain.py").write_text("""
 import sys

@@ -63,6 +63,7 @@ def test_a_command_gets_the_gateway_and_no_real_key_only_with_the_flag(command, 
     assert (arm.scored, arm.calls.made, arm.calls.replayed) == (1, 0, 1)
 
 
+@pytest.mark.slow
 def test_a_command_that_dies_of_a_failed_call_fails_with_its_error(command):
     with ModelServer(refusal(400, "too long")) as server:
         chosen = {"model": "m", "inference_url": server.url, "seeds": 0}
@@ -82,6 +83,7 @@ def test_an_app_that_scores_a_fallback_in_an_outage_has_failed():
     assert (arm.scored, "on fire" in arm.failures[0].message) == (0, True)
 
 
+@pytest.mark.slow
 def test_an_app_written_for_0_2_17_is_recorded_in_this_process(tiny):
     app = Path("tiny_app.py")
     first_line = '    _log("rollout", '

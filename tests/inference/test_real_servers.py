@@ -85,6 +85,7 @@ def test_a_refusal_of_the_caps_value_is_not_taken_for_one_of_its_name():
     assert (arm.failed, len(server.requests)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_warm_up_adapts_too_and_one_that_fails_is_reported():
     with ModelServer(reasoning_model("It is 0")) as server:
         [arm] = driving.bench(server, "--warmup", 1, runs=1)["arms"]

@@ -40,7 +40,8 @@ def test_the_usage_chunk_gives_the_tokens_and_is_not_an_arrival():
 def test_reasoning_is_the_first_token(field):
     reply = arriving((0.1, delta(**{field: "hm"})), (0.9, delta("stop", content="4")))
     assert (reply.timing.ttft_s, reply.reasoning, reply.text) == (0.1, "hm", "4")
-    assert reply.message == {"role": "assistant", "content": "4"}
+    sent_back = {field: "hm"} if field == "reasoning_content" else {}
+    assert reply.message == {"role": "assistant", "content": "4", **sent_back}
 
 
 @pytest.mark.parametrize("nothing", [{}, {"content": ""}, {"content": None, "tool_calls": []}])
