@@ -185,7 +185,9 @@ async def open_app(
     timeout = startup_seconds(job.settings)
     await resources.enter_async_context(lifespan(app, name, host.user_loop, timeout))
     return {
-        arm.name: as_recorded(AsgiTarget(app, name, host.user_loop, keys[arm.name], confinement), job, arm)
+        arm.name: as_recorded(
+            AsgiTarget(app, name, host.user_loop, keys[arm.name], confinement), job, arm
+        )
         for arm in arms
     }
 
