@@ -247,7 +247,7 @@ class Policy:
             if needs_key not in leases:
                 desk = self._context.desk
                 leases[needs_key] = gateway.lease(
-                    self._relay, desk, self.model, needs_key=needs_key
+                    self._relay, desk, self.model, self._warnings, needs_key=needs_key
                 )
             return leases[needs_key]
 
@@ -265,6 +265,7 @@ class Policy:
             payload = jsontext.encode(body)
             question = Question(self._role, origin(url or ""), payload, retries, dialect.name)
             send = client.sender(url, body, question, key, relay)
+            faults.sent(payload)
             completion = await self._context.desk.perform(question, send)
         except ModelError as error:
             faults.failed(payload, error)

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
@@ -10,9 +11,19 @@ import pytest
 
 from synth_ai import SynthError
 from synth_ai.inference.gateway import server as gateway
+from tests.app_server import never
 from tests.gateway.driving import ASKED, ROUTES, ask, client_of, events_in, play
 from tests.gateway.vendor import speaks
-from tests.model_server import DONE, DROP, ModelServer, delta, document, refusal, stream, usage
+from tests.model_server import (
+    DONE,
+    DROP,
+    ModelServer,
+    delta,
+    document,
+    refusal,
+    stream,
+    usage,
+)
 from tests.support import exported, query, run_cli
 
 KEY = "real-key-5kQ2x9Lw83"
@@ -190,6 +201,27 @@ def test_a_servers_fault_that_the_agent_hides_is_no_score(temperatures, failed, 
     with ModelServer(refusal(500), ANSWER) as server:
         run, _ = play(server, agent, retries=0)
     assert (run.arms[0].failed, "went on without the answer" in str(run)) == (failed, is_warned)
+
+
+def test_an_agent_that_gives_up_on_a_call_or_is_refused_by_us_gets_a_warning(caplog):
+    kept = []
+
+    def agent(policy):
+        kept.append(client_of(policy))
+        with contextlib.suppress(httpx.TimeoutException):
+            kept[-1].post(ROUTES[0], json=ASKED[ROUTES[0]], timeout=0.5)
+        return kept[-1].post("embeddings").status_code, kept[0].get("models").status_code
+
+    with ModelServer(never) as server:
+        run, statuses = play(server, agent, seeds="0-1", gateway="127.0.0.1:0")
+    for client in kept:
+        client.close()
+    assert statuses == [(404, 200), (404, 401)]
+    assert {text[:22]: count for text, count in run.arms[0].warnings.items()} == {
+        "The agent did not wait": 2,
+        "The agent got a 404: T": 2,
+    }
+    assert "Make the client anew in each rollout" in caplog.text
 
 
 def test_a_stream_that_breaks_off_ends_in_an_error_and_is_not_sent_again():

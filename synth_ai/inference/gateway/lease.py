@@ -18,12 +18,20 @@ class Lease:
     """It ends with its desk at the latest. Without `needs_key`, the address alone is the secret."""
 
     def __init__(
-        self, origin: str, ask: Ask, desk: Desk, model: str | None, *, needs_key: bool
+        self,
+        origin: str,
+        ask: Ask,
+        desk: Desk,
+        model: str | None,
+        warnings: list[str],
+        *,
+        needs_key: bool,
     ) -> None:
         self.name = secrets.token_hex(16)
         self.base_url = f"{origin}/{self.name}/v1"
         self.api_key = f"sk-synth-{secrets.token_hex(16)}"
         self.model = model
+        self.warnings = warnings  # The rollout's.
         self.requests: set[asyncio.Task[Any]] = set()
         self._ask: Ask | None = ask
         self._desk, self._needs_key = desk, needs_key

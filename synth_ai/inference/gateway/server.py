@@ -59,10 +59,13 @@ class Gateway:
             self.origin = f"http://{host}:{port}"
         # A Policy that an app made itself never says that it has ended.
         self._leases = weakref.WeakValueDictionary[str, Lease]()
+        self._has_warned = False
         self._started = background.submit(self._start(listener))
 
-    def lease(self, ask: Ask, desk: Desk, model: str | None, *, needs_key: bool) -> Lease:
-        lease = Lease(self.origin, ask, desk, model, needs_key=needs_key)
+    def lease(
+        self, ask: Ask, desk: Desk, model: str | None, warnings: list[str], *, needs_key: bool
+    ) -> Lease:
+        lease = Lease(self.origin, ask, desk, model, warnings, needs_key=needs_key)
         self._leases[lease.name] = lease
         return lease
 
@@ -90,8 +93,8 @@ class Gateway:
         route = f"/{route}"
         # By its end alone, since one SDK adds `/v1` to a base and another does not.
         dialect = next((each for each in DIALECTS if route.endswith(each.path)), None)
+        lease = self._leases.get(name)
         try:
-            lease = self._leases.get(name)
             if lease is None or lease.ask is None:
                 raise _Refusal(401, _STALE)
             if not lease.admits(request.headers):
@@ -103,7 +106,17 @@ class Gateway:
                 raise _Refusal(404, f"The synth-ai gateway has no {asked}. It has {_ROUTES}.")
             return await _call(request, lease, dialect, await _body(request, dialect))
         except _Refusal as error:
+            self._tell_of(error, lease)
             return refusal(dialect or DIALECTS[0], error.status, str(error), {})
+
+    def _tell_of(self, error: _Refusal, lease: Lease | None) -> None:
+        """An agent may catch the error, and be scored without the answer."""
+        if lease and lease.ask:
+            if (warning := f"The agent got a {error.status}: {error}") not in lease.warnings:
+                lease.warnings.append(warning)
+        elif not self._has_warned:
+            self._has_warned = True
+            log.warning("A call got a 401, so scores may not be the model's. %s", error)
 
 
 async def _body(request: web.BaseRequest, dialect: Dialect) -> Json:
