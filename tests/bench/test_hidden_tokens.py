@@ -13,6 +13,7 @@ from tests.support import query
 TEN_WORDS = "so it is the sum of the two then 0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "counts",
     [

@@ -154,6 +154,7 @@ def test_a_silent_prompt_cache_and_a_buffered_stream_are_pointed_out():
     assert "TTFT fell from" in warnings and "buffering the stream" in warnings
 
 
+@pytest.mark.slow
 def test_the_next_request_waits_for_no_grading_and_a_grading_timeout_shows():
     need(importlib.util.find_spec("math_verify"), "needs the math extra")
     write_rows(ROWS[:1] + ROWS[2:3])

@@ -70,6 +70,7 @@ def test_a_killed_run_resumes_and_only_the_broken_wave_has_no_throughput():
     assert "cluster_request_throughput" not in stats()["models"]["m"]
 
 
+@pytest.mark.slow
 def test_an_incomplete_run_leaves_the_stats_file_alone_and_a_complete_one_the_other_models():
     Path("stats.json").write_text(before := json.dumps(THEIRS))
     with ModelServer(refusal(400), adds) as server:

@@ -8,6 +8,7 @@ from tests.calls.test_log import VERDICT
 from tests.model_server import ModelServer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concurrency", [1, 8])
 def test_a_budget_stops_episodes_between_calls_and_they_go_on_from_there(concurrency, trace_db):
     write_app()

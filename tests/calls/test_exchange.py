@@ -133,6 +133,7 @@ def test_a_call_that_the_app_gives_up_is_ended_at_both_ends():
     assert [entry["error"] for entry in log.entries] == [ENDED_FIRST, None]
 
 
+@pytest.mark.slow
 def test_a_wait_on_the_driver_moves_the_workers_deadline_and_its_patience():
     class Waiting(Desk):
         since, until = None, float("inf")

@@ -74,6 +74,7 @@ def kill_again_and_again(kills, turns, seeds, concurrency, trace_db, flags=()):
     assert next(results) == next(results)
 
 
+@pytest.mark.slow
 def test_kills_cost_only_the_calls_in_flight(trace_db):
     kill_again_and_again(3, 40, 8, 4, trace_db)
 
@@ -83,6 +84,7 @@ def test_fifty_kills_of_episodes_of_200_turns(trace_db):
     kill_again_and_again(50, 200, 8, 4, trace_db)
 
 
+@pytest.mark.slow
 def test_ten_times_the_turns_take_at_most_twelve_times_the_room():
     write_app()
     sizes = []
@@ -95,6 +97,7 @@ def test_ten_times_the_turns_take_at_most_twelve_times_the_room():
     assert long - empty <= 12 * (short - empty)
 
 
+@pytest.mark.slow
 def test_a_replayed_call_takes_its_first_time_toward_the_latency_and_the_timeout():
     write_app()
     with ModelServer(says("a", first=0.4), says("b", first=0.4), never, "c") as server:
@@ -142,6 +145,7 @@ def test_a_call_that_failed_is_asked_again_and_the_earlier_ones_are_not():
     assert (arm.scored, len(server.requests), vars(arm.calls)["failed"]) == (1, 3, 1)
 
 
+@pytest.mark.slow
 def test_a_judges_calls_are_stored_and_an_unreadable_answer_is_not_replayed(trace_db):
     write_app()
     with ModelServer(Counting()) as server, ModelServer("Hm", VERDICT) as grader:

@@ -65,6 +65,7 @@ def app():
     write_app()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "concurrency"),
     [(refusal(503), 8), (refusal(429), 8), (refusal(500), 8), (HANG_UP, 1), (refusal(500), 1)],
@@ -87,6 +88,7 @@ def test_a_minute_of_outage_costs_no_episode():
     assert len(model.refused) <= 32 + 33
 
 
+@pytest.mark.slow
 def test_a_longer_outage_stops_the_run_which_says_why_and_resumes():
     with ModelServer(model := Outage(refusal(503, "loading", retry_after=500), 999)) as server:
         model_flags = ("--model", "m", "--inference-url", server.url, "--set", "env_config.turns=4")
@@ -131,6 +133,7 @@ def test_a_request_that_always_fails_does_so_alone(fault, concurrency, bad):
     assert len(server.requests) <= 2 * arm.scored + 3 * len(bad)
 
 
+@pytest.mark.slow
 def test_a_lent_place_adds_nothing_to_the_calls_in_flight():
     crowd = Crowded(99, None)
     with ModelServer(Outage(refusal(503), 1.5, answer=crowd)) as server:
@@ -164,6 +167,7 @@ def test_a_full_server_costs_no_rollout_and_is_kept_busy(status, concurrency):
     assert sum(model.loads) / len(model.loads) > 2.5
 
 
+@pytest.mark.slow
 def test_a_full_server_is_waited_for_before_its_first_slow_answer():
     with ModelServer(Crowded(2, refusal(429), seconds=1.2)) as server:
         [arm] = evaluate("talk.py", **settings(server, seeds="0-3", concurrency=4, retries=1)).arms
@@ -200,6 +204,7 @@ def test_a_waiting_call_gives_way_to_a_spent_budget():
     assert (arm.scored, arm.pending, len(server.requests)) == (2, 1, 3)
 
 
+@pytest.mark.slow
 def test_judges_wait_too():
     with (
         ModelServer(Counting()) as server,
@@ -212,6 +217,7 @@ def test_judges_wait_too():
     assert arm.judges["j"].n == 5
 
 
+@pytest.mark.slow
 def test_bench_says_that_its_throughput_includes_a_wait():
     with ModelServer(adds, refusal(429, retry_after=1), adds) as server:
         done = run_cli(*flags(server, runs=1, concurrency=1))

@@ -25,6 +25,7 @@ def calls_of(document):
     return [(arm["calls"]["made"], arm["calls"]["replayed"]) for arm in document["arms"]]
 
 
+@pytest.mark.slow
 def test_other_grading_costs_no_call_and_each_repeat_keeps_its_own_reply():
     write_app(ANSWER, edits={" repeat {episode.repeat}": ""})
     with ModelServer(model := Counting()) as server:
@@ -89,6 +90,7 @@ def test_a_miss_fails_the_rollout_and_shows_where_the_request_differs():
     assert (model.billed, list(by_slot().values())) == (4, [None, None])
 
 
+@pytest.mark.slow
 def test_the_advice_after_a_miss_pays_for_what_is_missing():
     write_app()
     with ModelServer(model := Counting()) as server:
@@ -111,6 +113,7 @@ def test_a_run_cannot_be_deleted_while_an_unfinished_one_replays_it():
     assert model.billed == 10
 
 
+@pytest.mark.slow
 def test_the_command_that_replays_has_every_seed_that_resumes_added():
     write_app()
     with ModelServer(model := Counting()) as server:
@@ -134,6 +137,7 @@ def test_the_model_client_is_loaded_before_the_first_rollout_is_timed():
         subprocess.run([*COMMAND, "eval", "talk.py", *flags], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["resume", "rescore"])
 @pytest.mark.parametrize("has_judge", [False, True])
 def test_a_changed_app_is_given_the_command_that_replays_it(command, has_judge):

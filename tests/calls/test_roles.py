@@ -15,6 +15,7 @@ async def shop(task, policy):
     return bool(await policy.role("user").chat("Say goodbye."))
 
 
+@pytest.mark.slow
 def test_a_role_has_its_own_model_server_key_sampling_and_price(monkeypatch, trace_db):
     monkeypatch.setenv("AGENT", "agent-key-5kQ2x9")
     monkeypatch.setenv("SIM", "sim-key-8Lw3z7")

@@ -214,6 +214,7 @@ def spoilt(value):
                 yield changed
 
 
+@pytest.mark.slow
 def test_a_malformed_log_costs_only_a_warning(apps, caplog):
     code = "await policy.chat('a' * 70)\nawait policy.chat('a' * 80)\nreturn 1"
     with ModelServer(says("a b", tool_calls=[("f", {})])) as server:

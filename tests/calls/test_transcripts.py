@@ -119,6 +119,7 @@ def dialogue(customer_of, tools=None):
 AGENT, CUSTOMER = ["help", *"1234"], ["hidden goal", "Hi", *"12345"]
 
 
+@pytest.mark.slow
 def test_an_agent_and_a_simulated_user():
     seen = {"seen": lambda payload: texts(payload["messages"]) == AGENT}
     with ModelServer(Counting()) as server:
@@ -211,6 +212,7 @@ def test_a_step_belongs_to_the_call_before_it_in_a_replay_too(monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_a_failed_rollout_shows_the_request_that_failed():
     write_app()
     with ModelServer("<b>\x1b[2J", refusal(400, "Too <i>long")) as server:
@@ -267,6 +269,7 @@ def test_an_apps_own_messages_stand():
     assert len(shown()["calls"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", ["messages", "' '.join(each['content'] for each in messages)"])
 def test_ten_times_the_turns_make_at_most_twelve_times_the_page(sent):
     write_app(edits={"chat(messages)": f"chat({sent})"})

@@ -45,6 +45,7 @@ def calls():
     return Path("calls").read_text().split()
 
 
+@pytest.mark.slow
 def test_resume_works_from_any_folder_and_notices_a_changed_program(trace_db):
     Path("broken").touch()
     database = ("--trace-db", trace_db)
@@ -116,6 +117,7 @@ def test_a_discovered_command_does_not_stand_in_for_a_named_app(tiny):
     assert plan["settings"]["command"] is None
 
 
+@pytest.mark.slow
 def test_the_example_compares_two_command_lines():
     config = ROOT / "examples" / "command" / "eval.toml"
     [comparison] = cli_json("eval", "--config", config, "--seeds", "0-9")["comparisons"]

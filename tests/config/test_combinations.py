@@ -39,6 +39,7 @@ def arms_of(text, **given):
     return {arm.name: arm.model for arm in arms}
 
 
+@pytest.mark.slow
 def test_every_arm_runs_with_every_model_and_resumes():
     Path("eval.toml").write_text('model = ["a", "b"]' + ARMS)
     with ModelServer("4") as server:

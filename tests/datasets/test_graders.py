@@ -25,6 +25,7 @@ def test_recorded_verdicts(case):
     assert grader.accepts_gold(case["gold"])
 
 
+@pytest.mark.slow
 def test_number_agrees_with_every_published_gsm8k_verdict(shared_data):
     dataset = load_dataset(shared_data / "gsm8k" / "test.jsonl", text_field="question")
     grader = Grader("number")

@@ -60,6 +60,7 @@ def test_many_threads_each_get_their_own_verdict(grader):
     assert [verdict.correct for verdict in asyncio.run(grade_all())] == [False, True] * 8
 
 
+@pytest.mark.slow
 def test_an_endless_comparison_is_ended_and_the_next_one_works(grader):
     worker = Worker(comparer, cpu_seconds=1)
     with pytest.raises(OutOfTime):

@@ -285,6 +285,7 @@ def test_an_abandoned_sync_rollout_stops_spending():
     assert len(server.requests) == 1
 
 
+@pytest.mark.slow
 def test_declaring_an_app_does_not_load_the_http_library():
     script = "import sys; from synth_ai import task_app; assert 'aiohttp' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)

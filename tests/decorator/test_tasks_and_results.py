@@ -112,6 +112,7 @@ def test_the_hash_sees_inside_arrays_and_bytes():
     assert len({info["task_hash"] for info in infos}) == 4
 
 
+@pytest.mark.slow
 def test_the_hash_is_the_same_in_every_process():
     script = """
 from synth_ai.task._tasks import task_hash
@@ -248,6 +249,7 @@ def test_a_trace_is_sent_only_when_asked_for_and_is_never_empty():
     assert trace["markov_blanket_message_history"]
 
 
+@pytest.mark.slow
 def test_256_sync_rollouts_run_at_once():
     everyone = threading.Barrier(256, timeout=60)
     crowd = task_app("crowd", tasks=lambda seed: seed)(lambda task, policy: everyone.wait())

@@ -12,6 +12,7 @@ def run(server, **settings):
     return evaluate(url=server.origin, model="m", seeds="0-9", **settings)
 
 
+@pytest.mark.slow
 def test_a_token_budget_caps_the_whole_run_across_sittings(trace_db):
     store = ["--trace-db", trace_db]
     with AppServer(lambda *_: costing(1, 90, 10)) as server:
@@ -50,6 +51,7 @@ def test_a_total_that_some_replies_lack_is_unknown():
     assert "Tokens: at least 90 in" in str(summary)
 
 
+@pytest.mark.slow
 def test_a_time_budget_ends_the_run_with_its_slots_pending():
     with AppServer(lambda seed, _: 1 if seed < 2 else never()) as server:
         summary = run(server, budget_seconds=2)
@@ -60,6 +62,7 @@ def test_a_time_budget_ends_the_run_with_its_slots_pending():
         assert evaluate(resume="latest", budget_seconds=600).status == "complete"
 
 
+@pytest.mark.slow
 def test_a_model_judge_spends_from_the_budget_and_rescore_tries_its_errors_again():
     verdict = says('{"reason": "fine", "score": 1}', tokens=(95, 5))
     with (

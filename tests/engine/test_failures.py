@@ -19,6 +19,7 @@ def run(server, **settings):
     return evaluate(url=server.origin, model="m", **settings)
 
 
+@pytest.mark.slow
 def test_errors_stay_in_the_denominator():
     with AppServer(lambda seed, _: refusal(500) if seed >= 8 else seed < 6) as server:
         output = run_cli("eval", *server.flags, "--seeds", "0-9", "--concurrency", 10, expect=3)
@@ -82,6 +83,7 @@ def test_retry_after_is_waited_out(as_date):
     assert came_at[1] >= allowed_from[0]
 
 
+@pytest.mark.slow
 def test_when_everything_fails_the_run_stops_early_and_resumably():
     with AppServer(lambda *_: refusal(503)) as server:
         stopped = run(server, seeds="0-499", retries=0, concurrency=4)

@@ -21,6 +21,7 @@ def assert_no_key_in(text):
         assert not [key[n : n + 8] for n in range(len(key) - 7) if key[n : n + 8] in text]
 
 
+@pytest.mark.slow
 def test_keys_that_a_server_echoes_are_nowhere_and_resume_finds_them_again(tmp_path):
     def echo(seed, tries):
         request = server.requests[-1]
@@ -99,6 +100,7 @@ def test_a_short_key_or_a_common_run_of_digits_mangles_no_reply():
     assert redactor.text("a test of 12345678") == "a test of 12345678"
 
 
+@pytest.mark.slow
 @given(st.text(), st.text(), st.integers(0, 12), st.integers(8, 20))
 def test_no_long_piece_of_a_key_survives(before, after, start, length):
     piece = IN_ENV[start : start + length]

@@ -116,6 +116,7 @@ def stored_settings():
     return store, json.loads(sql(store, "SELECT settings FROM runs")[0][0])
 
 
+@pytest.mark.slow
 def test_a_judge_the_store_and_the_terminal_get_the_words_as_they_were_said():
     with AppServer(lambda *_: scored(1, completion=SENTENCE)) as server:
         write_config(server)
@@ -132,6 +133,7 @@ def test_a_judge_the_store_and_the_terminal_get_the_words_as_they_were_said():
     }
 
 
+@pytest.mark.slow
 def test_a_run_in_which_the_release_masked_words_resumes():
     with AppServer() as server:
         write_config(server)
@@ -152,6 +154,7 @@ def test_a_judges_options_are_fingerprinted_as_the_release_did():
     assert json.dumps(masked) == json.dumps({"label": MASK, "rubric": f"Uses {MASK}"})
 
 
+@pytest.mark.slow
 def test_a_weak_password_in_a_command_is_not_stored_and_is_found_again():
     Path("app.py").write_text(
         "import json, sys\nprint(json.dumps({'score': float(sys.argv[-1] == 'postgres')}))"

@@ -70,6 +70,7 @@ def test_usage_that_was_not_reported_is_unknown_and_a_budget_an_error(is_url_wri
     assert (usage.input_tokens, usage.output_tokens, usage.cost_usd) == (None, None, None)
 
 
+@pytest.mark.slow
 def test_rollouts_that_call_no_model_do_not_trouble_a_budget():
     assert evaluate(asks, model="baseline", budget_tokens=100).arms[0].usage.input_tokens == 0
     with ModelServer(says("4", first=0.05)) as server:
@@ -106,6 +107,7 @@ def test_what_would_be_dropped_gets_a_warning(caplog):
     assert "inference_url" not in server.requests[0].body
 
 
+@pytest.mark.slow
 def test_replies_that_were_cut_blocked_or_left_open_are_counted(trace_db):
     script = [says("4", finish="length"), says("", finish="content_filter")]
     with ModelServer(*script, stream(delta(content="4"), DONE), "4") as server:

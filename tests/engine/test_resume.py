@@ -61,6 +61,7 @@ def log(name):
     return sorted(map(int, Path(name).read_text().split()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_finished_work_survives_and_resume_runs_the_rest_once(stop, trace_db):
     store = ["--trace-db", trace_db]
@@ -93,6 +94,7 @@ def test_a_reply_is_not_rolled_out_again_for_a_judge_that_was_cut_off(project):
     assert query(scores) == [(0.0,), (0.1,), (0.2,)]
 
 
+@pytest.mark.slow
 def test_resume_extends_a_run_from_any_folder(project, trace_db):
     evaluate(config="eval.toml", name="mine", trace_db=trace_db)
     Path("eval.toml").unlink()
@@ -149,6 +151,7 @@ def test_a_changed_setting_is_refused_but_an_unrelated_edit_is_not(project):
     assert evaluate(resume="latest", concurrency=5, timeout=9).status == "complete"
 
 
+@pytest.mark.slow
 def test_rescore_judges_stored_replies_and_keeps_the_earlier_scores(project, trace_db):
     evaluate(config="eval.toml", trace_db=trace_db)
     Path("app.py").unlink()
@@ -163,6 +166,7 @@ def test_rescore_judges_stored_replies_and_keeps_the_earlier_scores(project, tra
         assert (log("played"), log("judged")) == ([0, 1, 2], [0, 0, 1, 1, 2, 2])
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_leaves_the_database_whole():
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, 1_500_000))
@@ -244,6 +248,7 @@ def test_one_task_that_is_always_refused_does_not_block_every_resume(status):
     assert (arm.scored, arm.failed, arm.pending) == (5, 1, 0)
 
 
+@pytest.mark.slow
 def test_a_run_can_be_completed_without_a_judge_that_was_taken_out():
     with AppServer() as server:
         first = evaluate(url=server.origin, model="m", judges={"broken": lambda payload: None})
@@ -251,6 +256,7 @@ def test_a_run_can_be_completed_without_a_judge_that_was_taken_out():
         assert evaluate(resume="latest", judges={"sound": lambda payload: 1}).status == "complete"
 
 
+@pytest.mark.slow
 def test_a_larger_sample_pays_only_for_the_difference():
     with AppServer(size=300) as server:
         evaluate(url=server.origin, model="m", sample=80)

@@ -40,6 +40,7 @@ def test_the_whole_concurrency_is_reached_whatever_the_file_limit(concurrency, r
     assert strict_json(result.stdout)["arms"][0]["scored"] == rollouts
 
 
+@pytest.mark.slow
 def test_a_file_limit_that_cannot_be_raised_is_named():
     with AppServer() as server:
         result = eval_with_file_limit(server, (256, 256), "--concurrency", 1000)
@@ -57,6 +58,7 @@ def test_waiting_for_a_turn_is_not_latency():
     assert sum(latency for _, latency in spans[:-1]) <= spans[-1][0] - spans[0][0]
 
 
+@pytest.mark.slow
 def test_auto_finds_what_a_refusing_server_can_take():
     open_now, seen = 0, []
 

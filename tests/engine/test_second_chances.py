@@ -59,6 +59,7 @@ def test_a_served_app_says_that_its_exception_is_final():
     assert arm["failures"][0]["kind"] == "ValueError"
 
 
+@pytest.mark.slow
 def test_a_bare_500_is_retried_and_counted_but_a_busy_server_is_not(trace_db):
     def answer(seed, tries):
         faults = {0: 500, 1: 500, 2: 503, 3: 429}
@@ -110,6 +111,7 @@ def test_a_sync_app_that_sets_a_signal_handler_runs_once():
     assert "run one at a time" in str(summary)
 
 
+@pytest.mark.slow
 def test_a_handler_that_a_library_sets_costs_one_rollout_and_resume_finishes_it():
     Path("library.py").write_text(
         "import signal\nset_up = lambda: signal.signal(10, signal.SIG_DFL)"

@@ -58,6 +58,7 @@ def test_a_seed_listed_twice_is_a_second_repeat():
     assert (arm.official.n, arm.official.rollouts, arm.official.mean) == (2, 3, 0.25)
 
 
+@pytest.mark.slow
 def test_the_fixed_columns_of_0_2_17(tiny):
     sql = "SELECT seed FROM tasks WHERE scenario_id LIKE 'sum-1%' AND loop_id IS NULL"
     assert chosen("tiny", metadata_sql=sql) == [1, 10, 11]

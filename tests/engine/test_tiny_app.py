@@ -48,6 +48,7 @@ def test_in_process_and_later_from_the_store(tiny, trace_db):
     assert events == ["build_config", "startup", *["rollout"] * 6, "shutdown"]
 
 
+@pytest.mark.slow
 def test_through_serve_and_url(tiny):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
@@ -105,6 +106,7 @@ def test_scores_are_not_clamped(tiny):
     assert arm.official.mean_failed_as_zero is None
 
 
+@pytest.mark.slow
 def test_nan_is_a_failure_live_and_from_the_store(tiny, trace_db):
     store = ["--trace-db", trace_db]
     rewards = 'env_config.rewards={"0" = 1, "1" = 0, "2" = "nan"}'

@@ -92,6 +92,7 @@ def test_a_signal_stops_a_hung_app_and_keeps_what_is_finished(kind, hang, stop):
     assert "Traceback" not in log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blocking", ["callback", "to_thread", "judge"])
 def test_256_blocking_calls_run_at_once(blocking):
     together = threading.Barrier(256, timeout=60)
@@ -181,6 +182,7 @@ def test_json_stays_clean_whatever_prints():
     assert cli_json("eval")["arms"][0]["scored"] == 5
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar_and_no_escape_code_from_the_app():
     write_app("await asyncio.sleep(0.3)\n    if seed == 1: raise ValueError('\\x1b]0;[red]x\\x07')")
     terminal, seat = pty.openpty()

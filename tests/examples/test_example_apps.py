@@ -39,6 +39,7 @@ def test_every_lanterns_puzzle_can_be_won_in_time(seed):
     assert task["shortest"] <= task["pulls"]
 
 
+@pytest.mark.slow
 def test_better_lanterns_baselines_score_higher_and_none_is_perfect():
     random, greedy, planner = (
         mean_score(LANTERNS["lanterns"], range(90), model=name)
@@ -68,6 +69,7 @@ def test_a_model_plays_lanterns():
     assert (reply["metrics"]["mean_return"], len(server.requests)) == (0, 2)
 
 
+@pytest.mark.slow
 def test_reasoning_gym_scores_with_its_own_verifiers():
     need(find_spec("reasoning_gym"), "needs reasoning-gym")
     example = load("reasoning")

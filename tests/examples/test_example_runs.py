@@ -43,6 +43,7 @@ def test_frozen_lake(trace_db):
     assert (arm["model"], arm["scored"]) == ("random", 20)
 
 
+@pytest.mark.slow
 def test_reasoning_gym(trace_db):
     need(find_spec("reasoning_gym"), "needs reasoning-gym")
     with ModelServer("No idea") as server:
@@ -83,6 +84,7 @@ def test_banking77_on_a_real_model(served, model_url, shared_data, trace_db, mon
     assert arm["usage"]["output_tokens"] == output_tokens >= count
 
 
+@pytest.mark.slow
 def test_returns_desk_with_a_scripted_agent_and_customer(trace_db):
     def answer(request):
         last = request.body["messages"][-1]["content"]

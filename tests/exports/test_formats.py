@@ -55,6 +55,7 @@ def rows(trace_db, *args):
     return list(csv.DictReader(io.StringIO(text[1:], newline="")))
 
 
+@pytest.mark.slow
 def test_every_format_comes_from_either_kind_of_store(trace_db):
     run_sums(trace_db, "weak", seeds="5-9")
     assert [line["seed"] for line in lines(trace_db, "jsonl")] == [5, 6, 7, 8, 9]
@@ -228,6 +229,7 @@ def test_markdown_gives_the_result_with_its_failures_and_its_comparison(store):
     assert "| `a` | Mean" in export(store, "markdown", "weak", "--group-by", "a")
 
 
+@pytest.mark.slow
 def test_markup_stays_text_in_every_format(store):
     for form in ("jsonl", "chat", "csv", "junit", "markdown", "html"):
         assert not CONTROL.search(export(store, form, "markup")), form
@@ -273,6 +275,7 @@ def test_the_report_says_when_it_holds_only_some_transcripts(store):
     assert "Search the transcripts" not in export(store, "html", "strong", "--limit", 0)
 
 
+@pytest.mark.slow
 def test_stdout_is_the_default_and_a_suffix_chooses_the_format(store):
     assert len(exported("weak", "--trace-db", store)) == 60
     in_ascii = {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}

@@ -180,6 +180,7 @@ def test_a_kept_connection_that_turns_out_dead_costs_no_retry():
         wait_until(reused, "a connection to be used again")
 
 
+@pytest.mark.slow
 def test_a_thousand_calls_are_in_flight_at_once():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))

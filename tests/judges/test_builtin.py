@@ -65,6 +65,7 @@ def test_regex_searches():
     assert judged("regex", "Total: none", pattern=r"\d") is False
 
 
+@pytest.mark.slow
 def test_a_pattern_that_backtracks_is_ended_and_the_next_search_works():
     result = judged("regex", "a" * 100 + "!", pattern="(a+)+$")
     assert result == {"score": None, "error": "no result within 2 s of CPU time"}

@@ -95,6 +95,7 @@ def test_a_function_in_a_notebook_covers_the_modules_that_it_names():
     assert cell["judge"]({}) == 0
 
 
+@pytest.mark.slow
 def test_rescore_and_resume_notice_a_module_and_force_judges_anew():
     run_cli("eval")
     mark(0)
@@ -110,6 +111,7 @@ def test_a_moved_folder_changes_nothing(tmp_path, tmp_path_factory):
     assert means(cli_json("resume", "--seeds", 1, cwd=new)) == {"q": 1}
 
 
+@pytest.mark.slow
 def test_a_run_of_the_release_goes_on_and_is_covered_from_then():
     run_cli("eval")
     with closing(sqlite3.connect("traces/v3/synth_ai.db")) as store, store:
@@ -133,6 +135,7 @@ def test_a_changed_schema_file_is_a_changed_judge():
         evaluate("app.py", resume="latest")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_line", ["", "import rules"])
 def test_an_app_covers_a_module_imported_lazily_or_by_something_else(first_line):
     Path("app.py").write_text(first_line + APP)

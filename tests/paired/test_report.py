@@ -39,6 +39,7 @@ def reasons(report):
     return {name: each["reason"] for name, each in report["comparison_eligibility"].items()}
 
 
+@pytest.mark.slow
 @given(SPECS)
 def test_freezing_is_stable(written):
     document = Protocol(written).document
@@ -48,6 +49,7 @@ def test_freezing_is_stable(written):
     assert Protocol(written | {"seed": written["seed"] ^ 1}).sha256 != document["protocol_sha256"]
 
 
+@pytest.mark.slow
 @given(SPECS)
 def test_the_order_is_pythons_own_shuffle_with_each_arm_first_equally_often(written):
     order, draw = Protocol(written).order, random.Random(written["seed"])
@@ -61,6 +63,7 @@ def test_the_order_is_pythons_own_shuffle_with_each_arm_first_equally_often(writ
     assert min(firsts.values()) >= written["repeats"] // 2
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.sampled_from(["complete", "broken", "unknowns-unicode"]), st.data())
 def test_a_report_does_not_depend_on_the_order_of_distinct_valid_records(case, data):
@@ -179,6 +182,7 @@ def test_a_tasks_name_cannot_steer_the_terminal():
     assert all(line.isprintable() for line in lines)
 
 
+@pytest.mark.slow
 def test_the_work_of_a_report_grows_as_the_design_does():
     def calls_per_record(tasks, repeats):
         task = load("complete", "spec.json")["tasks"][0]

@@ -45,6 +45,7 @@ def calls():
     return [(run["task"]["id"], run["repeat"], run["variant"]) for run in inputs]
 
 
+@pytest.mark.slow
 def test_a_run_follows_the_frozen_order_and_other_commands_work_on_it(trace_db):
     protocol, database = set_up(["easy", "hard", "harder"]), ("--trace-db", trace_db)
     report = cli_json(*RUN, *database)
@@ -120,6 +121,7 @@ def test_a_program_that_cannot_be_launched_has_its_status():
     assert runner["exit_code"] is None and "stdout_bytes" not in runner
 
 
+@pytest.mark.slow
 def test_a_timeout_has_its_status_and_no_grandchild_outlives_it():
     script = f"sleep 600 & echo $! >> {Path.cwd()}/pids; wait"
     set_up(["a"], argv=["sh", "-c", script], argv_path_indices=[])
@@ -169,6 +171,7 @@ def test_a_snapshot_that_changes_stops_the_run_and_keeps_what_was_done():
     assert 0 < len(read_lines("records.jsonl")) == len(calls()) < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
 )

@@ -111,6 +111,7 @@ def test_an_invalid_record_is_told_the_field(place, value):
     assert list(raised.value.place) == place
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(damaged(SPEC))
 def test_any_spec_is_refused_by_a_rule_or_freezes_to_what_verifies(changed):
@@ -135,6 +136,7 @@ def test_a_protocol_verifies_only_if_it_is_unchanged(changed):
 RUNNER = {"status": "timeout", "schedule_position": 1, "reported_cost": RECORDS[0]["cost"]}
 
 
+@pytest.mark.slow
 @given(damaged(RECORDS[0] | {"runner": RUNNER | {"concurrency": 1}}))
 def test_any_record_gives_a_report_in_strict_json_and_in_text(changed):
     report = report_of(Protocol(SPEC), [changed, *RECORDS[1:]])
@@ -166,6 +168,7 @@ def test_a_file_that_cannot_be_read_is_told_why(content, message):
         load_protocol(Path("protocol.json"))
 
 
+@pytest.mark.slow
 def test_a_protocol_too_large_to_be_read_again_is_not_frozen():
     large = spec([str(number) for number in range(100)], repeats=100)
     for task in large["tasks"]:

@@ -112,6 +112,7 @@ def run_main(prelude, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "extra"),
     [(["--ray", "local"], "ray"), (["--trace-db", "postgresql://u:p@127.0.0.1:1/d"], "postgres")],

@@ -227,6 +227,7 @@ def test_each_arm_stops_when_it_is_decided_and_failures_are_skipped():
     assert [arm.scored > 500 for arm in summary.arms] == [True, False, True]
 
 
+@pytest.mark.slow
 def test_a_race_against_a_stored_run_on_a_judge():
     judges = {"j": lambda p: p["response"]["metrics"]["details"]["info"]}
     app = scripted(lambda *slot: {"score": 0, "info": race_score(*slot)}, 600)
@@ -252,6 +253,7 @@ def test_a_judges_agreement_with_the_official_score():
     assert (judge.pearson, judge.spearman, judge.kappa) == pytest.approx((3**-0.5, 3**-0.5, 0.5))
 
 
+@pytest.mark.slow
 def test_a_comparison_on_a_judge_that_changed_says_so():
     def lenient(payload):
         return 1
@@ -284,6 +286,7 @@ def test_a_race_is_open_again_once_a_judge_has_scored_what_it_had_missed():
     assert (again.status, again.comparisons[0].verdict) == ("incomplete", "inconclusive")
 
 
+@pytest.mark.slow
 def test_one_lost_pair_could_overturn_a_race_that_stopped_at_its_threshold():
     lost = []
 

@@ -49,6 +49,7 @@ def verdicts(summary):
     return [(each.baseline, each.arm, each.verdict) for each in summary.comparisons]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stops", [False, True])
 @pytest.mark.parametrize("order", [1, -1])
 def test_arms_meet_their_namesakes(order, stops, monkeypatch):
@@ -71,6 +72,7 @@ def test_arms_meet_their_namesakes(order, stops, monkeypatch):
         ]
 
 
+@pytest.mark.slow
 def test_an_arm_without_a_namesake_meets_the_first_and_a_named_arm_meets_all():
     run(["small", "large"], name="n1")
     summary = run(["p5", "large"], name="n2", baseline="n1")
@@ -84,6 +86,7 @@ def test_an_arm_without_a_namesake_meets_the_first_and_a_named_arm_meets_all():
     assert run("large", baseline="n1").comparisons[0].baseline == "n1:large"
 
 
+@pytest.mark.slow
 def test_errors_of_the_gated_score_count_as_failures(monkeypatch):
     monkeypatch.setenv("ERRS_UP_TO", "100")
     flags = ["--model", "p20", "--seeds", "0-99", "--set", "judge.q.path=q.py", "--fail-under", 0.9]
@@ -95,6 +98,7 @@ def test_errors_of_the_gated_score_count_as_failures(monkeypatch):
     assert run(["p20", "p19"], **JUDGED).status == "incomplete"
 
 
+@pytest.mark.slow
 def test_a_baseline_that_its_judge_failed_on_passes_nothing(monkeypatch):
     monkeypatch.setenv("ERRS_UP_TO", "100")
     assert run("p20", name="n1", **JUDGED).status == "complete"
@@ -106,6 +110,7 @@ def test_a_baseline_that_its_judge_failed_on_passes_nothing(monkeypatch):
     run_cli("compare", "n1", "n2", "--fail-on-regression", expect=4)
 
 
+@pytest.mark.slow
 def test_a_decided_run_still_needs_its_score(monkeypatch):
     monkeypatch.setenv("ERRS_UP_TO", "200")
     summary = run(["p0", "p20"], "all", stop_when_decided=True, **JUDGED)
@@ -113,6 +118,7 @@ def test_a_decided_run_still_needs_its_score(monkeypatch):
     assert evaluate(resume="latest", max_error_rate=0.9).status == "decided"
 
 
+@pytest.mark.slow
 def test_a_decided_run_that_is_stopped_while_judging_is_interrupted():
     flags = ["--model", "p0", "--model", "p20", "--seeds", "all", "--stop-when-decided"]
     judge = ["--set", "judge.q.path=q.py", "--set", "judge.q.function=stuck"]
@@ -129,6 +135,7 @@ def test_a_decided_run_that_is_stopped_while_judging_is_interrupted():
     assert cli_json("resume")["status"] == "decided"
 
 
+@pytest.mark.slow
 def test_a_race_goes_on_until_it_knows_about_the_margin():
     for margin, passes in ((0.5, False), (0.95, True)):
         gated = {"stop_when_decided": True, "fail_on_regression": True, "margin": margin}
@@ -138,6 +145,7 @@ def test_a_race_goes_on_until_it_knows_about_the_margin():
         assert not low <= -margin <= high
 
 
+@pytest.mark.slow
 def test_a_decided_run_passes_no_gate_on_the_rollouts_that_did_not_fail():
     Path("app.py").write_text(APP.replace("< passes", "< passes and 1 / (task % 2)"))
     flags = ["--model", "p0", "--model", "p20", "--seeds", "all", "--stop-when-decided"]
@@ -145,6 +153,7 @@ def test_a_decided_run_passes_no_gate_on_the_rollouts_that_did_not_fail():
     assert (summary["status"], summary["gates"][0]["decided"]) == ("decided", False)
 
 
+@pytest.mark.slow
 def test_comparing_one_run_gates_each_of_its_arms_and_needs_its_score(monkeypatch):
     run(["p14", "p20"])
     assert "of p14, 0.7, is under" in run_cli("compare", "--fail-under", 0.9, expect=4).stdout
@@ -172,6 +181,7 @@ def test_an_arm_finds_its_namesake_when_one_run_has_fewer_models():
     assert [each.baseline for each in one.comparisons] == ["both:a/large", "both:b/large"]
 
 
+@pytest.mark.slow
 def test_a_gate_follows_the_corrected_verdict():
     # Six losses and no win: p is 0.031 alone, and twice that beside another arm.
     summary = run(["p20", "p14", "p19"], "0-19", fail_on_regression=True)
@@ -182,6 +192,7 @@ def test_a_gate_follows_the_corrected_verdict():
     assert summary.gates[0].message.startswith("p14 is worse than p20, but not shown to be by more")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{"seeds": "0-139"}, {"seeds": "0-139", "repeats": 2}])
 def test_a_comparison_that_was_extended_allows_for_the_look(more):
     [first] = run(["p10", "p11"], "0-39").comparisons
@@ -195,6 +206,7 @@ def test_a_comparison_that_was_extended_allows_for_the_look(more):
     assert evaluate(resume="latest", seeds="all").comparisons[0].verdict == "better"
 
 
+@pytest.mark.slow
 def test_resuming_is_no_look_and_nor_is_an_extension_before_the_other_run_began():
     run(["p10", "p11"], "0-139", max_per_minute=1, budget_seconds=0.2)
     lifted = {"max_per_minute": "none", "budget_seconds": "none"}

@@ -68,6 +68,7 @@ def test_every_kind_of_run_reads_back_as_it_was_worked_out(monkeypatch):
     assert asyncio.run(figures()) == worked_out
 
 
+@pytest.mark.slow
 def test_the_figures_that_a_run_ends_with_answer_the_same_question_only(run_app, trace_db):
     arms = {"bad": {"model": "bad"}, "good": {"model": "good"}}
     summary = run_app(arms=arms, group_by="parity", judges={"halves": halves})
@@ -81,6 +82,7 @@ def test_the_figures_that_a_run_ends_with_answer_the_same_question_only(run_app,
     assert sql(trace_db, COUNT_KEPT) == [(3,)]  # Reading adds none.
 
 
+@pytest.mark.slow
 def test_the_viewer_keeps_what_it_works_out_and_writes_nothing(run_app, trace_db):
     run_app(model="good")
     with viewing(trace_db) as viewer:
@@ -100,6 +102,7 @@ def test_other_code_works_them_out_again(run_app, trace_db, monkeypatch):
     assert shown(trace_db).arms[0].official.mean == 0.125
 
 
+@pytest.mark.slow
 def test_they_follow_a_run_and_its_baseline_to_the_end(run_app, trace_db):
     run_app(name="before", model="bad", seeds="0-4")
     assert run_app(name="after", model="good", baseline="before").comparisons[0].pairs == 4

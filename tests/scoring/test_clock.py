@@ -213,6 +213,7 @@ def test_late_attempts_can_be_refused_but_one_under_way_finishes(trace_db, meanw
         assert service.best()["total_attempts"] == 1
 
 
+@pytest.mark.slow
 def test_a_slow_stop_is_not_charged_and_answers_the_stalled_request(trace_db, monkeypatch):
     monkeypatch.setattr(server, "_SHUTDOWN_SECONDS", 2)
     with socket.socket() as stalled:

@@ -96,6 +96,7 @@ def test_a_port_in_use_is_an_error_and_leaving_frees_it():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_the_example_agent_improves_until_it_beats_the_reference():
     driver = ROOT / "examples" / "scoring" / "driver.py"
     subprocess.run([sys.executable, driver], check=True, timeout=300)

@@ -25,6 +25,7 @@ def has_ended(pid):
     return state.stdout.strip()[:1] in ("", "Z")
 
 
+@pytest.mark.slow
 def test_kill_9_keeps_runs_tokens_bests_and_clocks_and_charges_no_downtime(trace_db, meanwhile):
     with in_a_process(trace_db) as service:
         for token in ("running", "paused", "evaluating"):

@@ -27,6 +27,7 @@ def assert_matches(got, wanted, where):
         assert (got, type(got)) == (wanted, type(wanted)), where
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trusting", [True, False], ids=["trust-loopback", "control-token"])
 def test_the_transcript_replays(trace_db, tmp_path, trusting):
     text = (ROOT / "transcript.json").read_text()

@@ -82,6 +82,7 @@ leaves = st.none() | st.booleans() | st.integers() | st.text()
 leaves |= st.floats(allow_nan=False, allow_infinity=False)
 
 
+@pytest.mark.slow
 @given(st.recursive(leaves, lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=12))
 def test_to_jsonable_leaves_json_as_it_is(value):
     assert json.dumps(task.to_jsonable(value)) == json.dumps(value)

@@ -259,6 +259,7 @@ def test_the_client_retries_server_errors_only():
     asyncio.run(use())
 
 
+@pytest.mark.slow
 def test_an_app_imports_nothing_that_it_does_not_need():
     program = """
 import asyncio, sys, synth_ai.task.server, synth_ai.task.apps, synth_ai.task.rubrics

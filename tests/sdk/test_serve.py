@@ -154,6 +154,7 @@ def test_a_key_that_the_vendor_echoes_is_masked(server):
     assert error["body"] == {"error": "bad key Bearer [redacted]..."}
 
 
+@pytest.mark.slow
 def test_a_thousand_connections_at_once(server):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
@@ -210,6 +211,7 @@ def test_tracing_flags_logs_without_keys_and_ctrl_c(tiny):
     assert json.loads(metadata) == {"sft": str(tiny / "sft"), "key": "[redacted]"}
 
 
+@pytest.mark.slow
 def test_reload_picks_up_an_edit(tiny):
     with serving(tiny, "serve", "--reload", fresh=True) as served:
         app = tiny / "tiny_app.py"
@@ -247,6 +249,7 @@ def test_a_failing_startup_hook_exits_with_1(tiny):
     assert "OSError: no data" in stderr and "A startup hook of the app failed" in stderr
 
 
+@pytest.mark.slow
 def test_the_app_file_serves_itself_and_needs_a_key(tiny, monkeypatch):
     monkeypatch.setenv("PORT", str(port := free_port()))
     with subprocess.Popen([sys.executable, "tiny_app.py"]) as process:

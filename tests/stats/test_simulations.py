@@ -13,6 +13,7 @@ from synth_ai.stats.paired import paired_test, pairs_needed
 from synth_ai.stats.sequential import BettingSequence, extended_test
 
 
+@pytest.mark.slow
 def test_intervals_hold_their_coverage():
     grid = itertools.product((10, 60), (0.05, 0.5, 0.95), (1, 2, 8), (0, 0.7))
     cells = [*grid, (500, 0.05, 8, 0.7)]
@@ -31,6 +32,7 @@ def test_paired_intervals_hold_their_coverage(setting):
     assert simulations.paired_coverage(*setting, trials=400) >= 0.94
 
 
+@pytest.mark.slow
 def test_equal_arms_seldom_get_a_winner():
     runs = simulations.stopped_runs(0.25, 0.25, planned=500, trials=500)
     assert fmean(bool(run.decided) for run in runs) <= 0.05
@@ -58,6 +60,7 @@ def test_the_pairs_needed_give_about_80_percent_power():
     assert 0.75 <= fmean(paired_test(d, binary=True).p_value < 0.05 for d in samples) <= 0.86
 
 
+@pytest.mark.slow
 def test_extending_until_it_is_settled_names_few_false_winners():
     def equal_arms(rng, pairs):
         return simulations.differences(rng, 0.25, 0.25, pairs)

@@ -85,6 +85,7 @@ def test_a_result_read_in_part_does_not_hold_later_reads_back(tmp_path):
     assert on_a_table(tmp_path, scenario) == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_forked_child_can_use_a_store_and_no_async_driver_is_loaded():
     program = """
 import asyncio, os, signal, sys

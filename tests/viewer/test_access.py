@@ -54,6 +54,7 @@ def test_beyond_loopback_it_needs_its_token(store):
             assert viewer.get("/runs/weak", headers={"Host": host}).status_code == status
 
 
+@pytest.mark.slow
 def test_the_command_opens_the_browser_and_stops_on_ctrl_c(store):
     opener = Path("browser").absolute()
     opener.write_text('#!/bin/sh\necho "$1" > opening && mv opening opened\n')

@@ -1,9 +1,12 @@
 import re
 
+import pytest
+
 from synth_ai import evaluate, task_app
 from tests.viewer.driving import links_of, seeds_of, text_of, viewing
 
 
+@pytest.mark.slow
 def test_a_comparison_of_two_runs_sets_arms_against_their_namesakes():
     for name, best in (("n1", 19), ("n2", 11)):
 

@@ -54,6 +54,7 @@ def is_harmless(page):
     return page.evaluate("!window.pwned && !document.querySelector('.pwned, main script')")
 
 
+@pytest.mark.slow
 def test_from_the_list_to_a_run_a_rollout_and_a_comparison(page):
     page.goto("/")
     follow(page, link(page, "weak"))
@@ -93,6 +94,7 @@ def test_from_the_list_to_a_run_a_rollout_and_a_comparison(page):
     assert left.bounding_box()["y"] == right.bounding_box()["y"]
 
 
+@pytest.mark.slow
 def test_markup_stays_text_on_every_page(page, store):
     page.goto("/")
     follow(page, link(page, "markup"))
@@ -111,6 +113,7 @@ def test_markup_stays_text_on_every_page(page, store):
     assert store.elsewhere.connections == 0
 
 
+@pytest.mark.slow
 def test_the_keyboard_is_enough(page):
     page.goto("/runs/weak/rollouts")
     page.keyboard.press("/")
@@ -158,6 +161,7 @@ def test_nothing_is_cut_off_in_a_dark_window_of_any_width(browser, viewer, width
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 15, 20)"
 
 
+@pytest.mark.slow
 def test_a_judge_against_scores_of_many_values_can_be_read(browser):
     judges = {name: lambda payload: payload["seed"] * 5000 for name in "abc"}
     run_replies("s.db", [-12.5 * seed for seed in range(20)], judges=judges)
@@ -169,6 +173,7 @@ def test_a_judge_against_scores_of_many_values_can_be_read(browser):
             assert page.evaluate(CRAMPED) == []
 
 
+@pytest.mark.slow
 def test_a_page_follows_a_run_from_before_its_database_exists(browser):
     may_finish = threading.Event()
 
@@ -213,6 +218,7 @@ def test_a_page_goes_on_following_after_its_database_could_not_be_read(browser):
         link(page, "back").wait_for()
 
 
+@pytest.mark.slow
 def test_the_one_file_report_needs_nothing_else(browser, store):
     for name in ("weak", "markup"):
         run_cli("export", name, "--trace-db", store.path, "-o", f"{name}.html")

@@ -63,6 +63,7 @@ def test_the_list_is_searched_by_every_word(viewer):
     assert "No run fits" in text_of(viewer.get("/?q=nothing"))
 
 
+@pytest.mark.slow
 def test_rollouts_are_sorted_filtered_searched_and_paged(trace_db):
     run_sums(trace_db, "weak")
     right = list(range(0, 60, 3))
@@ -93,6 +94,7 @@ def test_rollouts_are_sorted_filtered_searched_and_paged(trace_db):
         assert "brevity" in text_of(viewer.get("/runs/weak/seeds/3"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scores",
     [
@@ -113,6 +115,7 @@ def test_every_bar_and_cell_leads_to_as_many_rollouts_as_it_counts(scores):
             assert len(seeds_of(viewer.get(html.unescape(href)))) == int(amount), href
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["/runs/markup", "/compare?run=markup", "/runs/markup/rollouts"])
 def test_no_link_is_broken(viewer, start):
     links = {link for link in links_of(viewer.get(start)) if link.startswith("/")}
@@ -340,6 +343,7 @@ def test_a_list_shows_the_score_that_it_was_filtered_by(viewer):
     assert "Seed Official latency brevity Prompt" in text and " 4 0.000 4.000 0.200 " in text
 
 
+@pytest.mark.slow
 def test_a_run_that_only_a_judge_scored_leads_with_that_judge():
     judges = {"odd": lambda payload: payload["seed"] % 2}
     run_replies("s.db", [{"completion": "Hi"}] * 4, judges=judges, score="odd")
@@ -349,6 +353,7 @@ def test_a_run_that_only_a_judge_scored_leads_with_that_judge():
     assert "0.500 (odd)  [0.150, 0.850]" in run_cli("runs", "--trace-db", "s.db").stdout
 
 
+@pytest.mark.slow
 def test_arms_with_long_names_are_told_apart_and_keep_one_order():
     models = [f"accounts/fireworks/models/llama-v3p1-{size}b-instruct" for size in (70, 8)]
     with AppServer(lambda seed, tries: tries - 1, size=4, metadata=lambda s: {"k": s % 2}) as app:
