@@ -148,7 +148,7 @@ class Redactor:
 
     def suspects(self, text: str) -> bool:
         """A quick test: when false, `text()` changes nothing."""
-        return any(block in text for block in self._blocks)
+        return len(text) >= MIN_LENGTH and any(map(text.__contains__, self._blocks))
 
     def text(self, text: str) -> str:
         """For results: masks whole keys, their starts and ends, and long inner pieces."""

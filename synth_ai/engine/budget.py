@@ -19,7 +19,8 @@ def priced(usage: Spend, model: str | None, settings: Settings) -> Spend:
     if usage.input_tokens is None or usage.output_tokens is None:
         return usage
     cached = min(usage.cached_tokens or 0, usage.input_tokens)
-    usage = usage._replace(cached_tokens=cached or None)
+    if usage.cached_tokens is not None:
+        usage = usage._replace(cached_tokens=cached or None)
     if price := settings.prices.get(model or ""):
         return usage._replace(cost_usd=price.cost(usage.input_tokens, cached, usage.output_tokens))
     if usage.cost_usd is None and not (usage.input_tokens or usage.output_tokens):

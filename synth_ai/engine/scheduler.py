@@ -257,7 +257,8 @@ class Scheduler:
             return desk, outcome._replace(result=Failure(miss.code, str(miss)))
         is_timed_out = isinstance(outcome.result, Failure) and outcome.result.kind == "timeout"
         if outcome.latency_s is not None and not is_timed_out:
-            outcome = outcome._replace(latency_s=max(outcome.latency_s - desk.extra_seconds, 0))
+            if extra_seconds := desk.extra_seconds:
+                outcome = outcome._replace(latency_s=max(outcome.latency_s - extra_seconds, 0))
             if desk.replayed_s and (outcome.latency_s or 0) > timeout:
                 outcome = outcome._replace(latency_s=timeout, result=timed_out(timeout))
         return desk, outcome

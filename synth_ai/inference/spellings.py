@@ -85,6 +85,8 @@ class ReportedUsage:
         return None
 
     def _count(self, *names: str) -> int | None:
+        if self._fields.keys().isdisjoint(names):
+            return None
         return _as_count(self._amount(*names))
 
 

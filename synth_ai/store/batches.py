@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, delete, update
 
 from synth_ai.store import tables
-from synth_ai.store.bulk import chunks, insert_rows
+from synth_ai.store.bulk import chunks, insert_rows, update_rows
 from synth_ai.store.calls import CallRow
 from synth_ai.store.runs import Task
 from synth_ai.store.traces.derived import DerivedTrace, set_judge_scores, write_traces
@@ -69,11 +69,8 @@ class Batch:
 
 _ATTEMPT_COLUMNS = (*Attempt._fields[: Attempt._fields.index("status")], "cached_tokens", "log")
 _SLOT_RESULT = (
-    *("status", "score", "outcome", "latency_s", "input_tokens", "output_tokens", "cost_usd"),
+    *("score", "outcome", "latency_s", "input_tokens", "output_tokens", "cost_usd"),
     *("task_id", "error_kind", "error", "cached_tokens", "remarks"),
-)
-_UPDATE_SLOT = update(tables.slots).where(
-    _slots.run_id == bindparam("run"), _slots.position == bindparam("place")
 )
 _DELETE_SCORE = delete(tables.scores).where(
     _scores.run_id == bindparam("run"),
@@ -96,13 +93,8 @@ def save_batch(connection: Connection, run_id: str, batch: Batch) -> None:
     insert_rows(connection, tables.scores, ("run_id", *Score._fields), scores)
     if batch.traces:
         sessions = write_traces(connection, list(batch.traces.values()))
-        connection.execute(
-            _UPDATE_SLOT,
-            [
-                {"run": run_id, "place": position, "session_id": session}
-                for position, session in zip(batch.traces, sessions, strict=True)
-            ],
-        )
+        links = [(run_id, *link) for link in zip(batch.traces, sessions, strict=True)]
+        update_rows(connection, tables.slots, ("session_id",), links)
     if batch.rejudged:
         set_judge_scores(connection, batch.rejudged)
     if batch.elapsed_s is not None:
@@ -146,16 +138,10 @@ def _save_attempts(connection: Connection, run_id: str, attempts: Sequence[Attem
     insert_rows(connection, tables.attempts, ("run_id", *_ATTEMPT_COLUMNS), rows)
     replies = [(run_id, a.position, a.number, a.reply) for a in attempts if a.reply is not None]
     insert_rows(connection, tables.replies, ("run_id", "position", "number", "body"), replies)
-    connection.execute(
-        _UPDATE_SLOT,
-        [
-            {"run": run_id, "place": attempt.position, "attempts": attempt.number}
-            | {
-                name: None
-                if attempt.status == "pending" and name != "status"
-                else getattr(attempt, name)
-                for name in _SLOT_RESULT
-            }
-            for attempt in attempts
-        ],
-    )
+    result_of, no_result = attrgetter(*_SLOT_RESULT), (None,) * len(_SLOT_RESULT)
+    states = [
+        (run_id, a.position, a.number, a.status)
+        + (no_result if a.status == "pending" else result_of(a))
+        for a in attempts
+    ]
+    update_rows(connection, tables.slots, ("attempts", "status", *_SLOT_RESULT), states)

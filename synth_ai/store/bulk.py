@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table, func, insert, select
+from sqlalchemy import Connection, Table, bindparam, func, insert, select, update
 
 T = TypeVar("T")
 
@@ -19,12 +19,43 @@ def insert_rows(
     """Insert the rows in order. A column that is left out gets only its server-side default."""
     if not rows:
         return
-    dialect = connection.dialect
-    if dialect.name != "sqlite":
+    if connection.dialect.name != "sqlite":
         connection.execute(insert(table), [dict(zip(columns, row, strict=True)) for row in rows])
         return
+    quote = connection.dialect.identifier_preparer.quote
+    target = f"{quote(table.name)} ({','.join(map(quote, columns))})"
+    for source, values in _selected(connection, table, columns, rows):
+        connection.exec_driver_sql(f"INSERT INTO {target} {source}", values)
 
-    width = len(columns)
+
+def update_rows(
+    connection: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]
+) -> None:
+    """Each row holds a primary key, then values for `columns`. The last row of a key counts."""
+    if not rows:
+        return
+    keys = table.primary_key.columns.keys()
+    rows = list({row[: len(keys)]: row for row in rows}.values())
+    if connection.dialect.name != "sqlite":
+        found = update(table).where(*(table.c[key] == bindparam(f"_{key}") for key in keys))
+        names = [*(f"_{key}" for key in keys), *columns]
+        connection.execute(found, [dict(zip(names, row, strict=True)) for row in rows])
+        return
+    quote, names = connection.dialect.identifier_preparer.quote, [*keys, *columns]
+    pairs = [f"{quote(name)} = given.column{number}" for number, name in enumerate(names, 1)]
+    changes, match = ",".join(pairs[len(keys) :]), " AND ".join(pairs[: len(keys)])
+    for source, values in _selected(connection, table, names, rows):
+        connection.exec_driver_sql(
+            f"UPDATE {quote(table.name)} SET {changes} FROM ({source}) AS given WHERE {match}",
+            values,
+        )
+
+
+def _selected(
+    connection: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Queries for SQLite that give the rows between them, each with its parameters."""
+    dialect, width = connection.dialect, len(columns)
     if set(map(len, rows)) != {width}:
         raise ValueError(f"every row for {table.name} must have {width} values")
     values = list(chain.from_iterable(rows))
@@ -32,8 +63,6 @@ def insert_rows(
         if process := table.c[name].type.dialect_impl(dialect).bind_processor(dialect):
             values[position::width] = map(process, values[position::width])
 
-    quote = dialect.identifier_preparer.quote
-    target = f"{quote(table.name)} ({','.join(map(quote, columns))})"
     marks = f"({','.join('?' * width)})"
     # `executemany` gives up the GIL for every row, so one statement takes them all. Its size is
     # padded to a power of two, because sqlite3 keeps each distinct statement with its last values:
@@ -42,8 +71,8 @@ def insert_rows(
     for chunk in chunks(values, most * width):
         count = len(chunk) // width
         size = 1 << (count - 1).bit_length()
-        connection.exec_driver_sql(
-            f"INSERT INTO {target} SELECT * FROM (VALUES {','.join([marks] * size)}) LIMIT ?",
+        yield (
+            f"SELECT * FROM (VALUES {','.join([marks] * size)}) LIMIT ?",
             (*chunk, *[0] * ((size - count) * width), count),
         )
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import httpx
 from starlette.types import ASGIApp, Message
 
 from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, read_response, too_large
+from synth_ai.task._shortcut import SENT
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -40,6 +40,7 @@ class AsgiRequest(NamedTuple):
             "headers": [(b"host", _HOST.encode()), *headers, *length],
             "server": (_HOST, None),
             "client": ("127.0.0.1", 123),
+            SENT: (app, self.body),
         }
         link = _Link(self.body)
         try:
@@ -81,5 +82,7 @@ class _Link:
         status, body = self._head["status"], b"".join(self._parts)
         headers = {name.lower(): value for name, value in self._head.get("headers", ())}
         if b"content-encoding" in headers:
+            import httpx
+
             body = httpx.Response(status, headers=headers, content=body).content
         return read_response(status, body, headers.get(b"retry-after", b"").decode("latin-1"))

@@ -18,6 +18,7 @@ WRONG_KEY = "unauthorised"
 NO_KEY_ON_SERVER = "missing_environment_api_key"
 _MODEL_MISCONFIGURED = ("model_unreachable", "model_unauthorised")
 _KEPT_CHARACTERS = 4000
+_NO_CALLS = {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0}  # As a `@task_app` says it.
 
 
 class Spend(NamedTuple):
@@ -29,6 +30,8 @@ class Spend(NamedTuple):
     @classmethod
     def read(cls, reported: Any) -> "Spend":
         """From an object with these fields, or with a vendor's."""
+        if reported == _NO_CALLS:
+            return cls(0, 0, 0.0)
         return cls() if reported is None else cls.of(read_usage(reported))
 
     @classmethod

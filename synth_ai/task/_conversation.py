@@ -23,11 +23,12 @@ class Conversation:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.tools: list[Any] = []
-        self._threads = Threads(POLICY)
+        self._threads: Threads | None = None
         self._lock = threading.Lock()
 
     def add(self, request: dict[str, Any], completion: Completion, dialect: str = CHAT) -> None:
         with self._lock:
+            self._threads = self._threads or Threads(POLICY)
             chat = self._threads.add(len(self.calls), request, completion, dialect)
             asked = (each for each in reversed(sent_in(chat)) if each.get("role") == "user")
             self.tools += [tool for tool in sequence(chat.get("tools")) if tool not in self.tools]
@@ -38,4 +39,5 @@ class Conversation:
     def turns(self) -> list[Turn]:
         """Thread after thread. A turn's `call` is a place in `calls`."""
         with self._lock:
-            return [turn for thread in self._threads.one_sided() for turn in thread.own_turns]
+            threads = self._threads.one_sided() if self._threads else ()
+            return [turn for thread in threads for turn in thread.own_turns]

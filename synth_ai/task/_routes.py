@@ -19,6 +19,7 @@ from synth_ai.task._callbacks import ONE_AT_A_TIME, Callback
 from synth_ai.task._config import TaskAppConfig
 from synth_ai.task._context import current_context
 from synth_ai.task._secrets import BODY
+from synth_ai.task._shortcut import RAISED, Endpoint
 from synth_ai.task.auth import normalize_environment_api_key, require_api_key_dependency
 from synth_ai.task.contracts import RolloutRequest, RolloutResponse, TaskInfo
 from synth_ai.task.errors import http_exception
@@ -107,7 +108,7 @@ def add_task_info_route(app: FastAPI, config: TaskAppConfig) -> None:
         return _json(instances[0] if len(instances) == 1 else instances)
 
 
-def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
+def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> Endpoint:
     handler = Callback(config.rollout)
 
     has_warned = False
@@ -138,6 +139,8 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
             standard = super().get_route_handler()
 
             async def handle(request: Request) -> Response:
+                if RAISED in request.scope:
+                    raise request.scope.pop(RAISED)
                 if config.require_api_key:
                     require_api_key_dependency(request)
                 request = Request(request.scope, _with_size_limit(request.receive))
@@ -161,6 +164,7 @@ def add_rollout_route(app: FastAPI, config: TaskAppConfig) -> None:
         responses={200: {"model": RolloutResponse}},
         route_class_override=QuickRoute,
     )
+    return rollout_endpoint
 
 
 def _with_size_limit(receive: Receive) -> Receive:

@@ -14,6 +14,7 @@ from synth_ai.task import _routes
 from synth_ai.task._callbacks import run_hook
 from synth_ai.task._config import ProxyConfig, RubricBundle, TaskAppConfig
 from synth_ai.task._secrets import RedactErrors
+from synth_ai.task._shortcut import Endpoint, Shortcut
 from synth_ai.task.auth import normalize_environment_api_key
 from synth_ai.task.proxy import inject_system_hint, prepare_for_groq, prepare_for_openai
 from synth_ai.task.vendors import normalize_vendor_keys
@@ -33,9 +34,14 @@ logger = logging.getLogger(__name__)
 
 
 class _TaskApp(FastAPI):
+    _rollout: Endpoint
+
     def build_middleware_stack(self) -> ASGIApp:
+        layers = super().build_middleware_stack()
+        if len(self.user_middleware) == 1:  # That one is RedactErrors.
+            layers = Shortcut(layers, self._rollout, _routes.MAX_REQUEST_BYTES)
         # Outermost, to cover the handlers and middleware that the app adds for itself.
-        return RedactErrors(super().build_middleware_stack())
+        return RedactErrors(layers)
 
 
 def create_task_app(config: TaskAppConfig) -> FastAPI:
@@ -66,7 +72,7 @@ def create_task_app(config: TaskAppConfig) -> FastAPI:
 
     for router in config.routers:
         app.include_router(router)
-    _routes.add_rollout_route(app, config)
+    app._rollout = _routes.add_rollout_route(app, config)
     _routes.add_task_info_route(app, config)
     _routes.add_status_routes(app, config)
     if config.proxy:

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth_ai.errors import StoreError
-from synth_ai.store.bulk import insert_rows
+from synth_ai.store.bulk import insert_rows, update_rows
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.traces import tables
 from synth_ai.store.traces.derived import (
@@ -184,6 +184,17 @@ def test_bulk_rows_keep_their_order_and_their_text(store, count):
     store(insert_rows, table, ("session_id", "message_type", "content"), rows)
     stored = store(lambda connection: connection.execute(table.select().order_by("id")).all())
     assert [row.content for row in stored] == [row[2] for row in rows]
+
+
+@pytest.mark.parametrize("count", [2, 4, 2500])
+def test_a_bulk_update_changes_the_rows_it_names_and_the_last_word_counts(store, count):
+    table, [session_id] = tables.messages, store(write_traces, [derived(None, messages=[])])
+    columns = ("id", "session_id", "message_type", "content")
+    store(insert_rows, table, columns, [(key, session_id, "user", "old") for key in range(count)])
+    changes = [(key, f"\0\ud800{key}") for key in range(1, count)]
+    store(update_rows, table, ("content",), [(1, "overtaken"), *changes, (count, "of no row")])
+    stored = store(lambda connection: connection.execute(table.select().order_by("id")).all())
+    assert [(row.id, row.content) for row in stored] == [(0, "old"), *changes]
 
 
 def places(value, path=()):
