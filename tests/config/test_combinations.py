@@ -84,7 +84,7 @@ def test_evaluate_combines_and_resumes_with_the_same_arguments():
 @pytest.mark.parametrize(
     ("line", "flag"),
     [
-        ("eval --dataset a --dataset=b", "--dataset"),
+        ("eval --url a --url=b", "--url"),
         ("bench --runs 1 --repeats 2", "--runs / --repeats"),
         ("runs delete x --trace-db a --trace-db b", "--trace-db"),
         ("task-app serve none --port 1 --port 2", "--port"),
