@@ -41,6 +41,7 @@ def test_an_outage_is_not_read_as_zeros():
     assert (arm["scored"], arm["failed"]) == (0, 5)
     assert [arm["official"][key] for key in ("mean", "ci", "mean_failed_as_zero")] == [None] * 3
     assert arm["usage"].pop("roles") == {}
+    assert arm["usage"].pop("cost_is_estimate") is False
     assert set(arm["usage"].values()) == {None}
 
 
