@@ -84,6 +84,7 @@ def load_job(
     env_files = [Path(file).expanduser() for file in settings.env_file]
     load_nearest_dotenv()
     load_env_files(env_files)
+    built_in = None
     if app is None and any(arm.is_in_process for arm in resolve_arms(settings)):
         if built_in := built_in_app(settings.app_id, vars(settings)):
             configs = [arm.env_config for arm in resolve_arms(settings) if arm.is_in_process]
@@ -94,6 +95,11 @@ def load_job(
                 log.warning("The dataset's `seed` is sent, and the policy config's is not.")
         else:
             app = load_app(locate_app(settings.app_id, choose=choose), env_files=env_files)
+    if settings.dataset and not built_in:
+        log.warning(
+            "[eval.dataset] has no effect here: it sets up the built-in app `dataset`, which this "
+            "process does not run. A served dataset has the table that `serve` was given."
+        )
     modules = _modules_of(app) if app else {}
     judged = load_judges(settings, judges)
     return Job(settings, config_file, app, judged, choose=choose, modules=modules)

@@ -6,6 +6,7 @@ import pytest
 
 from synth_ai import SynthError, evaluate
 from synth_ai.datasets.settings import load_dataset_app
+from tests.app_server import AppServer
 from tests.bench.driving import ROWS, adds, number_in, write_rows
 from tests.model_server import ModelServer, refusal, says
 from tests.support import cli_json, free_port, run_cli, started, wait_for_port
@@ -166,3 +167,12 @@ def test_a_local_run_and_a_served_one_pair_by_qid(monkeypatch):
 
 def test_the_flags_fit_no_other_app():
     assert "built-in app" in run_cli("eval", "mine.py", "--grader", "exact", expect=2).stderr
+
+
+def test_a_table_that_a_served_app_cannot_see_is_warned_of(caplog):
+    with ModelServer(adds) as model:
+        run(model, {"grader": "exact"})
+    assert "has no effect" not in caplog.text
+    with AppServer() as app:
+        evaluate(dataset={"grader": "exact"}, url=app.origin, model="m", seeds=0)
+    assert "[eval.dataset] has no effect" in caplog.text
