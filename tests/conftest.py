@@ -2,6 +2,7 @@ import gc
 import importlib.util
 import os
 import shutil
+import signal
 import ssl
 import subprocess
 
@@ -32,6 +33,11 @@ def pytest_configure(config):
     # A container's is often tiny, and runs no program.
     if disk.f_bavail * disk.f_frsize > 2**32 and not disk.f_flag & os.ST_NOEXEC:
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
+
+
+def pytest_sessionstart():
+    """A shell's background job ignores Ctrl-C, and so would every process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(optionalhook=True)
