@@ -41,8 +41,7 @@ class Pairs:
 
     @property
     def is_pass_fail(self) -> bool:
-        """Whether each seed has one result on each side, and each is 0 or 1."""
-        return all(side.is_pass_fail and not side.has_repeats for side in self._sides)
+        return all(side.is_pass_fail for side in self._sides)
 
     @property
     def extremes(self) -> list[float]:

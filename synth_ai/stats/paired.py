@@ -43,7 +43,7 @@ def paired_test(
     span: float | None = None,
     alpha: float = ALPHA,
 ) -> PairedTest:
-    """Exact McNemar for single pass/fail results (`binary`) without clusters, else Student's t.
+    """Exact McNemar for whole wins and losses of pass/fail results (`binary`), else Student's t.
 
     Differences with no spread have no t statistic, and get the sign test. `span`, the width of
     the score range, bounds the interval; without it, that of all-zero differences is unknown.
@@ -51,7 +51,7 @@ def paired_test(
     n = len(differences)
     if not n:
         return PairedTest(0, None, None, None, "mcnemar" if binary else "t")
-    if binary and clusters is None:
+    if binary and clusters is None and is_binary(np.abs(differences)):
         wins, losses = (int(np.equal(differences, side).sum()) for side in (1, -1))
         interval = _discordant_interval(wins, losses, n, alpha)
         return PairedTest(n, (wins - losses) / n, interval, mcnemar(wins, losses), "mcnemar")

@@ -104,7 +104,7 @@ def test_a_seed_is_paired_or_lost_or_waiting(baseline, arm):
         if seed not in paired and None in baseline.get(seed, []) + arm.get(seed, [])
     ]
     values = [value for side in (baseline, arm) for seed in paired for value in scores(side)[seed]]
-    assert pairs.is_pass_fail == (len(values) == 2 * len(paired) and set(values) <= {0, 1})
+    assert pairs.is_pass_fail == (set(values) <= {0, 1})
     for end in (min, max):
         assert end(pairs.extremes, default=None) == end(values, default=None)
 

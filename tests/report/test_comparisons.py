@@ -88,6 +88,16 @@ def test_pass_fail_arms_get_exact_mcnemar(trace_db):
     assert "b is worse than a (+0.200" in turned
 
 
+def test_repeats_that_agree_settle_no_more_than_one_rollout_does():
+    app = scripted(lambda model, seed, _: model == "a" or seed >= 4, 8)
+    for repeats in (1, 2, 5):
+        [result] = run(app, repeats=repeats).comparisons
+        assert (result.verdict, result.method) == ("inconclusive", "mcnemar")
+        assert result.p_value == pytest.approx(0.125)
+    mixed = scripted(lambda model, seed, repeat: model == "a" or seed + repeat >= 4, 8)
+    assert run(mixed, repeats=2).comparisons[0].method == "t"
+
+
 def test_other_scores_get_a_t_test_on_seed_means_with_holms_correction():
     def score(model, seed, repeat):
         return random.Random(f"{model}{seed}{repeat}").random() * 0.8 + 0.06 * "abc".index(model)
