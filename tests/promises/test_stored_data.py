@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from synth_ai.stats.paired import paired_test
 from tests.promises.record import RELEASES, STORE, readings
 from tests.support import cli_json, query, run_cli, started
 
@@ -35,9 +36,26 @@ def assert_still_given(then, now, place):
         assert now == (pytest.approx(then, abs=1e-9) if isinstance(then, float) else then), place
 
 
+def correct_the_test_of_repeats(said):
+    """Repeats that agree went to Student's t, and so settled more than one rollout each did."""
+    [official] = said["show arms"]["comparisons"]
+    [inverse] = said["compare arms --score inverse"]["comparisons"]
+    for comparison, differences, p_value in (
+        (official, [1, 1, 0], 0.5),
+        (official["groups"]["0"], [1, 0], 1.0),
+        (official["groups"]["1"], [1], 1.0),
+        (inverse["groups"]["0"], [0], 1.0),
+    ):
+        without_repeats = paired_test(differences, binary=True)
+        comparison |= {"p_value": p_value, "p_value_raw": p_value, "ci": list(without_repeats.ci)}
+
+
 @pytest.mark.slow
 def test_every_command_still_says_what_it_said(release):
-    assert_still_given(json.loads((release / "readings.json").read_text()), readings(), "")
+    said = json.loads((release / "readings.json").read_text())
+    if release.name in ("1.0.0", "1.1.0"):
+        correct_the_test_of_repeats(said)
+    assert_still_given(said, readings(), "")
 
 
 def test_an_unfinished_run_resumes_and_the_others_keep_their_rows(release):

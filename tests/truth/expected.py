@@ -113,16 +113,10 @@ class Expected:
         before, after = (seed_means(side.chosen.items()) for side in (baseline, arm))
         differences = [round(after[seed] - before[seed], 12) for seed in after if seed in before]
         wins, losses = sum(d > 0 for d in differences), sum(d < 0 for d in differences)
-        rollouts = [
-            slot
-            for side in (baseline, arm)
-            for slot in side.chosen
-            if slot[1] in before and slot[1] in after
-        ]
-        is_single = len(rollouts) == 2 * len(differences)
-        if not differences or (len(differences) == 1 and not is_single):
+        is_whole = set(differences) <= {-1, 0, 1}
+        if not differences or (len(differences) == 1 and not is_whole):
             p = None
-        elif is_single or len(set(differences)) == 1:
+        elif is_whole or len(set(differences)) == 1:
             p = stats.binomtest(wins, wins + losses).pvalue if wins + losses else 1
         else:
             p = stats.ttest_1samp(differences, 0).pvalue
