@@ -152,6 +152,8 @@ def all_judges(
                 settings.api_key_env,
                 judge.api_key_env,
                 settings.replay_only,
+                settings.baseline,
+                len(settings.arms) > 1,
             ),
         )
         for judge in settings.judges

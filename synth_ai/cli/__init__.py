@@ -20,6 +20,7 @@ COMMANDS = (
     "show",
     "compare",
     "rescore",
+    "labels",
     "view",
     "export",
     "filter",

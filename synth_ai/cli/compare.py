@@ -24,18 +24,23 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
     """Say whether one arm or run is better than another, paired by seed.
 
     With one RUN, its arms are compared with its first. With two, the first is the baseline,
-    and arms meet their namesakes. RUN:ARM names one arm of a run.
+    and arms meet their namesakes. RUN:ARM names one arm of a run. A run with nothing to be
+    compared with can still be held to --fail-under.
     """
     from synth_ai.cli.results import gate_code, print_result, with_store
+    from synth_ai.engine.matchups import find_sides, own_matchups
     from synth_ai.report.model import Summary
-    from synth_ai.report.summary import matchups_named, summarise_comparison
+    from synth_ai.report.summary import matchups_named, summarise, summarise_comparison
     from synth_ai.report.text.terminal import comparison_lines
     from synth_ai.store.database import Database
 
     async def compare(database: Database) -> Summary:
+        given, sides = options.given(flags), await find_sides(database, run)
+        found = sides[0].run
+        if other is None and "fail_under" in given and not await own_matchups(database, found):
+            return await summarise(database, found, given)
         matchups = await matchups_named(database, run, other)
         is_one_run = other is None and matchups[0].baseline.run.id == matchups[0].arm.run.id
-        given = options.given(flags)
         return await summarise_comparison(database, matchups, given, gates_baseline=is_one_run)
 
     summary = with_store(trace_db, compare)

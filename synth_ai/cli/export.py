@@ -9,7 +9,7 @@ import click
 
 from synth_ai.cli import options
 
-_SUMMARY_FLAGS = ("lower_is_better", "group_by", "cluster_by")
+_SUMMARY_FLAGS = ("lower_is_better", "corrected", "group_by", "cluster_by")
 # Each format is a module of `synth_ai.export`. With it are the flags that mean something to it.
 _FORMATS = {
     "jsonl": ("min_score",),

@@ -71,6 +71,7 @@ env_file = click.option(
     "--env-file", multiple=True, metavar="PATH", help="Read keys from this file. Repeatable."
 )
 run = click.argument("run", default="latest")
+by = click.option("--by", metavar="NAME", help="Who gives the labels. [default: your login]")
 name = setting("--name", "NAME", "A name by which other commands find the run.")
 seeds = setting("--seeds", "LIST", "Seeds and ranges, as in 0-99,200, or `all`. [default: 0-4]")
 repeats = setting("--repeats", "N", "Run each seed N times. [default: 1]", type=_COUNT)
@@ -116,6 +117,7 @@ pacing = together(
 measuring = together(
     setting("--score", "NAME", "Group, compare and gate on this judge or metric."),
     switch("--lower-is-better", "A lower score is the better one."),
+    switch("--corrected", "Compare and gate on the judge's mean as labels correct it."),
     setting("--group-by", "KEY", "Break the results down by this metadata key."),
     setting("--cluster-by", "KEY", "Seeds with the same value of KEY are not independent."),
 )

@@ -14,6 +14,7 @@ from synth_ai.cli import options
 )
 @click.option("--force", is_flag=True, help="Judge every reply anew, though no judge changed.")
 @options.setting("--concurrency", "N", "Replies judged at once. [default: the run's]")
+@options.setting("--baseline", "RUN", "Compare the run with this one, as a pairwise judge needs.")
 @options.ray
 @options.env_file
 @options.assignments

@@ -42,6 +42,7 @@ class Arm:
     record: Table
     retries: int
     roles: dict[str, Role]
+    has_judges: bool = False
 
     @property
     def model(self) -> str | None:
@@ -83,6 +84,7 @@ class Arm:
             "ops": self.ops,
             "record": self.record,
             **({"roles": roles} if roles else {}),
+            **({"has_judges": True} if self.has_judges else {}),
         }
 
 
@@ -117,6 +119,7 @@ def _resolve(name: str, own: ArmSettings, run: Settings) -> Arm:
         record={"return_trace": run.return_trace, "trace_format": run.trace_format},
         retries=run.retries,
         roles={name: _role(name, own, run) for name in run.roles | own.roles},
+        has_judges=bool(run.judges),
     )
 
 

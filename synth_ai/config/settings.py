@@ -11,8 +11,9 @@ from pydantic import (
     model_validator,
 )
 
+from synth_ai.config.corrections import judge_to_correct
 from synth_ai.config.seeds import MAX_ROLLOUTS, normalise_seeds
-from synth_ai.defaults import OFFICIAL, TRACE_DB
+from synth_ai.defaults import OFFICIAL, PAIRWISE, TRACE_DB
 from synth_ai.runtime.sandbox.settings import SandboxSettings
 from synth_ai.validation import Strict, Table, Texts
 
@@ -190,6 +191,7 @@ class Settings(ArmSettings):
     score: str = OFFICIAL
     score_range: tuple[float, float] | None = None
     lower_is_better: bool = False
+    corrected: bool = False
     cluster_by: str | None = None
     group_by: str | None = None
     stop_when_decided: bool = False
@@ -247,6 +249,12 @@ class Settings(ArmSettings):
                 )
         if self.replay_only and not self.replay:
             raise ValueError("`replay_only` needs a run to answer from: give --replay RUN")
+        if self.corrected and self.stop_when_decided:
+            raise ValueError(
+                "`corrected` needs labels, which come too late for `stop_when_decided`"
+            )
+        if self.corrected:
+            judge_to_correct(self.score, {j.name: j.builtin == PAIRWISE for j in self.judges})
         if self.stop_when_decided and self.cluster_by:
             raise ValueError("`stop_when_decided` treats seeds as independent; drop `cluster_by`")
         return self

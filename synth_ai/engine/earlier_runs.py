@@ -9,7 +9,7 @@ from synth_ai.config.arms import resolve_arms, run_inference_url
 from synth_ai.config.seeds import ALL, format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
 from synth_ai.engine.commands import replay_command
-from synth_ai.engine.matchups import Side, find_sides
+from synth_ai.engine.matchups import Side, find_sides, match_seeds
 from synth_ai.errors import ConfigError, StoreError
 from synth_ai.job import Job
 from synth_ai.redaction import MASK
@@ -33,6 +33,21 @@ async def with_baseline(job: Job, database: Database) -> tuple[Job, Side | None]
     changes = {"baseline": baseline.reference if names_arm else baseline.run.id}
     changes |= await _default_seeds(settings, database, baseline.run, baseline.arm)
     return replace(job, settings=settings.model_copy(update=changes)), baseline
+
+
+async def with_new_baseline(job: Job, database: Database, run: Run) -> Job:
+    """Give a stored run the job's baseline, if that is another."""
+    if job.settings.baseline == run.terms.baseline:
+        return job
+    job, baseline = await with_baseline(job, database)
+    if job.settings.baseline != run.terms.baseline and run.terms.stop_when_decided:
+        raise ConfigError(f"Run {run.id} stops when decided, so its baseline cannot change.")
+    if baseline and baseline.run.id == run.id:
+        raise ConfigError(f"Run {run.id} cannot be its own baseline. Name another run.")
+    if baseline:
+        await database.read(match_seeds, baseline.run, run)
+    run.settings["baseline"] = job.settings.baseline
+    return job
 
 
 async def with_replay(job: Job, database: Database) -> Job:

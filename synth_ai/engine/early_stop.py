@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from synth_ai.defaults import EVEN
 from synth_ai.engine.matchups import Matchup, Side, match_seeds, score_named, score_range
 from synth_ai.errors import ConfigError
 from synth_ai.stats.paired import ALPHA
@@ -38,8 +39,12 @@ class Lane:
 class Race:
     def __init__(self, connection: Connection, run: Run, matchups: Sequence[Matchup]) -> None:
         """The `matchups` are the run's own."""
-        score = run.terms.score
-        self._run, self._terms = run, run.terms
+        self._run, self._matchups, self._lacks_scores = run, matchups, run.lacks_scores
+        self._start(connection)
+
+    def _start(self, connection: Connection) -> None:
+        run, matchups = self._run, self._matchups
+        self._terms, score = run.terms, run.terms.score
         self._score = score_named(run, score)
         self._low, self._high = score_range(run, score)
         self._baseline_arm = run.arms[0].name
@@ -69,6 +74,9 @@ class Race:
 
     def catch_up(self, connection: Connection) -> None:
         """Count every further seed, up to the first that is not finished."""
+        if self._lacks_scores != self._run.lacks_scores:  # Another score may lead now.
+            self._lacks_scores = self._run.lacks_scores
+            self._start(connection)
         limit = _FIRST_PAGE
         while not (self.is_decided or self.problem):
             rows = figures.results_in_order(
@@ -129,6 +137,8 @@ def _mean(slots: Sequence[SlotResult], arm: str) -> float | None:
 
 
 def _stored_means(connection: Connection, side: Side, run: Run, score: str) -> Mapping[int, float]:
+    if score in run.rivals:
+        return dict.fromkeys(match_seeds(connection, side.run, run), EVEN)
     results = ArmResults(connection, side.run.id, side.arm).of(score_named(side.run, score))
     by_seed = results.renumbered(match_seeds(connection, side.run, run)).whole().by_seed
     return dict(zip(by_seed.seeds.tolist(), by_seed.means.tolist(), strict=True))

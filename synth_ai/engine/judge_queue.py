@@ -11,10 +11,17 @@ from synth_ai.engine.desk import Office, Owner, RunDesk
 from synth_ai.engine.intake import derive_trace
 from synth_ai.engine.limits import Limit
 from synth_ai.engine.replay import Replays
+from synth_ai.engine.rivals import Rival, Rivals
 from synth_ai.judges.loader import Judge
-from synth_ai.judges.runner import Case
+from synth_ai.judges.runner import Case, Judgement
 from synth_ai.store.batches import Score
-from synth_ai.store.slots import REPLY_PAGE, StoredSlot, slots_at, unfinished_positions
+from synth_ai.store.slots import (
+    REPLY_PAGE,
+    StoredSlot,
+    settled_among,
+    slots_at,
+    unfinished_positions,
+)
 from synth_ai.targets.outcomes import Spend
 from synth_ai.targets.replies import Reply
 from synth_ai.textfiles import MIB
@@ -40,11 +47,12 @@ class Finished(NamedTuple):
 
 
 class JudgeQueue:
-    def __init__(self, office: Office, judges: Sequence[Judge]) -> None:
+    def __init__(self, office: Office, judges: Sequence[Judge], rivals: Rivals | None) -> None:
         self._office, sitting = office, office.sitting
         concurrency = sitting.settings.concurrency
         self._sitting = sitting
-        self._judges = judges
+        self._judges, self._rivals = judges, rivals
+        self._waiting: dict[int, list[int]] = {}  # Positions, by that of the rival they wait for.
         self._models = sitting.run.models
         self._gate = Limit(_AUTO_CONCURRENCY if concurrency == "auto" else concurrency)
         self._backlog: deque[Finished] = deque()
@@ -70,7 +78,8 @@ class JudgeQueue:
         """Queue what earlier sittings left unjudged. Call this before any new rollout."""
         database, run, after = self._sitting.database, self._sitting.run, -1
         names = [judge.name for judge in self._judges]
-        while page := await database.read(unfinished_positions, run.id, names, after):
+        pairwise = [judge.name for judge in self._judges if judge.is_pairwise]
+        while page := await database.read(unfinished_positions, run.id, names, after, pairwise):
             self._in_store.extend(page)
             self._unjudged += len(page)
             after = page[-1]
@@ -108,6 +117,24 @@ class JudgeQueue:
             await crew.finish()
         finally:
             await crew.cancel()
+        # The last replies may have begun to wait, or been let go, while the others were judged.
+        if self._waiting or self._in_store:
+            self._release(list(self._waiting))
+            await self.work()
+
+    async def watch_rivals(self) -> None:
+        """Take up the replies that waited for the baseline's, once that has scored or failed."""
+        database, run = self._sitting.database, self._sitting.run
+        while True:
+            await self._sitting.writer.next_commit()
+            if self._waiting:
+                self._release(await database.read(settled_among, run.id, list(self._waiting)))
+
+    def _release(self, rivals: Sequence[int]) -> None:
+        positions = [position for rival in rivals for position in self._waiting.pop(rival, ())]
+        self._in_store.extend(positions)
+        self._unjudged += len(positions)
+        self._has_work.set()
 
     def _hold(self, slot: Finished) -> None:
         self._backlog.append(slot)
@@ -124,12 +151,20 @@ class JudgeQueue:
         sitting = self._sitting
         scores = {name: score.value for name, score in slot.judged.items()}
         try:
+            rival, may_wait = None, not self._is_closed
+            if self._rivals:
+                rival = await sitting.database.read(self._rivals.of, *slot[1:4])
+                if rival.awaited is not None and may_wait:
+                    self._waiting.setdefault(rival.awaited, []).append(slot.position)
+                    return
             for judge in self._judges:
                 is_affordable = not (
                     judge.is_paid and (sitting.budget.exhausted or sitting.control.error)
                 )
-                if scores.get(judge.name) is None and is_affordable:
-                    scores |= await self._ask(judge, slot)
+                own_rival = rival if judge.is_pairwise else None
+                is_free = own_rival is not None and isinstance(own_rival.found, Judgement)
+                if _is_open(judge, slot.judged.get(judge.name)) and (is_affordable or is_free):
+                    scores |= await self._ask(judge, slot, own_rival)
             if slot.session_id:
                 sitting.writer.add_rejudged(slot.session_id, scores)
             else:
@@ -140,12 +175,18 @@ class JudgeQueue:
             self._unjudged -= 1
             self._has_judged.set()
 
-    async def _ask(self, judge: Judge, slot: Finished) -> dict[str, float | None]:
+    async def _ask(
+        self, judge: Judge, slot: Finished, rival: Rival | None
+    ) -> dict[str, float | None]:
         """Its score by its name, or nothing if it was halted."""
-        sitting, case = self._sitting, Case(slot.seed, slot.text, slot.task)
+        found = rival.found if rival else None
+        if isinstance(found, Judgement):
+            return self._keep(judge, slot, found, Spend())
+        sitting, case = self._sitting, Case(slot.seed, slot.text, slot.task, found)
         owner, replays, verdict = Owner(*slot[:4], judge=judge.name), Replays(), None
         # The answer that gave an error would give it again.
-        is_retry = judge.name in slot.judged and not sitting.settings.replay_only
+        earlier = slot.judged.get(judge.name)
+        is_retry = earlier and earlier.error and not sitting.settings.replay_only
         if judge.is_paid and not (is_retry or self._office.judges_anew):
             replays = await self._office.replays(owner, has_own=slot.is_from_store)
         desk = RunDesk(self._office, owner, replays, judge.timeout)
@@ -157,6 +198,12 @@ class JudgeQueue:
         if verdict.usage and desk.log is None:
             must_measure = None if verdict.error else f"judge `{judge.name}`"
             usage = sitting.spend(verdict.usage, verdict.model, must_measure)
+        return self._keep(judge, slot, verdict, usage)
+
+    def _keep(
+        self, judge: Judge, slot: Finished, verdict: Judgement, usage: Spend
+    ) -> dict[str, float | None]:
+        sitting = self._sitting
         if earlier := slot.judged.get(judge.name):
             usage = usage.plus(Spend(earlier.input_tokens, earlier.output_tokens, earlier.cost_usd))
         redact = sitting.redactor.message if verdict.error else sitting.redactor.text
@@ -172,6 +219,7 @@ class JudgeQueue:
             usage.input_tokens,
             usage.output_tokens,
             usage.cost_usd,
+            verdict.details,
         )
         sitting.writer.add_score(score, replaces=judge.name in slot.judged)
         sitting.observer.judged(slot.seed, score)
@@ -186,6 +234,12 @@ class JudgeQueue:
         }
         trace = derive_trace(self._sitting.run.id, slot.position, labels, slot.reply, scores)
         self._sitting.writer.add_trace(slot.position, trace, len(slot.text))
+
+
+def _is_open(judge: Judge, earlier: Score | None) -> bool:
+    if earlier is None or earlier.error is not None:
+        return True
+    return earlier.value is None and judge.is_pairwise
 
 
 def _from_store(slot: StoredSlot) -> Finished:

@@ -17,7 +17,7 @@ from synth_ai.config.settings import Settings
 from synth_ai.defaults import FIRST_SCORER_VERSION
 from synth_ai.engine.control import Observer
 from synth_ai.engine.crashes import forget_crash, past_any_crash
-from synth_ai.engine.earlier_runs import advice_to_replay
+from synth_ai.engine.earlier_runs import advice_to_replay, with_new_baseline
 from synth_ai.engine.plan import count_repeats, describe_app, lay_out
 from synth_ai.engine.run import Ending, Work, work_on
 from synth_ai.engine.seeds import TaskSpool, check_size, choose_seeds
@@ -47,7 +47,7 @@ _FREE_SETTINGS = frozenset(
         *("name", "env_file", "trace_db", "url", "api_key_env", "judges", "score_range"),
         *("ray", "workers", "processes", "outage_seconds", "replay_only"),
         "gateway",
-        *("group_by", "cluster_by", "fail_under", "fail_on_regression", "margin"),
+        *("group_by", "cluster_by", "fail_under", "fail_on_regression", "margin", "corrected"),
     }
 )
 
@@ -122,7 +122,11 @@ async def _rescore(
 ) -> Ending:
     async with (
         _taken(database, run_id) as run,
-        set_up_judges(await past_any_crash(job, database, run), run.app_info.rubric, host) as setup,
+        set_up_judges(
+            await past_any_crash(await with_new_baseline(job, database, run), database, run),
+            run.app_info.rubric,
+            host,
+        ) as setup,
     ):
         if not setup.judges:
             raise ConfigError(
@@ -299,4 +303,6 @@ def _retire(run: Run, name: str) -> str:
     while f"{name}@{number}" in run.judges:
         number += 1
     run.judges[f"{name}@{number}"] = None
+    if name in run.rivals:
+        run.rivals[f"{name}@{number}"] = run.rivals.pop(name)
     return f"{name}@{number}"

@@ -25,6 +25,7 @@ from synth_ai.engine.matchups import (
     score_named,
 )
 from synth_ai.engine.plan import Plan, plan_eval
+from synth_ai.engine.rivals import Rivals
 from synth_ai.engine.scheduler import Scheduler
 from synth_ai.engine.seeds import TaskSpool
 from synth_ai.engine.setup import Setup, set_up
@@ -137,14 +138,18 @@ async def work_on(
     if stopwatch.is_on:  # Or else the first answer would hold up those being timed.
         for arm in setup.arms:
             vendor_at(origin(find_url(arm.inference_url) or ""))
-    matchups = await own_matchups(database, run) if settings.stop_when_decided else []
+    pairwise = [judge.name for judge in setup.judges if judge.is_pairwise]
+    matchups = await own_matchups(database, run) if settings.stop_when_decided or pairwise else []
+    rivals = await database.read(Rivals, run, matchups) if pairwise else None
+    for name in pairwise:
+        run.rivals[name] = {each.arm.arm: each.baseline.reference for each in matchups}
     source = await replayed_run(run, database)
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
     race = await database.write(_begin, sitting, setup.arms, matchups)
     observer.began(run, await database.read(figures.arm_counts, run.id))
     setup.executor.watch_over(settings.timeout, *testament(database, run))
     try:
-        await _work(Office(sitting, source, judges_anew), setup, race)
+        await _work(Office(sitting, source, judges_anew), setup, race, rivals)
     finally:
         observer.ended()
     run.elapsed_s = sitting.writer.elapsed_s
@@ -168,6 +173,7 @@ def _begin(
     costs = {model: price.cost for model, price in settings.prices.items()}
     calls.apply_prices(connection, run.id, models, costs)
     sitting.budget.count_stored(connection, run.id)
+    _note_scores(connection, run)
     race = _race_so_far(connection, sitting, matchups)
     if arms and run.retry_failed and not (race and race.is_decided):
         # A decision stands on the results that it was made on.
@@ -175,6 +181,10 @@ def _begin(
         race = _race_so_far(connection, sitting, matchups)
     save_run(connection, run)
     return race
+
+
+def _note_scores(connection: Connection, run: Run) -> None:
+    run.lacks_scores = bool(run.judges and figures.lacks_scores(connection, run.id))
 
 
 def _race_so_far(
@@ -187,10 +197,10 @@ def _race_so_far(
     return race
 
 
-async def _work(office: Office, setup: Setup, race: Race | None) -> None:
+async def _work(office: Office, setup: Setup, race: Race | None, rivals: Rivals | None) -> None:
     sitting = office.sitting
     control, writer = sitting.control, sitting.writer
-    judging = JudgeQueue(office, setup.judges)
+    judging = JudgeQueue(office, setup.judges, rivals)
     checks_tasks = all(catalog.checks_tasks for catalog in setup.catalogs)
     is_wanted = race.wants if race else lambda _: True
     scheduler = Scheduler(office, setup.arms, judging, is_wanted, checks_tasks)
@@ -210,6 +220,10 @@ async def _work(office: Office, setup: Setup, race: Race | None) -> None:
     if reason := sitting.budget.exhausted:
         control.stop(reason)
     writing.start(writer.work())
+    if rivals:
+        crew.start(judging.watch_rivals())
+    if setup.judges and setup.arms:
+        crew.start(_learn_of_scores(sitting))
     if race:
         _stop_if_over(race, control)
         crew.start(_follow(race, sitting))
@@ -225,6 +239,16 @@ async def _work(office: Office, setup: Setup, race: Race | None) -> None:
 
 async def _wait_for(event: asyncio.Event) -> None:
     await event.wait()
+
+
+async def _learn_of_scores(sitting: Sitting) -> None:
+    """Only its first reply shows whether the app has a score of its own."""
+    database, run = sitting.database, sitting.run
+    while (lacks_scores := await database.read(figures.lacks_scores, run.id)) is None:
+        await sitting.writer.next_commit()
+    if lacks_scores != run.lacks_scores:
+        run.lacks_scores, run.elapsed_s = lacks_scores, sitting.writer.elapsed_s
+        await database.write(save_run, run)
 
 
 async def _keep_time(seconds: float, sitting: Sitting) -> None:
@@ -251,6 +275,7 @@ def _conclude(
     """Store the run's status, and give the error that ended it, which may only show now."""
     run, control = sitting.run, sitting.control
     batches.close_unreached(connection, run.id)
+    _note_scores(connection, run)
     # From the start, as a report does: a judge's errors may have become scores meanwhile.
     race = _race_so_far(connection, sitting, matchups)
     arms = figures.arm_counts(connection, run.id)
@@ -297,12 +322,11 @@ def _missing_judgements(
     if not scored:
         return "No rollout was scored."
     judged = {counts.score: counts for counts in figures.score_counts(connection, run.id)}
-    # Not `run.judges`, which also names those that were replaced or taken out.
-    for name in (each["name"] for each in run.settings["judges"]):
+    for name in run.current_judges:
         judge = judged.get(ScoreName(name))
-        if judge is None or judge.scored + judge.errors < scored:
+        if judge is None or judge.scored + judge.errors + judge.abstained < scored:
             return f"Judge `{name}` has not seen every reply."
-        if not judge.scored:
+        if judge.errors and not judge.scored:
             return f"Judge `{name}` scored nothing."
     return None
 
@@ -312,9 +336,9 @@ def _errors_of_the_score(
 ) -> str | None:
     """A gate or a comparison is as blind to a reply that its score failed on as to no reply."""
     run, settings = sitting.run, sitting.settings
-    score = score_named(run, settings.score)
+    score = score_named(run, run.terms.score)
     is_relied_on = settings.fail_under is not None or settings.baseline or len(arms) > 1
-    if score == ScoreName() or not is_relied_on:
+    if score == ScoreName() or not (is_relied_on or run.lacks_scores):
         return None
     for arm, counts in arms.items():
         scores = figures.score_counts(connection, run.id, arm)

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
+from synth_ai.defaults import OFFICIAL
 from synth_ai.export.request import Export
 from synth_ai.report.model import ArmSummary, Comparison, Summary
 from synth_ai.report.plain import cost_of, duration, interval, number, one_line
 from synth_ai.report.summary import summarise
 from synth_ai.report.text import tables
+from synth_ai.report.text.judges import judge_lines
+from synth_ai.web.words import leading_score
 
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536.
 _MOST_ROWS = 40
@@ -76,6 +79,12 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
             for name, judge in (*arm.judges.items(), *(() if bench else arm.metrics.items()))
         ],
     )
+    yield "\n".join(
+        f"- {code(name)}{f' of {code(arm.name)}' * (len(summary.arms) > 1)}: {_prose(line)}"
+        for arm in summary.arms
+        for name, judge in arm.judges.items()
+        for line in judge_lines(judge)
+    )
     groups = tables.group_means(summary, name=code, label=code)
     header, *rows = ([arm, group, *rest] for group, arm, *rest in (groups.header, *groups.rows))
     yield _table(summary, header, rows)
@@ -94,16 +103,20 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
 def _arms(summary: Summary) -> str:
     has_failures = any(arm.failed for arm in summary.arms)
 
+    score = leading_score(summary)
+
     def row(arm: ArmSummary) -> list[str]:
+        lead = arm.estimate_of(score) or arm.official
         return [
             *(code(arm.name), code(arm.model or "-")),
-            *(f"**{number(arm.official.mean)}**", interval(arm.official.ci)),
-            *[number(arm.official.mean_failed_as_zero)] * has_failures,
+            *(f"**{number(lead.mean)}**", interval(lead.ci)),
+            *[number(lead.mean_failed_as_zero)] * has_failures,
             *(f"{arm.scored:,} of {arm.planned:,}", f"{arm.failed:,}"),
             *(duration(arm.latency_s.p50), cost_of(arm.usage)),
         ]
 
-    header = ["Arm", "Model", "Official mean", "95% interval"]
+    title = "Official mean" if score == OFFICIAL else f"Mean {code(score)}"
+    header = ["Arm", "Model", title, "95% interval"]
     header += [*["Failures as zero"] * has_failures, "Scored", "Failed", "Latency p50", "Cost"]
     return _table(summary, header, list(map(row, summary.arms)))
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from synth_ai.datasets.answers import after_thinking, same_text
+from synth_ai.defaults import PAIRWISE
 from synth_ai.errors import ConfigError, DataError
 from synth_ai.judges.inputs import (
     TEXT,
@@ -46,13 +47,17 @@ class _SchemaOptions(JudgeOptions):
 
 
 def make_builtin(name: str, options: Options, context: JudgeContext) -> Judge:
-    """A function of the payload: async for `llm`, else blocking. Raises ConfigError."""
+    """A function of the payload: async if it asks a model, else blocking. Raises ConfigError."""
     if name not in BUILTINS:
         raise ConfigError(f"There is no built-in judge {name!r}. {suggestion(name, BUILTINS)}")
     if name == "llm":
         from synth_ai.judges.llm import make_llm_judge
 
         return make_llm_judge(options, context)
+    if name == PAIRWISE:
+        from synth_ai.judges.pairwise import make_pairwise_judge
+
+        return make_pairwise_judge(options, context)
     check = _CHECKS[name](options)
 
     def judge(payload: Payload) -> Any:
@@ -127,4 +132,4 @@ def _searcher() -> Callable[[str, str], bool]:
 
 _searches = Worker(_searcher, cpu_seconds=PATTERN_CPU_SECONDS)
 _CHECKS = {"exact": _exact, "contains": _contains, "regex": _regex, "json_schema": _json_schema}
-BUILTINS = (*_CHECKS, "llm")
+BUILTINS = (*_CHECKS, "llm", PAIRWISE)

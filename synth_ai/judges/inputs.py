@@ -33,6 +33,9 @@ class JudgeContext:
     # From the judge's own table. Belongs to the `inference_url` beside it.
     api_key_env: str | None = None
     needs_no_server: bool = False  # Every call is replayed.
+    # What a pairwise judge can compare with.
+    baseline: str | None = None
+    has_arms: bool = False
 
 
 def suggestion(name: str, known: Collection[str]) -> str:

@@ -15,6 +15,16 @@ _MAX_OBJECTS_TRIED = 200
 _OBJECT_START = re.compile(r'\{\s*+"')
 # Models put real line breaks inside a reason.
 _decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+# The second kind starts no escape of JSON's, and comes from LaTeX or a path.
+_BACKSLASH = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
+
+
+class Declined(DataError):
+    """The judge says that the work cannot be assessed."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -52,36 +62,31 @@ class VerdictForm:
         scores = {"score": score}
         if self.criteria:
             scores = {"criteria": _object({criterion.id: score for criterion in self.criteria})}
-        # The reason comes first so that the score can follow from it.
-        schema = _object({"reason": {"type": "string"}, **scores})
-        return {
-            "type": "json_schema",
-            "json_schema": {"name": "verdict", "strict": True, "schema": schema},
-        }
+        return response_format(scores)
 
     def read(self, reply: str, graded_text: str) -> tuple[float, str]:
         """The score and its reason. Raises DataError: an unreadable verdict is not a low score."""
-        text = reply.strip()
-        # A reason may itself mention thinking tags.
-        if not text.startswith(("{", "```")):
-            text = (after_thinking(text) or "").strip()
-        verdicts = [
-            {key.lower(): item for key, item in value.items()}
-            for source, value in _objects(text)
-            # A verdict that the judge only quotes from the graded text is not its own.
-            if source == text or source not in graded_text
-        ]
+        verdicts = own_objects(reply, graded_text)
         verdicts = [v for v in verdicts if "score" in v or (self.criteria and "criteria" in v)]
         if not verdicts:
             raise DataError("the judge's reply holds no verdict")
+        verdict = verdicts[-1]
+        reason = reason_in(verdict, reply)
+        if len(verdicts) == 1 and (what := self._null_in(verdict)):
+            raise Declined(f"the judge gave no {what}", reason)
         scores = {self._score(verdict) for verdict in verdicts}
         if len(scores) > 1:
             raise DataError("the judge's reply holds verdicts that disagree")
-        verdict = verdicts[-1]
-        reason = str(verdict.get("reason") or verdict.get("reasoning") or reply)
         if self.criteria and "criteria" in verdict:
             reason += f"\n{jsontext.dumps(verdict['criteria'])}"
         return scores.pop(), reason
+
+    def _null_in(self, verdict: dict[str, Any]) -> str | None:
+        if not (self.criteria and "criteria" in verdict):
+            return "score" if verdict["score"] is None else None
+        given = jsontext.mapping(verdict["criteria"])
+        nulls = (c.id for c in self.criteria if c.id in given and given[c.id] is None)
+        return next((f"score for {name!r}" for name in nulls), None)
 
     def _score(self, verdict: dict[str, Any]) -> float:
         if not (self.criteria and "criteria" in verdict):
@@ -106,6 +111,36 @@ class VerdictForm:
                 f" {self.low:g} to {self.high:g}"
             )
         return number
+
+
+def response_format(fields: dict[str, Any]) -> dict[str, Any]:
+    # The reason comes first so that the verdict can follow from it.
+    schema = _object({"reason": {"type": "string"}, **fields})
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "verdict", "strict": True, "schema": schema},
+    }
+
+
+def own_objects(reply: str, graded_text: str) -> list[dict[str, Any]]:
+    """The JSON objects in a judge's reply, with their keys in lower case."""
+    text = reply.strip()
+    # A reason may itself mention thinking tags.
+    if not text.startswith(("{", "```")):
+        text = (after_thinking(text) or "").strip()
+    text, graded_text = (
+        _BACKSLASH.sub(lambda match: match[1] or "\\\\", each) for each in (text, graded_text)
+    )
+    return [
+        {key.lower(): item for key, item in value.items()}
+        for source, value in _objects(text)
+        # A verdict that the judge only quotes from the graded text is not its own.
+        if source == text or source not in graded_text
+    ]
+
+
+def reason_in(verdict: dict[str, Any], reply: str) -> str:
+    return str(verdict.get("reason") or verdict.get("reasoning") or reply)
 
 
 def _object(properties: dict[str, Any]) -> dict[str, Any]:

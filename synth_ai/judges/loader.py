@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from synth_ai.apps.dependencies import imported_by, statements_of
 from synth_ai.apps.modules import explained, forget_changed, import_file
 from synth_ai.config.settings import JudgeSettings
+from synth_ai.defaults import PAIRWISE
 from synth_ai.errors import ConfigError
 from synth_ai.judges.inputs import JudgeContext
 from synth_ai.judges.versions import (
@@ -40,6 +41,7 @@ class Judge:
     timeout: float
     version: str  # Changes with the judge's code, its modules or its options.
     is_paid: bool = False  # It calls a model, through the desk that follows its payload.
+    is_pairwise: bool = False  # Its payload has the baseline's, as `rival`.
 
 
 def load_judge(settings: JudgeSettings, function: Callable[..., Any] | None = None) -> Judge:
@@ -66,15 +68,16 @@ def load_builtin(settings: JudgeSettings, context: JudgeContext) -> Judge:
         function = make_builtin(settings.builtin, settings.options, context)
     except ConfigError as error:
         raise ConfigError(f"Judge `{settings.name}`: {error}") from None
-    is_paid = settings.builtin == "llm"
+    is_pairwise = settings.builtin == PAIRWISE
+    is_paid = is_pairwise or settings.builtin == "llm"
     model = is_paid and settings.options.get("model", context.model)
-    schema = None
+    beyond: Any = is_pairwise and [context.baseline]
     if settings.builtin == "json_schema":
         from synth_ai.judges.schema import load_schema
 
-        schema = [load_schema(settings.options["schema"])]  # The option may only name its file.
-    version = version_of(settings, [settings.builtin, model], schema)
-    return Judge(settings.name, function, {}, settings.judge_timeout, version, is_paid)
+        beyond = [load_schema(settings.options["schema"])]  # The option may only name its file.
+    version = version_of(settings, [settings.builtin, model], beyond)
+    return Judge(settings.name, function, {}, settings.judge_timeout, version, is_paid, is_pairwise)
 
 
 def _import_function(settings: JudgeSettings) -> Callable[..., Any]:

@@ -23,12 +23,15 @@ log = logging.getLogger(__name__)
 
 
 class Judgement(NamedTuple):
+    """With neither a value nor an error, the judge has abstained."""
+
     value: float | None
     reason: str | None = None
     error: str | None = None
     duration_s: float | None = None
     usage: Spend | None = None
     model: str | None = None
+    details: dict[str, Any] | None = None
 
     @classmethod
     def timed_out(cls, seconds: float) -> "Judgement":
@@ -41,6 +44,7 @@ class Case(NamedTuple):
     seed: int
     reply: str
     task_metadata: dict[str, Any] | None
+    rival: "Case | None" = None
 
     def payload(self) -> dict[str, Any]:
         """A fresh copy on every call, since a judge may change it."""
@@ -55,6 +59,7 @@ class Case(NamedTuple):
             "trace": reply.data.get("trace"),
             "task": dict(self.task_metadata or {}) if reply.task is None else reply.task,
             "messages": reply.messages,
+            **({"rival": self.rival.payload()} if self.rival else {}),
         }
 
 
@@ -74,7 +79,7 @@ class JudgeRunner:
         """Never raises: whatever goes wrong is this judge's error on this slot."""
         started = time.perf_counter()
         try:
-            verdict = _read_result(await self._call(judge, case, desk))
+            verdict = _read_result(await self._call(judge, case, desk), judge)
         except (DeadlinePassed, LoopStuck):
             verdict = Judgement.timed_out(judge.timeout)
         except Exception as error:
@@ -134,18 +139,20 @@ async def _on_thread(call: Callable[[], Any], timeout: float) -> Any:
         raise
 
 
-def _read_result(result: Any) -> Judgement:
+def _read_result(result: Any, judge: Judge) -> Judgement:
     fields = dict(result) if isinstance(result, Mapping) else {"score": result}
     score = fields.get("score")
     if hasattr(score, "item") and getattr(score, "shape", None) == ():  # NumPy's and PyTorch's.
         score = score.item()  # type: ignore[union-attr]
     value = finite(float(score)) if isinstance(score, numbers.Real | Decimal) else None
     error = None
-    if value is None:
+    if fields.get("abstain"):
+        value = None
+    elif value is None:
         error = str(
             fields.get("error")
             or f"it returned {repr(result)[:200]}, not a finite number, a bool or a mapping "
-            "with `score`"
+            "with `score` or `abstain`"
         )
     reason, usage = fields.get("reason"), mapping(fields.get("usage"))
     return Judgement(
@@ -154,4 +161,5 @@ def _read_result(result: Any) -> Judgement:
         error,
         usage=Spend.read(usage) if usage else None,
         model=str(usage.get("model") or "") or None,
+        details=fields.get("details") if judge.is_pairwise else None,
     )

@@ -141,7 +141,8 @@ def _judge(
     return JudgeSummary(
         **dataclasses.asdict(estimate(judged.results, bounds, clusters)),
         errors=counts.errors,
-        unjudged=replies - counts.scored - counts.errors,
+        unjudged=replies - counts.scored - counts.errors - counts.abstained,
+        abstained=counts.abstained,
         first_error=counts.first_error,
         pearson=pearson(official, own),
         spearman=spearman(official, own),

@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from synth_ai.defaults import EVEN
 from synth_ai.engine.early_stop import Lane, Race
 from synth_ai.engine.matchups import Matchup, Side, check_task_ids, match_up, own_sides, score_range
+from synth_ai.errors import DataError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.labels import Labels, label_order
 from synth_ai.report.model import Comparison, Flips
@@ -65,10 +67,17 @@ class Pairing:
             if not arm.run.app_info.hashes_tasks:
                 check_task_ids(source.connection, baseline, arm, self._matches)
         scores = self._shared(source.results(baseline), source.results(arm))
+        if is_held_against(baseline, arm, source.criteria.score):
+            seeds = np.union1d(scores[1].seeds, scores[1].failed_seeds)
+            scores[0] = Results(seeds, np.full(len(seeds), EVEN))
         self._scores = scores if raced is None else [side.whole() for side in scores]
 
     def pairs(self) -> Pairs:
         return Pairs(*self._scores)
+
+    def replies(self) -> Pairs:
+        """Whatever their scores."""
+        return Pairs(*self._shared(*(side.scored for side in self._columns)))
 
     def by_group(self, groups: Labels) -> dict[str, Pairs]:
         """Each group that has a pair, or has lost one."""
@@ -81,7 +90,7 @@ class Pairing:
 
     def cost_differences(self) -> list[float | None]:
         """Of tokens, cost and latency per rollout. Unknown unless every scored pair has it."""
-        scored = Pairs(*self._shared(*(side.scored for side in self._columns)))
+        scored = self.replies()
         each = zip(*(side.costs(self._is_timed) for side in self._columns), strict=True)
         return [
             mean(pairs.differences) if 0 < len(pairs) == len(scored) else None
@@ -131,6 +140,21 @@ def compare(source: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
     ]
     work_out = partial(_work_out, source, matchups)
     return source.keeper.get([baseline.run, arm.run], question, list[Comparison], work_out)
+
+
+def is_held_against(baseline: Side, arm: Side, score: str) -> bool:
+    """Whether the score is a pairwise judge's, of these very two. Raises if they share no rival."""
+    if score not in arm.run.rivals:
+        return False
+    theirs, own = (
+        side.run.rivals.get(score, {}).get(side.arm, side.reference) for side in (baseline, arm)
+    )
+    if own not in (baseline.reference, theirs):
+        raise DataError(
+            f"`{score}` held {arm.reference} against {own}, and says nothing of "
+            f"{baseline.reference}. `synth-ai rescore {arm.run.id} --baseline RUN` asks it anew."
+        )
+    return own == baseline.reference
 
 
 def name_of(side: Side, *, across_runs: bool) -> str:
@@ -231,7 +255,7 @@ def _decide(family: Sequence[_Test], criteria: Criteria) -> None:
         result = test.result
         if result.method != ANYTIME_VALID:
             result.p_value = corrected
-        result.verdict = _verdict(result.delta, result.p_value, criteria)
+        result.verdict = verdict_of(result.delta, result.p_value, criteria)
         if result.verdict == "inconclusive":
             result.pairs_needed = pairs_needed(test.pairs.differences)
             if result.method != ANYTIME_VALID:
@@ -240,7 +264,7 @@ def _decide(family: Sequence[_Test], criteria: Criteria) -> None:
         result.sentence = sentence(result)
 
 
-def _verdict(delta: float | None, p_value: float | None, criteria: Criteria) -> str:
+def verdict_of(delta: float | None, p_value: float | None, criteria: Criteria) -> str:
     if not delta or p_value is None or p_value >= ALPHA:
         return "inconclusive"
     return "better" if delta * criteria.sense > 0 else "worse"
@@ -263,7 +287,7 @@ def _could_be_overturned(test: _Test, family: Sequence[_Test], criteria: Criteri
             return True
         extreme = test.run(invented)
         corrected = holm([extreme.p_value, *others])[0]
-        if _verdict(extreme.delta, corrected, criteria) != result.verdict:
+        if verdict_of(extreme.delta, corrected, criteria) != result.verdict:
             return True
     return False
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from synth_ai.defaults import OFFICIAL
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.model import ArmSummary, Comparison, Gate, JudgeSummary
+from synth_ai.report.model import ArmSummary, Comparison, Corrected, Gate, JudgeSummary
 
 
 def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
     """Why too little of the score is there to gate on. `status` is that of the arm's run."""
-    errors, unjudged = _missing_scores(arm, criteria.score)
+    errors, unjudged = _missing_scores(arm, criteria)
     # A run that stops when decided leaves rollouts out on purpose.
     pending = 0 if status in ("complete", "decided") else arm.pending
     failed = arm.failed
@@ -20,18 +21,18 @@ def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
             f"{errors + failed:,} of {out_of:,} rollouts have no {criteria.score} score, and "
             f"--max-error-rate is {criteria.max_error_rate:g}"
         )
-    return None
+    return _lack_of_labels(arm, criteria)
 
 
 def gap_in_baseline(arm: ArmSummary, criteria: Criteria, own_rate: float) -> str | None:
     """An earlier run may have stopped short, but its judge must have done its work."""
-    missing = sum(_missing_scores(arm, criteria.score))
+    missing = sum(_missing_scores(arm, criteria))
     if missing and missing / arm.scored > max(criteria.max_error_rate, own_rate):
         return (
             f"{missing:,} of the baseline's {arm.scored:,} replies have no {criteria.score} "
             "score, which `synth-ai rescore` can give them"
         )
-    return None
+    return _lack_of_labels(arm, criteria)
 
 
 def threshold_gates(
@@ -40,8 +41,10 @@ def threshold_gates(
     if criteria.fail_under is None:
         return
     for arm, gap in zip(arms, gaps, strict=True):
-        what = f"The {criteria.score} mean" + (f" of {arm.name}" if named else "")
-        estimate = arm.estimate_of(criteria.score)
+        what = f"The {'corrected ' * criteria.corrected}{criteria.score} mean"
+        what += f" of {arm.name}" if named else ""
+        estimate = _corrected(arm, criteria) or arm.estimate_of(criteria.score)
+        estimate = None if _lack_of_labels(arm, criteria) else estimate
         mean = estimate.mean if estimate else None
         if gap:
             so_far = "" if mean is None else f" is {mean:.6g} so far, but"
@@ -82,8 +85,21 @@ def regression_gates(
         yield Gate("fail_on_regression", passed, f"{message}.", decided=not gap)
 
 
-def _missing_scores(arm: ArmSummary, score: str) -> tuple[int, int]:
+def _corrected(arm: ArmSummary, criteria: Criteria) -> Corrected | None:
+    judge = arm.judges.get(criteria.score)
+    return judge.corrected if judge and criteria.corrected else None
+
+
+def _lack_of_labels(arm: ArmSummary, criteria: Criteria) -> str | None:
+    if not criteria.corrected or _corrected(arm, criteria):
+        return None
+    return f"{arm.name} has too few labels drawn at random, which `synth-ai labels sample` draws"
+
+
+def _missing_scores(arm: ArmSummary, criteria: Criteria) -> tuple[int, int]:
     """The errors, and the replies still to be judged. An app may leave a metric out."""
+    if (score := criteria.score) == OFFICIAL:
+        return arm.scored - arm.official.rollouts if arm.official.rollouts else 0, 0
     judge = arm.estimate_of(score)
     if not isinstance(judge, JudgeSummary):
         return 0, 0

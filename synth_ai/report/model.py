@@ -9,6 +9,7 @@ from synth_ai.defaults import OFFICIAL
 from synth_ai.stats.intervals import Interval
 
 SCHEMA = 1
+CORRECTED = "corrected"  # The method of a comparison by labels.
 
 
 @dataclass
@@ -51,16 +52,84 @@ class CallCounts:
     saved: Totals  # What the replayed ones cost when they were made.
 
 
+@dataclass
+class Corrected:
+    """What the mean would be if every scored rollout were labelled."""
+
+    mean: float
+    ci: Interval
+    labels: int
+    labels_to_halve: int | None  # How many more. None if that takes more seeds too.
+
+
+@dataclass
+class Confusion:
+    """The judge's verdicts, and whether the label agrees."""
+
+    true_pass: int
+    false_pass: int
+    false_fail: int
+    true_fail: int
+
+
+@dataclass
+class Disagreement:
+    seed: int
+    repeat: int
+    label: float
+    score: float
+
+
+@dataclass
+class Agreement:
+    labels: int
+    confusion: Confusion | None
+    kappa: float | None
+    pearson: float | None
+    spearman: float | None
+    disagreeing: int
+    disagreements: list[Disagreement]  # The widest few.
+
+
+@dataclass
+class LabelCounts:
+    labelled: int
+    at_random: int  # Those that correct a mean.
+    not_drawn: int
+    blank: int  # Drawn, and not labelled.
+    undrawn: int  # Scored after a draw that would have taken them.
+
+
+@dataclass
+class Preference:
+    """A pairwise judge's. A tie is half a win."""
+
+    baseline: str
+    win_rate: float
+    ci: Interval | None
+    p_value: float | None
+    verdict: str
+    wins: int
+    ties: int
+    losses: int
+    order_changed: float  # The share of pairs.
+    longer_won: float | None  # Of the pairs with a winner and a longer reply.
+
+
 @dataclass(kw_only=True)
 class JudgeSummary(Estimate):
     errors: int
-    unjudged: int  # Replies with neither a score nor an error.
+    unjudged: int  # Replies with no score, error or abstention.
     first_error: str | None
     pearson: float | None
     spearman: float | None
     kappa: float | None
     mean_duration_s: float | None
     usage: Totals
+    abstained: int = 0
+    agreement: Agreement | None = None  # With labels.
+    corrected: Corrected | None = None
+    preference: Preference | None = None
 
 
 @dataclass
@@ -118,6 +187,7 @@ class ArmSummary:
     replies: Endings
     maskings: int  # Places in the stored replies where a key was masked.
     warnings: dict[str, int]  # The app's, each with its number of rollouts.
+    labels: LabelCounts | None = None
 
     def estimate_of(self, score: str) -> Estimate | None:
         if score == OFFICIAL:
@@ -154,6 +224,7 @@ class Comparison:
     pairs_needed: int | None = None
     pairs_needed_by_extending: int | None = None
     is_extended: bool = False  # A run was given more slots after this comparison could be seen.
+    labels: int | None = None  # Of both sides, if they correct it.
     verdict: str = "inconclusive"
     sentence: str = ""
     # Per rollout, the arm less the baseline.
@@ -195,6 +266,7 @@ class Summary:
     notes: list[str]
     # Too many replies lack the score that is compared, since its judge failed on them.
     lacks_score: bool = False
+    corrected: bool = False  # The comparisons and gates go by labels.
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

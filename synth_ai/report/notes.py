@@ -58,6 +58,11 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
     yield from remark_notes({**vars(arm.replies), remarks.MASKED: arm.maskings})
     for text, rollouts in list(arm.warnings.items())[:_MOST_WARNINGS]:
         yield f"{one_line(text, 400)} ({count(rollouts, 'rollout')})"
+    if 0 < arm.official.rollouts < arm.scored:
+        yield (
+            f"The app gave no score of its own to {arm.scored - arm.official.rollouts:,} of "
+            f"{arm.scored:,} rollouts, and the official mean leaves those out."
+        )
     current = {name for name, version in run.judges.items() if version is not None}
     for name, judge in (*arm.judges.items(), *arm.metrics.items()):
         is_judge = judge is arm.judges.get(name)
@@ -65,6 +70,8 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
             yield f"{judge.unjudged:,} of {arm.scored:,} replies are not judged by `{name}` yet."
         elif judge.unjudged and name == score:
             yield f"{judge.unjudged:,} of {arm.scored:,} rollouts have no `{name}`."
+        if judge.abstained and name == score:
+            yield f"`{name}` abstained on {judge.abstained:,} of {arm.scored:,} replies."
         if judge.errors and name == score:
             yield f"`{name}` failed on {judge.errors:,} of {arm.scored:,} replies."
     has_budget = run.terms.budget_tokens or run.terms.budget_usd

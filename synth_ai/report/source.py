@@ -11,6 +11,7 @@ from synth_ai.stats.results import Results
 from synth_ai.store import figures
 from synth_ai.store.calls import CallTotal, call_totals
 from synth_ai.store.figures import ArmCounts
+from synth_ai.store.labels import Label, current_labels, draws_of
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
 from synth_ai.store.results import ArmResults, Judged
@@ -34,6 +35,12 @@ class Source:
 
     def calls(self, side: Side) -> list[CallTotal]:
         return [total for total in self._ask(call_totals, side.run.id) if total.arm == side.arm]
+
+    def labels(self, run: Run) -> dict[int, Label]:
+        return self._ask(current_labels, run.id)
+
+    def draws(self, run: Run) -> dict[int, int]:
+        return self._ask(draws_of, run.id)
 
     def latency_range(self, run: Run) -> tuple[float, float]:
         return self._ask(figures.latency_range, run.id)

@@ -11,12 +11,15 @@ from synth_ai.report.arms import arm_figures
 from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.commands import unlike_sandboxes
 from synth_ai.report.comparison import compare, name_of
+from synth_ai.report.corrected import corrected
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
 from synth_ai.report.grading import doubts_of_grader, unlike_graders
-from synth_ai.report.model import ArmSummary, JudgeSummary, Summary
+from synth_ai.report.labelled import add_labels, label_notes
+from synth_ai.report.model import ArmSummary, Comparison, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
+from synth_ai.report.preference import add_preferences
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.source import Source
 from synth_ai.store.database import Database
@@ -48,7 +51,8 @@ async def summarise_with_shapes(
         summary, shapes = _describe(source, sides)
         summary.notes += notes + _arm_notes(source, sides, summary.arms)
         earlier = [side for side in sides_of(matchups) if side.run.id != run.id]
-        theirs = [arm_figures(source, side).summary for side in earlier]
+        theirs = _describe(source, earlier)[0].arms if earlier else []
+        _forget_own_contests(earlier, theirs, matchups)
         for side, arm in zip(earlier, theirs, strict=True):
             name = name_of(side, across_runs=True)
             summary.notes += [
@@ -59,11 +63,12 @@ async def summarise_with_shapes(
             if given and "score" in given:
                 raise ConfigError(problem)
             summary.notes.append(problem)
+        figures = _by_reference([*earlier, *sides], [*theirs, *summary.arms])
         try:
-            summary.comparisons = compare(source, matchups) if matchups else []
+            summary.comparisons = _compare(source, matchups) if matchups else []
+            summary.notes += add_preferences(source, matchups, figures)
         except DataError as error:
             summary.notes.append(str(error))
-        figures = _by_reference([*earlier, *sides], [*theirs, *summary.arms])
         _conclude(summary, criteria, figures, sides, matchups)
         return summary, shapes
 
@@ -108,10 +113,11 @@ async def summarise_comparison(
 
     def read(keeper: Keeper) -> Summary:
         source = Source(keeper, criteria)
-        comparisons = compare(source, matchups)
+        comparisons = _compare(source, matchups)
         summary, _ = _describe(source, sides[own])
         other, _ = _describe(source, sides[: own.start])
-        for each in (other, summary):
+        _forget_own_contests(sides[: own.start], other.arms, matchups)
+        for each in [summary] if criteria.score in sides[-1].run.rivals else [other, summary]:
             if problem := _unknown_score(each.arms, criteria.score):
                 raise ConfigError(f"Run {each.run_id}: {problem}")
         summary.arms, summary.comparisons = other.arms + summary.arms, comparisons
@@ -121,7 +127,9 @@ async def summarise_comparison(
         summary.notes += _arm_notes(source, sides, summary.arms)
         summary.notes += _matchup_notes(matchups, criteria)
         gated = sides if gates_baseline else sides[own]
-        _conclude(summary, criteria, _by_reference(sides, summary.arms), gated, matchups)
+        figures = _by_reference(sides, summary.arms)
+        summary.notes += add_preferences(source, matchups, figures)
+        _conclude(summary, criteria, figures, gated, matchups)
         return summary
 
     return await read_figures(database, read)
@@ -134,6 +142,8 @@ def iso_time(seconds: float) -> str:
 def _describe(source: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
     criteria, run = source.criteria, sides[0].run
     arms = [arm_figures(source, side) for side in sides]
+    for side, arm in zip(sides, arms, strict=True):
+        add_labels(source, side, arm.summary)
     summary = Summary(
         run_id=run.id,
         name=run.name,
@@ -151,8 +161,25 @@ def _describe(source: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
         comparisons=[],
         gates=[],
         notes=run_notes(run),
+        corrected=criteria.corrected,
     )
     return summary, {arm.summary.name: arm.shapes for arm in arms}
+
+
+def _compare(source: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
+    plain = compare(source, matchups)
+    return corrected(source, matchups, plain) if source.criteria.corrected else plain
+
+
+def _forget_own_contests(
+    baselines: Sequence[Side], arms: Sequence[ArmSummary], matchups: Sequence[Matchup]
+) -> None:
+    """How an earlier run fared against its own baseline is no part of a contest with it."""
+    for side, figures in zip(baselines, arms, strict=True):
+        run = matchups[0].arm.run
+        for name, rivals in run.rivals.items() if side.run.id != run.id else ():
+            if side.reference in rivals.values():
+                figures.judges.pop(name, None)
 
 
 def _unknown_score(arms: Sequence[ArmSummary], score: str) -> str | None:
@@ -164,7 +191,7 @@ def _unknown_score(arms: Sequence[ArmSummary], score: str) -> str | None:
 
 def _unlike_judges(baseline: Run, run: Run, score: str) -> list[str]:
     one, other = baseline.judges.get(score), run.judges.get(score)
-    if one == other:
+    if one == other or score in run.rivals:
         return []
     from synth_ai.judges.versions import are_alike  # Slow to import.
 
@@ -192,6 +219,7 @@ def _arm_notes(source: Source, sides: Sequence[Side], arms: Sequence[ArmSummary]
         for side, arm in zip(sides, arms, strict=True)
         for note in (
             *arm_notes(side.run, arm, source.criteria.score),
+            *label_notes(side, arm),
             *doubts_of_grader(source.connection, side, arm),
         )
     ]
@@ -210,6 +238,8 @@ def _conclude(
 ) -> None:
     """Add the gates, and what the verdicts rest on. `figures` has every side, by its reference."""
     run = gated[-1].run
+    # A pairwise judge's baseline has one half by definition.
+    gated = [side for side in gated if side.arm in side.run.rivals.get(criteria.score, [side.arm])]
 
     def gap(side: Side) -> str | None:
         if side.run.id == run.id:
@@ -220,7 +250,7 @@ def _conclude(
         for side in matchup[:2]:
             judge = figures[side.reference].estimate_of(criteria.score)
             has_errors = isinstance(judge, JudgeSummary) and judge.errors > 0
-            summary.lacks_score |= has_errors and gap(side) is not None
+            summary.lacks_score |= (has_errors or criteria.corrected) and gap(side) is not None
         if again := sum(figures[side.reference].scored_after_error for side in matchup[:2]):
             result.sentence += f" It counts {count(again, 'rollout')} that had a second chance."
     arms, gaps = [figures[side.reference] for side in gated], list(map(gap, gated))

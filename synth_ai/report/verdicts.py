@@ -1,6 +1,6 @@
 """Verdicts in plain sentences."""
 
-from synth_ai.report.model import Comparison
+from synth_ai.report.model import CORRECTED, Comparison
 from synth_ai.report.plain import count, interval
 
 
@@ -12,6 +12,11 @@ def p_text(p_value: float | None) -> str:
 
 def sentence(result: Comparison) -> str:
     arm, baseline = result.arm, result.baseline
+    if result.method == CORRECTED and result.delta is None:
+        return (
+            f"{arm} and {baseline} each need labels drawn at random before `{result.score}` can be "
+            "corrected. `synth-ai labels sample` draws the rollouts."
+        )
     if result.delta is None:
         text = f"No seed has a `{result.score}` score in both {baseline} and {arm}."
     else:
@@ -21,13 +26,15 @@ def sentence(result: Comparison) -> str:
         if result.p_value is not None:
             evidence += f", p = {p_text(result.p_value)}".replace("= <", "< ")
         evidence += f", over {count(result.pairs, 'seed')}"
+        if result.labels:
+            evidence += f", corrected by {count(result.labels, 'label')}"
         if result.verdict != "inconclusive":
             text = f"{arm} is {result.verdict} than {baseline} ({evidence})."
         else:
             text = f"It is not settled whether {arm} is better than {baseline} ({evidence})."
             if result.pairs_needed:
                 text += f" If it is real, about {_seeds_needed(result)}."
-            elif result.pairs > 1:
+            elif result.pairs > 1 and not result.labels:
                 text += (
                     " They are level so far, so no number of seeds can be promised to settle it."
                 )

@@ -50,6 +50,11 @@ def pairs_needed_by_extending(differences: Numbers) -> int | None:
     return fixed and pairs_needed(differences, _level_after_looks(2 * fixed))
 
 
+def widening_after_looks(pairs: int) -> float:
+    """By how much that boundary widens a normal interval."""
+    return z_critical(_level_after_looks(pairs)) / z_critical(ALPHA)
+
+
 def _level_after_looks(pairs: int) -> float:
     """The level at which an ordinary test meets the boundary."""
     weight = max(pairs, 1) / _PRIOR_PAIRS

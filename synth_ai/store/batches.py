@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, update
 
@@ -52,6 +52,11 @@ class Score(NamedTuple):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    details: dict[str, Any] | None = None
+
+    @property
+    def is_abstention(self) -> bool:
+        return self.value is None and self.error is None and not self.is_metric
 
 
 @dataclass

@@ -18,7 +18,7 @@ from sqlalchemy import (
 from synth_ai import jsontext
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import tables
-from synth_ai.store.lookups import ScoreName, has_error, value_of
+from synth_ai.store.lookups import ScoreName, is_judged, value_of
 
 # A remark on a rollout that had a model server and reported no call, which may be the truth.
 MAYBE_NO_CALLS = "maybe_no_calls"
@@ -66,6 +66,7 @@ class ScoreCounts(NamedTuple):
     mean_duration_s: float | None
     spent: Spent
     without_cost: int = 0  # How many have token counts, but no cost.
+    abstained: int = 0
 
 
 class SlotResult(NamedTuple):
@@ -124,18 +125,40 @@ def score_counts(connection: Connection, run_id: str, arm: str | None = None) ->
         func.min(_scores.error),
         func.avg(_scores.duration_s),
         _count(_scores.input_tokens.is_not(None) & _scores.cost_usd.is_(None)),
+        _count(_scores.value.is_(None) & _scores.error.is_(None) & ~_scores.is_metric),
         *(func.sum(_scores[name]) for name in Spent._fields),
     ).where(_scores.run_id == run_id)
     if arm is not None:
-        # Not a join, for the reason that lookups.py gives.
-        own = select(_slots.arm).filter_by(run_id=_scores.run_id, position=_scores.position)
-        query = query.where(own.scalar_subquery() == arm)
+        query = query.where(_is_of_arm(arm))
+    query = query.group_by(_scores.name, _scores.is_metric).order_by(_scores.name)
     return [
-        ScoreCounts(ScoreName(name, metric), scored, errors, error, time, _spent(*sums), unpriced)
-        for name, metric, scored, errors, error, time, unpriced, *sums in connection.execute(
-            query.group_by(_scores.name, _scores.is_metric).order_by(_scores.name)
-        )
+        ScoreCounts._make((ScoreName(*row[:2]), *row[2:6], _spent(*row[8:]), *row[6:8]))
+        for row in connection.execute(query)
     ]
+
+
+def detail_counts(
+    connection: Connection, run_id: str, judge: str, arm: str
+) -> list[tuple[dict[str, Any], int]]:
+    """Each of the few distinct details of a pairwise judge, and how often it gave them."""
+    text = _scores.details.cast(Text)
+    query = select(text, func.count()).where(_scores.run_id == run_id, _scores.name == judge)
+    query = query.where(_scores.details.is_not(None), _is_of_arm(arm)).group_by(text)
+    return [(jsontext.loads(details), times) for details, times in connection.execute(query)]
+
+
+def _is_of_arm(arm: str) -> ColumnElement[bool]:
+    """Of a score. Not a join, for the reason that lookups.py gives."""
+    own = select(_slots.arm).filter_by(run_id=_scores.run_id, position=_scores.position)
+    return own.scalar_subquery() == arm
+
+
+def lacks_scores(connection: Connection, run_id: str) -> bool | None:
+    """Whether no scored slot has an official score. None until one is scored."""
+    scored = select(_slots.position).where(_slots.run_id == run_id, _slots.status == "scored")
+    if connection.scalar(scored.where(_slots.score.is_not(None)).limit(1)) is not None:
+        return False
+    return None if connection.scalar(scored.limit(1)) is None else True
 
 
 def task_ids(connection: Connection, run_id: str, arm: str) -> Iterator[Any]:
@@ -152,7 +175,7 @@ def results_in_order(
     """A slot is settled once it has this score or is not going to get one."""
     value, settled = value_of(score), _slots.status != "pending"
     if score.name != OFFICIAL and not score.is_metric:
-        settled = (_slots.status == "failed") | has_error(score) | value.is_not(None)
+        settled = (_slots.status == "failed") | is_judged(score)
     query = select(_slots.position, _slots.arm, _slots.seed, settled, value)
     query = query.where(_slots.run_id == run_id, _slots.position > after)
     rows = connection.execute(query.order_by(_slots.position).limit(limit))

@@ -29,6 +29,11 @@ def has_error(score: ScoreName) -> ColumnElement[bool]:
     return _of_score(_scores.error, score).is_not(None)
 
 
+def is_judged(score: ScoreName) -> ColumnElement[bool]:
+    """With a value, an error or an abstention."""
+    return _of_score(_scores.position, score).is_not(None)
+
+
 def of_task(column: Column[Any]) -> ColumnElement[Any]:
     return _look_up(column, seed=_slots.seed)
 

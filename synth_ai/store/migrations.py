@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, Integer, Table, delete, insert, inspe
 from synth_ai.errors import StoreError
 from synth_ai.store.remarks import remark_on_stored_replies
 from synth_ai.store.scoring import tables as scoring_tables  # noqa: F401 (they register)
-from synth_ai.store.tables import Int64, calls, metadata
+from synth_ai.store.tables import Int64, calls, draws, labels, metadata
 from synth_ai.store.traces import tables as trace_tables  # noqa: F401
 
 schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
@@ -41,17 +41,19 @@ def _add_kept_figures(connection: Connection) -> None:
     )
 
 
-def _add_calls_and_remarks(connection: Connection) -> None:
+def _add_calls_and_labels(connection: Connection) -> None:
     big = Int64.compile(connection.dialect)
     for table, column in (
         ("run_slots", f"cached_tokens {big}"),
         ("run_slots", "remarks TEXT"),
         ("run_attempts", f"cached_tokens {big}"),
         ("run_attempts", "log INTEGER"),
+        ("run_scores", "details TEXT"),
     ):
         connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column}")
-    calls.create(connection)
-    _distrust_statistics(connection, calls)
+    for new in (calls, draws, labels):
+        new.create(connection)
+        _distrust_statistics(connection, new)
     remark_on_stored_replies(connection)
 
 
@@ -59,7 +61,7 @@ def _add_calls_and_remarks(connection: Connection) -> None:
 STEPS: list[Callable[[Connection], None]] = [
     _add_missing_tables,
     _add_kept_figures,
-    _add_calls_and_remarks,
+    _add_calls_and_labels,
 ]
 
 

@@ -11,6 +11,8 @@ from synth_ai.defaults import OFFICIAL
 
 T = TypeVar("T")
 
+_KEPT_IN_EXTRA = ("extended_at", "lacks_scores", "rivals")
+
 
 @dataclass(frozen=True)
 class RunArm:
@@ -62,6 +64,7 @@ class Terms:
     score: str = OFFICIAL
     score_range: tuple[float, float] | None = None
     lower_is_better: bool = False
+    corrected: bool = False
     group_by: str | None = None
     cluster_by: str | None = None
     stop_when_decided: bool = False
@@ -91,6 +94,9 @@ class Run:
     changes: list[Change] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)  # Its kind gives this a type of its own.
     extended_at: list[float] = field(default_factory=list)  # When it got slots after a result.
+    lacks_scores: bool = False  # The app gives none of its own, so its judges' lead.
+    # For each pairwise judge and each arm, the RUN:ARM that the arm was held against.
+    rivals: dict[str, dict[str, str]] = field(default_factory=dict)
     retry_failed: bool = True  # Whether a failed slot may ever be tried again.
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     status: str = "running"
@@ -107,20 +113,27 @@ class Run:
             "origin": typed_from(Origin, row["origin"]),
             "app_info": typed_from(AppInfo, row["app_info"]),
             "changes": [typed_from(Change, change) for change in row["changes"]],
-            "extended_at": extra.pop("extended_at", []),
+            **{key: extra.pop(key) for key in _KEPT_IN_EXTRA if key in extra},
             "extra": extra,
         }
         return cls(**{**row, **typed})
 
     def as_row(self) -> dict[str, Any]:
         row = dataclasses.asdict(self)
-        if moments := row.pop("extended_at"):
-            row["extra"]["extended_at"] = moments
+        row["extra"] |= {key: value for key in _KEPT_IN_EXTRA if (value := row.pop(key))}
         return row
 
     @property
     def terms(self) -> Terms:
-        return typed_from(Terms, self.settings)
+        terms = typed_from(Terms, self.settings)
+        if terms.score == OFFICIAL and (self.lacks_scores or terms.corrected):
+            return dataclasses.replace(terms, score=next(iter(self.current_judges), OFFICIAL))
+        return terms
+
+    @property
+    def current_judges(self) -> list[str]:
+        """In the order of the settings, less those that were replaced or taken out."""
+        return [judge["name"] for judge in self.settings.get("judges", ())]
 
     @property
     def models(self) -> dict[str, str | None]:

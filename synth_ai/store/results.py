@@ -46,7 +46,7 @@ class ArmResults:
     @property
     def scored(self) -> Results:
         """A 0 for each scored slot, whether or not it has an official score."""
-        return Results(self._seeds, np.zeros(len(self._seeds)))
+        return Results(self._seeds, np.zeros(len(self._seeds)), self.official.failed_seeds)
 
     def costs(self, is_timed: bool) -> list[Results]:
         """Tokens, dollars and seconds."""
@@ -59,8 +59,18 @@ class ArmResults:
     def of(self, score: ScoreName) -> Results:
         return self.official if score == ScoreName() else self.judged(score).results
 
+    def identities(self) -> tuple[Ints, Ints, Ints]:
+        """The position, seed and repeat of each scored slot."""
+        positions, repeats = self._read((_slots.position, np.int64), (_slots.repeat, np.int64))
+        return positions, self._seeds, repeats
+
+    def values(self, score: ScoreName) -> Floats:
+        """One for each scored slot."""
+        column: Floats = self._read((value_of(score), float))[0]
+        return column
+
     def judged(self, score: ScoreName) -> Judged:
-        (own,) = self._read((value_of(score), float))
+        own = self.values(score)
         failed = self.official.failed_seeds
         if np.isnan(own).any():
             erring = self._scored(_slots.seed).where(has_error(score))

@@ -96,6 +96,8 @@ def delete_run(connection: Connection, run_id: str) -> None:
     sessions = select(slots.session_id).where(slots.run_id == run_id, slots.session_id.is_not(None))
     delete_sessions(connection, connection.scalars(sessions).all())
     for table in (
+        tables.labels,
+        tables.draws,
         tables.calls,
         tables.scores,
         tables.replies,

@@ -74,10 +74,18 @@ def open_slots(connection: Connection, run_id: str, after: int) -> list[OpenSlot
 
 
 def unfinished_positions(
-    connection: Connection, run_id: str, judges: Collection[str], after: int
+    connection: Connection,
+    run_id: str,
+    judges: Collection[str],
+    after: int,
+    pairwise: Collection[str] = (),
 ) -> Sequence[int]:
-    """Scored slots that lack their trace rows, or a score from one of the judges."""
-    judged = select(func.count(_scores.value)).where(
+    """Scored slots that lack their trace rows, or one of the judges' last word.
+
+    A `pairwise` one abstains for want of the baseline's reply, which may have come since.
+    """
+    judged = select(func.count()).where(
+        _scores.value.is_not(None) | (_scores.error.is_(None) & _scores.name.not_in(pairwise)),
         _scores.run_id == _slots.run_id,
         _scores.position == _slots.position,
         _scores.name.in_(judges),
@@ -124,6 +132,16 @@ def positions_by_seed(
         query = query.where(_slots.seed == seed)
     query = query.order_by(_slots.seed, _slots.repeat, _slots.position)
     return connection.scalars(query.limit(limit)).all()
+
+
+def positions_of_seed(connection: Connection, run_id: str, arm: str, seed: int) -> Sequence[int]:
+    query = select(_slots.position).filter_by(run_id=run_id, arm=arm, seed=seed)
+    return connection.scalars(query.order_by(_slots.repeat)).all()
+
+
+def settled_among(connection: Connection, run_id: str, positions: Sequence[int]) -> Sequence[int]:
+    query = select(_slots.position).where(_slots.run_id == run_id, _slots.status != "pending")
+    return connection.scalars(query.where(_slots.position.in_(positions))).all()
 
 
 def attempts_of(connection: Connection, run_id: str, position: int) -> list[dict[str, Any]]:

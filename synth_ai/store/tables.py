@@ -190,6 +190,7 @@ scores = Table(
     Column("error", AnyText),
     Column("duration_s", Double),
     *_usage(),
+    Column("details", JsonText),  # A pairwise judge's, of each order.
     Index("run_scores_by_slot", "run_id", "position"),
 )
 
@@ -217,6 +218,25 @@ calls = Table(
     Column("error", AnyText),
     Column("error_status", Integer),
     Column("is_list_priced", Boolean, nullable=False, default=False),
+)
+
+# The rollouts that were drawn at random to be labelled.
+draws = Table(
+    "run_draws",
+    metadata,
+    *_slot_key(),
+    Column("draw", Integer, nullable=False),  # From 1.
+)
+
+# Only scored slots have labels, and their replies never change. The last label counts.
+labels = Table(
+    "run_labels",
+    metadata,
+    *_slot_key(),
+    Column("number", Integer, primary_key=True),
+    Column("value", Double, nullable=False),
+    Column("given_by", AnyText, nullable=False),
+    Column("given_at", Double, nullable=False),
 )
 
 kept_figures = Table(

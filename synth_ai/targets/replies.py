@@ -58,6 +58,8 @@ class Reply:
     @property
     def score(self) -> float | None:
         """The official score."""
+        if self._has_no_score:
+            return None
         for value in (
             *(value for _, value in self._required_scores()),
             self._metrics.get("total_reward"),
@@ -180,7 +182,14 @@ class Reply:
                 return place[key]
         return None
 
+    @property
+    def _has_no_score(self) -> bool:
+        """A `@task_app` left it to the judges, and its steps' rewards do not stand for one."""
+        return self._pipeline.get("has_no_score") is True
+
     def _required_scores(self) -> list[tuple[str, Any]]:
+        if self._has_no_score:
+            return []
         if "score" in self.data:
             return [("score", self.data["score"])]
         names = [name for name in ("mean_return", "outcome_reward") if name in self._metrics]

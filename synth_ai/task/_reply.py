@@ -42,6 +42,8 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
         "messages": to_jsonable(played.result.messages or [turn.message for turn in turns]),
         **played.report,
     }
+    if score is None:
+        metadata["has_no_score"] = True
     if played.result.messages:
         metadata["has_own_messages"] = True
     if played.episode._steps and conversation.calls:
@@ -65,7 +67,7 @@ def build_reply(request: RolloutRequest, played: Played) -> dict[str, Any]:
             }
         ],
         "metrics": {
-            "episode_returns": [score],
+            "episode_returns": [] if score is None else [score],
             "mean_return": score,
             "num_steps": len(steps),
             "num_episodes": 1,

@@ -20,7 +20,7 @@ class BadResult(Exception):
 
 
 class Result(NamedTuple):
-    score: float
+    score: float | None  # None leaves it to the judges.
     details: dict[str, Any]
     # What an app with a client of its own says of its calls.
     usage: Usage | None = None
@@ -42,22 +42,25 @@ def number(value: Any) -> float | None:
         return math.nan
 
 
-def read_result(returned: Any) -> Result:
+def read_result(returned: Any, *, has_judges: bool = False) -> Result:
     if (score := number(returned)) is not None:
         return Result(score, {"metrics": {}, "info": None})
-    if not isinstance(returned, Mapping) or "score" not in returned:
+    if returned is None and has_judges:
+        returned = {}
+    if not isinstance(returned, Mapping) or not ("score" in returned or has_judges):
         raise BadResult(
-            f"returned {reprlib.repr(returned)}. "
-            'It must return a bool, a number, or a mapping with a "score".'
+            f"returned {reprlib.repr(returned)}. It must return a bool, a number, or a mapping "
+            'with a "score". Only in a run with a judge may it give no score.'
         )
     details = {"info": None, **returned}
-    if (score := number(given := details.pop("score"))) is None:
+    given = details.pop("score", None)
+    if (score := number(given)) is None and not (given is None and has_judges):
         raise BadResult(f"returned the score {reprlib.repr(given)}, which is not a number.")
     details["metrics"] = _metrics(returned.get("metrics"))
     return _with_own_calls(score, details)
 
 
-def _with_own_calls(score: float, details: dict[str, Any]) -> Result:
+def _with_own_calls(score: float | None, details: dict[str, Any]) -> Result:
     warnings = [_unknown(str(key)) for key in details if key not in _KEYS]
     usage, messages = None, to_jsonable(details.get("messages"))
     if details.get("usage") is not None:

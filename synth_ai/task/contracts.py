@@ -54,6 +54,7 @@ class RolloutRequest(BaseModel):
     repeat: int = 0
     roles: dict[str, dict[str, Any]] = Field(default_factory=dict)  # A policy config for each.
     task_hash: str | None = None  # Of the task that the run planned for this seed.
+    has_judges: bool = False  # So the app need not give a score.
     main_thread: bool = False  # An earlier try failed for the lack of it.
 
 

@@ -151,7 +151,8 @@ class _App:
             if self._runs_commands:  # This may be another machine than the one that was asked.
                 await run_in_thread(_check_sandbox, episode._context)
             task, returned = await self._play(policy, episode, request.task_hash)
-            result = read_result(await returned if inspect.isawaitable(returned) else returned)
+            returned = await returned if inspect.isawaitable(returned) else returned
+            result = read_result(returned, has_judges=request.has_judges)
         except SandboxError as error:
             raise _sandbox_failure(error, policy) from None
         except BadResult as error:

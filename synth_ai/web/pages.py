@@ -10,6 +10,7 @@ from markupsafe import Markup
 from synth_ai.engine.matchups import score_range
 from synth_ai.report import plain
 from synth_ai.report.model import ArmSummary
+from synth_ai.report.text import judges
 from synth_ai.report.text.terminal import METHODS
 from synth_ai.report.verdicts import p_text
 from synth_ai.store.lookups import ScoreName
@@ -23,6 +24,12 @@ _FILTERS: tuple[Any, ...] = (
     *(words.chosen_settings, plain.count, plain.one_line, p_text),
     *(words.compact, plain.brief, words.leading_score, ArmSummary.estimate_of),
     *(pretty, readable, observed),
+    *(
+        judges.agreement_line,
+        judges.labels_needed,
+        judges.preference_line,
+        judges.preference_counts,
+    ),
 )
 _FUNCTIONS: tuple[Any, ...] = (
     *(charts.Scale, charts.score_scale, charts.difference_scale, charts.bars, charts.shade),

@@ -63,20 +63,30 @@ def test_a_verdict_among_other_text_is_read_at_the_first_try(reply):
     ("reply", "error"),
     [
         ("I cannot assess this.", "no verdict"),
-        ('{"reason": "I cannot assess this.", "score": null}', "gave no score"),
-        ('{"score": NaN}', "gave no score"),
         ('{"score": 7}', "is 7, outside its scale of 0 to 1"),
         ('{"score": 0} or {"score": 1}', "disagree"),
         (f"<think>{VERDICT}", "no verdict"),
     ],
 )
-def test_an_unreadable_verdict_is_an_error_that_keeps_the_reply(reply, error):
-    with ModelServer(reply, VERDICT) as server:
+def test_an_unreadable_verdict_is_asked_for_once_more_and_is_then_an_error(reply, error):
+    with ModelServer(reply, reply, reply, VERDICT) as server:
         judge = judge_at(server.url)
-        result, again = judge(), judge()
+        result, mended = judge(), judge()
     assert result["score"] is None and error in result["error"]
-    assert result["reason"] == reply and result["usage"]["input_tokens"] == 10
-    assert again["score"] == 1
+    assert result["reason"] == reply and result["usage"]["input_tokens"] == 20
+    assert (mended["score"], mended["usage"]["input_tokens"], len(server.requests)) == (1, 20, 4)
+    first, second = (request.body["messages"] for request in server.requests[:2])
+    assert second[:2] == first and error in second[3]["content"]
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"reason": "I cannot assess this.", "score": null}', '{"score": NaN}']
+)
+def test_a_judge_that_gives_no_score_is_not_pressed_for_one(reply):
+    with ModelServer(reply, VERDICT) as server:
+        result = judge_at(server.url)()
+    assert result["score"] is None and "gave no score" in result["error"]
+    assert (result["reason"], result["usage"]["input_tokens"]) == (reply, 10)
 
 
 def test_a_cut_off_verdict_says_so():

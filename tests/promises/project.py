@@ -73,6 +73,7 @@ budget_tokens = 1000
 budget_usd = 2
 budget_seconds = 30
 score = "odd"
+corrected = true
 score_range = [0, 1]
 lower_is_better = true
 cluster_by = "n"

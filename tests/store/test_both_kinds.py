@@ -146,6 +146,9 @@ def test_a_store_of_the_first_schema_gains_what_the_later_ones_added(trace_db):
     for statement in (
         "DROP TABLE run_kept_figures",
         "DROP TABLE run_calls",
+        "DROP TABLE run_draws",
+        "DROP TABLE run_labels",
+        "ALTER TABLE run_scores DROP COLUMN details",
         "ALTER TABLE run_attempts DROP COLUMN log",
         "ALTER TABLE run_slots DROP COLUMN remarks",
         "ALTER TABLE run_slots DROP COLUMN cached_tokens",

@@ -14,9 +14,10 @@ from synth_ai.web.viewer.app import create_app
 
 
 @contextlib.contextmanager
-def viewing(trace_db, access=None):
+def viewing(trace_db, access=None, labels_by=None):
     """A client of a viewer that runs on a thread of this process."""
-    app = create_app(str(trace_db), access or Access.for_binding("127.0.0.1", "127.0.0.1"))
+    access = access or Access.for_binding("127.0.0.1", "127.0.0.1")
+    app = create_app(str(trace_db), access, labels_by)
     server = uvicorn.Server(uvicorn.Config(app, lifespan="off", log_config=None))
     with listen("127.0.0.1", 0) as listener:
         address = url_of(listener)

@@ -14,6 +14,7 @@ from synth_ai.report.plain import (
     table,
 )
 from synth_ai.report.text import tables
+from synth_ai.report.text.judges import judge_lines
 from synth_ai.store.failures import FAILED_SEEDS_LISTED
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Reply
@@ -24,6 +25,7 @@ METHODS = {
     "t": "paired t",
     "clustered t": "paired t, clustered",
     "sign": "sign test",
+    "corrected": "corrected by labels",
 }
 METHODS |= {f"anytime-valid {key}": f"{name}, anytime-valid" for key, name in METHODS.items()}
 
@@ -42,12 +44,15 @@ def summary_lines(summary: Summary, slots: Sequence[StoredSlot] = ()) -> list[st
 
 
 def comparison_lines(summary: Summary) -> list[str]:
-    rows = []
+    rows, is_corrected = [], summary.corrected
     for arm in summary.arms:
         estimate = arm.estimate_of(summary.score) or Estimate(0, 0, None, None, None)
+        judge = arm.judges.get(summary.score) if is_corrected else None
+        shown = judge.corrected if judge and judge.corrected else estimate
+        mean = number(shown.mean) + " (corrected)" * (shown is not estimate)
         rows.append(
             [
-                *(arm.name, arm.model or "-", number(estimate.mean), interval(estimate.ci)),
+                *(arm.name, arm.model or "-", mean, interval(shown.ci)),
                 *(f"{value:,}" for value in (estimate.n, arm.failed, arm.pending)),
             ]
         )
@@ -55,8 +60,17 @@ def comparison_lines(summary: Summary) -> list[str]:
     return _joined(
         table(header, rows, rule=True),
         *(_comparison(comparison, summary) for comparison in summary.comparisons),
+        _preferences(summary),
         _closing(summary),
     )
+
+
+def _preferences(summary: Summary) -> Iterator[str]:
+    for arm in summary.arms:
+        for name, judge in arm.judges.items():
+            if judge.preference:
+                yield f"[{name}] of {arm.name}"
+                yield from (f"  {line}" for line in judge_lines(judge))
 
 
 def _joined(*blocks: Iterator[str] | list[str]) -> list[str]:
@@ -79,7 +93,8 @@ def _arm(arm: ArmSummary, summary: Summary) -> Iterator[str]:
             f"Outcome summary: correct={outcome.correct}/{outcome.n} "
             f"({outcome.correct / outcome.n:.2%}), mean_outcome={number(outcome.mean)}"
         )
-    yield f"  Official mean: {number(arm.official.mean)}"
+    if arm.official.rollouts or summary.score not in arm.judges:
+        yield f"  Official mean: {number(arm.official.mean)}"
     yield from _details(arm.official, summary)
     if arm.failed and arm.official.mean_failed_as_zero is not None:
         yield (
@@ -126,6 +141,7 @@ def _judge(name: str, judge: JudgeSummary, summary: Summary) -> Iterator[str]:
         kappa = "" if judge.kappa is None else f", Cohen's kappa: {judge.kappa:.3f}"
         yield f"    Spearman rho: {number(judge.spearman)}{kappa}"
     yield from _details(judge, summary)
+    yield from (f"    {line}" for line in judge_lines(judge))
     if usage := _usage(judge.usage, judge.usage):
         yield f"    Tokens: {usage}"
     if judge.errors:
@@ -191,7 +207,7 @@ def _seed_table(summary: Summary, slots: Sequence[StoredSlot]) -> list[str]:
 
 def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
     yield result.sentence
-    if not result.pairs:
+    if result.delta is None:
         return
     corrected = "" if result.p_value == result.p_value_raw else ", corrected for several arms"
     yield (

@@ -14,6 +14,7 @@ from synth_ai.redaction import Redactor
 from synth_ai.web.pages import asset
 from synth_ai.web.viewer import comparison_pages, rollout_pages, run_pages, scoring_pages
 from synth_ai.web.viewer.access import Access
+from synth_ai.web.viewer.label_pages import Labeller
 from synth_ai.web.viewer.visit import Problem, Selections, Visit, render, unchanged_store
 
 Page = Callable[[Visit], Awaitable[Response]]
@@ -34,22 +35,28 @@ _PAGES: dict[str, Page] = {
 }
 
 
-def create_app(location: str, access: Access) -> Starlette:
+def create_app(location: str, access: Access, labels_by: str | None = None) -> Starlette:
+    """Only with `labels_by` is there a route that writes."""
     memory, selections = dict[str, str](), Selections()
 
-    def route(path: str, page: Page) -> Route:
+    def route(path: str, page: Page, method: str = "GET") -> Route:
         async def answer(request: Request) -> Response:
             # Opened anew each time, since the store may appear, or be replaced, meanwhile.
             async with unchanged_store(location) as database:
                 database.memory = memory
-                return await page(Visit(request, database, selections))
+                return await page(Visit(request, database, selections, bool(labels_by)))
 
-        return Route(path, answer)
+        return Route(path, answer, methods=[method])
 
+    labelling = []
+    if labels_by:
+        labeller, path = Labeller(labels_by), "/runs/{run}/label"
+        labelling = [route(path, labeller.page), route(path, labeller.save, "POST")]
     here = "synth_ai.web.viewer"
     return Starlette(
         routes=[
             *(route(path, page) for path, page in _PAGES.items()),
+            *labelling,
             _file("/style.css", "text/css", asset("style.css") + asset("viewer.css", here)),
             _file("/viewer.js", "text/javascript", asset("viewer.js", here)),
             _file("/icon.svg", "image/svg+xml", asset("icon.svg", here)),

@@ -23,7 +23,14 @@ from synth_ai.web.viewer.visit import compile_templates
 log = logging.getLogger(__name__)
 
 
-def serve_viewer(location: str, host: str, ports: Sequence[int], *, opens_browser: bool) -> None:
+def serve_viewer(
+    location: str,
+    host: str,
+    ports: Sequence[int],
+    *,
+    opens_browser: bool,
+    labels_by: str | None = None,
+) -> None:
     """On the first of the ports that is free, until the process is told to stop."""
     if parse_location(location) is None:
         raise ConfigError(
@@ -44,7 +51,7 @@ def serve_viewer(location: str, host: str, ports: Sequence[int], *, opens_browse
         # What is loaded by now stays to the end, so the collector need not walk it again and again.
         gc.freeze()
         serve(
-            create_app(location, access),
+            create_app(location, access, labels_by),
             listener,
             lifespan="off",
             log_level="warning",  # The access log would hold the token.

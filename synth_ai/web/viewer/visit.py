@@ -75,6 +75,7 @@ class Visit:
     request: Request
     database: Database
     selections: Selections
+    may_label: bool = False
 
     def text(self, name: str) -> str | None:
         return self.request.query_params.get(name, "").strip() or None
@@ -91,6 +92,8 @@ class Visit:
         given: dict[str, Any] = {"score": asked["score"]} if asked.get("score") else {}
         if "group_by" in asked:
             given["group_by"] = asked["group_by"] or None
+        if asked.get("corrected"):
+            given["corrected"] = True
         if asked.get("better") in ("higher", "lower"):
             given["lower_is_better"] = asked["better"] == "lower"
         return given

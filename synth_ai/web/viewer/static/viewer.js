@@ -62,6 +62,8 @@ addEventListener("click", (event) => {
 });
 addEventListener("keydown", (event) => {
   if (isTyping() || event.ctrlKey || event.metaKey || event.altKey) return;
+  const keyed = all("[data-key]").find((each) => each.dataset.key.includes(event.key));
+  if (keyed && !event.repeat) return keyed.matches("input") ? keyed.focus() : keyed.click();
   const selector = { "/": "[type=search]", j: "[rel=next]", k: "[rel=prev]" }[event.key];
   const target = selector && document.querySelector(selector);
   if (!target) return;

@@ -1,0 +1,1 @@
+"""Labels that people give to replies: drawing the rollouts, and the files that carry labels."""

@@ -1,0 +1,100 @@
+"""Comparisons on a judge's mean as labels correct it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from synth_ai.engine.matchups import Matchup, score_range
+from synth_ai.errors import DataError
+from synth_ai.report.comparison import Pairing, verdict_of
+from synth_ai.report.labelled import Labelled
+from synth_ai.report.model import CORRECTED, Comparison
+from synth_ai.report.source import Source
+from synth_ai.report.verdicts import sentence
+from synth_ai.stats.arrays import np
+from synth_ai.stats.corrected import Correction, Difference, correct, difference, difference_within
+from synth_ai.stats.paired import holm
+from synth_ai.stats.results import seed_column
+from synth_ai.stats.sequential import widening_after_looks
+
+
+def corrected(
+    source: Source, matchups: Sequence[Matchup], plain: Sequence[Comparison]
+) -> list[Comparison]:
+    """`plain` are the comparisons on the judge's own scores. Groups have too few labels."""
+    if any(side.run.terms.stop_when_decided for each in matchups for side in each[:2]):
+        raise DataError(
+            "A run that stops when decided chose its seeds by the judge's own scores, so no "
+            "corrected comparison can be made on it."
+        )
+    pairs = [_corrections(source, each) for each in matchups]
+    tests = [
+        _test(*both, each.is_extended) if both else None
+        for both, each in zip(pairs, plain, strict=True)
+    ]
+    results = []
+    p_values = holm([test.p_value if test else None for test in tests])
+    for matchup, each, both, test, p_value in zip(
+        matchups, plain, pairs, tests, p_values, strict=True
+    ):
+        unknown: dict[str, Any] = dict.fromkeys(
+            ("baseline_mean", "arm_mean", "delta", "ci", "p_value_raw")
+        )
+        result = replace(
+            each,
+            **unknown,
+            p_value=p_value,
+            method=CORRECTED,
+            verdict=verdict_of(test.delta if test else None, p_value, source.criteria),
+            pairs_needed=None,
+            pairs_needed_by_extending=None,
+            lost_could_overturn=False,
+            groups={},
+        )
+        if both and test:
+            result.baseline_mean, result.arm_mean = (side.mean for side in both)
+            result.delta, result.ci, result.p_value_raw = test
+            result.pairs, result.labels = len(both[1].predicted), sum(s.labels for s in both)
+            # A reply that the judge failed on has its labels' stratum, and is not lost.
+            result.lost_pairs = len(Pairing(source, *matchup[:2]).replies().lost)
+            result.lost_could_overturn = _could_be_overturned(result, both[1], source)
+        result.sentence = sentence(result)
+        results.append(result)
+    return results
+
+
+def _corrections(source: Source, matchup: Matchup) -> tuple[Correction, Correction] | None:
+    """Of the baseline and the arm, on the seeds that both have. None without enough labels."""
+    baseline, arm, judge = matchup.baseline, matchup.arm, source.criteria.score
+    before, after = (Labelled(source, side).rollouts(judge) for side in (baseline, arm))
+    if baseline.run.id != arm.run.id:
+        own = {theirs: seed for seed, theirs in source.matches(baseline.run, arm.run).items()}
+        before = before.of(seed_column(own))
+        seeds = seed_column([own[seed] for seed in before.seeds.tolist()])
+        labels = source.clusters(arm.run)
+        clusters = None if labels is None else labels.clusters_of(seeds)
+        before = before._replace(seeds=seeds, clusters=clusters)
+    shared, bounds = np.intersect1d(before.seeds, after.seeds), score_range(arm.run, judge)
+    one, other = (correct(side.of(shared), bounds) for side in (before, after))
+    return (one, other) if one and other else None
+
+
+def _test(baseline: Correction, arm: Correction, is_extended: bool) -> Difference:
+    delta, (low, high), _ = difference(baseline, arm)
+    wider = widening_after_looks(len(arm.predicted)) if is_extended else 1
+    return difference_within(delta, (delta - (delta - low) * wider, delta + (high - delta) * wider))
+
+
+def _could_be_overturned(result: Comparison, arm: Correction, source: Source) -> bool:
+    if not (result.lost_pairs and result.ci and result.delta is not None):
+        return False
+    span, share = arm.bounds[1] - arm.bounds[0], result.lost_pairs / result.pairs
+    if math.isinf(span):
+        return True
+    for extreme in (-span, span):
+        delta, low, high = ((x + share * extreme) / (1 + share) for x in (result.delta, *result.ci))
+        p_value = difference_within(delta, (low, high)).p_value
+        if verdict_of(delta, p_value, source.criteria) != result.verdict:
+            return True
+    return False

@@ -1,0 +1,143 @@
+"""What labels say of an arm's judges. It is never kept, since labels come when a run has ended."""
+
+from collections.abc import Iterator
+
+from synth_ai.engine.matchups import Side, score_range
+from synth_ai.report.model import (
+    Agreement,
+    ArmSummary,
+    Confusion,
+    Corrected,
+    Disagreement,
+    LabelCounts,
+)
+from synth_ai.report.plain import count
+from synth_ai.report.source import Source
+from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
+from synth_ai.stats.arrays import Floats, np
+from synth_ai.stats.corrected import LEAST_LABELS, Rollouts, correct
+from synth_ai.stats.draws import Sample, places, random_sample
+from synth_ai.stats.intervals import Interval
+from synth_ai.stats.moments import is_binary
+from synth_ai.store.lookups import ScoreName
+
+_MOST_DISAGREEMENTS = 20
+_FAR_APART = 0.25  # Of the scale.
+
+
+class Labelled:
+    """An arm's scored rollouts with their labels, in columns that line up."""
+
+    def __init__(self, source: Source, side: Side) -> None:
+        self._source, self._side, run = source, side, side.run
+        labels, draws = source.labels(run), source.draws(run)
+        self.positions, self.seeds, self.repeats = source.columns(side).identities()
+        positions = self.positions.tolist()
+        self.labels = np.array([labels[p].value if p in labels else np.nan for p in positions])
+        self.is_labelled = ~np.isnan(self.labels)
+        self.draws = np.array([draws.get(position, 0) for position in positions], np.int64)
+        self.sample: Sample = random_sample(
+            places(run.id, self.positions), self.draws, self.is_labelled
+        )
+
+    def rollouts(self, judge: str) -> Rollouts:
+        """With only the labels that are a random sample."""
+        clusters = self._source.clusters(self._side.run)
+        return Rollouts(
+            self.seeds,
+            self._source.columns(self._side).values(ScoreName(judge)),
+            np.where(self.sample.is_random, self.labels, np.nan),
+            None if clusters is None else clusters.clusters_of(self.seeds),
+        )
+
+
+def add_labels(source: Source, side: Side, arm: ArmSummary) -> None:
+    run = side.run
+    if not (arm.scored and (source.labels(run) or source.draws(run))):
+        return
+    labelled = Labelled(source, side)
+    sample, is_labelled = labelled.sample, labelled.is_labelled
+    arm.labels = LabelCounts(
+        labelled=int(is_labelled.sum()),
+        at_random=int(sample.is_random.sum()),
+        not_drawn=int((is_labelled & (labelled.draws == 0)).sum()),
+        blank=sample.blank,
+        undrawn=sample.undrawn,
+    )
+    for name, judge in arm.judges.items():
+        if name in run.rivals:
+            continue
+        rollouts, bounds = labelled.rollouts(name), score_range(run, name)
+        judge.agreement = _agreement(labelled, rollouts.judged, bounds)
+        if found := correct(rollouts, bounds):
+            judge.corrected = Corrected(
+                found.mean, found.interval, found.labels, found.labels_to_halve
+            )
+
+
+def label_notes(side: Side, arm: ArmSummary) -> Iterator[str]:
+    if (labels := arm.labels) is None:
+        return
+    sample = f"synth-ai labels sample {side.run.id}"
+    if labels.not_drawn:
+        yield (
+            f"{count(labels.not_drawn, 'label')} not drawn at random: for agreement only, since "
+            f"rollouts that someone picks are seldom like the rest. `{sample}` draws at random."
+        )
+    has_waiting = labels.labelled > labels.at_random + labels.not_drawn
+    if labels.blank:
+        why = (
+            " A draw that is partly blank counts for agreement only, since the rollouts that get "
+            "skipped are seldom like the rest."
+        )
+        yield (
+            f"{count(labels.blank, 'drawn rollout')} still to be labelled.{why * has_waiting} "
+            f"`{sample} --again` lists what is left."
+        )
+    if labels.undrawn:
+        more = labels.undrawn * len(side.run.arms)
+        yield (
+            f"{count(labels.undrawn, 'rollout')} that a draw would have taken scored only after "
+            "it, so that draw is no random sample of the run as it is now, and counts for "
+            f"agreement only. `{sample} --count {more}` makes it whole."
+        )
+    judges = [judge for name, judge in arm.judges.items() if name not in side.run.rivals]
+    if labels.at_random and judges and not any(judge.corrected for judge in judges):
+        yield f"A corrected mean needs labels on {LEAST_LABELS} seeds, and 30 or more are better."
+    if labels.labelled and not arm.judges:
+        yield "Labels correct a judge, and this run has none. `synth-ai rescore` can add one."
+
+
+def _agreement(labelled: Labelled, judged: Floats, bounds: Interval) -> Agreement | None:
+    has_both = labelled.is_labelled & ~np.isnan(judged)
+    if not has_both.any():
+        return None
+    labels, scores = labelled.labels[has_both], judged[has_both]
+    confusion = None
+    if is_binary(labels) and is_binary(scores):
+        confusion = Confusion(*np.bincount((3 - 2 * scores - labels).astype(int), None, 4).tolist())
+    apart = np.abs(_scaled(labels, bounds) - _scaled(scores, bounds))
+    order = [at for at in (-apart).argsort(kind="stable").tolist() if apart[at] > _FAR_APART]
+    seeds, repeats = labelled.seeds[has_both], labelled.repeats[has_both]
+    return Agreement(
+        labels=len(labels),
+        confusion=confusion,
+        kappa=cohen_kappa(labels, scores),
+        pearson=pearson(labels, scores),
+        spearman=spearman(labels, scores),
+        disagreeing=len(order),
+        disagreements=[
+            Disagreement(int(seeds[at]), int(repeats[at]), float(labels[at]), float(scores[at]))
+            for at in order[:_MOST_DISAGREEMENTS]
+        ],
+    )
+
+
+def _scaled(values: Floats, bounds: Interval) -> Floats:
+    """From 0 to 1, since a judge may give 1 to 5 where people say pass or fail."""
+    if is_binary(values):
+        return values
+    low, high = float(values.min()), float(values.max())
+    if bounds[0] <= low and high <= bounds[1]:
+        low, high = bounds
+    return (values - low) / (high - low) if high > low else np.ones(len(values))

@@ -1,0 +1,130 @@
+"""Apps that leave the score to judges, and judges that abstain."""
+
+import csv
+from pathlib import Path
+
+import pytest
+
+from synth_ai import evaluate, task_app
+from tests.judges.test_builtin_llm import judge_at
+from tests.model_server import ModelServer
+from tests.support import cli_json, exported, free_port, run_cli, started, wait_for_port
+from tests.viewer.driving import text_of, viewing
+
+APP = """
+from synth_ai import task_app
+
+@task_app("essays", tasks=[{"n": n} for n in range(12)])
+async def app(task, policy):
+    await policy.chat(str(task["n"]))
+    return {"metrics": {"n": task["n"]}} if task["n"] % 2 else None
+
+def short(payload):
+    seed = payload["seed"]
+    return {"abstain": True, "reason": "off topic"} if seed < 2 else seed < 6
+"""
+CONFIG = (
+    '[eval]\nseeds = "all"\nmodel = "m"\n[eval.judge.short]\npath = "app.py"\nfunction = "short"\n'
+)
+
+
+@pytest.fixture
+def server():
+    Path("app.py").write_text(APP)
+    Path("run.toml").write_text(CONFIG)
+    with ModelServer("An essay.") as server:
+        yield server
+
+
+def flags(server):
+    return ["--config", "run.toml", "--inference-url", server.url]
+
+
+def check(summary):
+    [arm] = summary["arms"]
+    judge = arm["judges"]["short"]
+    assert (summary["score"], summary["status"], arm["scored"]) == ("short", "complete", 12)
+    assert (arm["official"]["mean"], judge["mean"]) == (None, pytest.approx(0.4))
+    assert (judge["abstained"], judge["errors"], judge["unjudged"]) == (2, 0, 0)
+
+
+@pytest.mark.parametrize("more", [(), ("--processes", 1)])
+def test_the_judge_leads(server, more):
+    check(cli_json("eval", "app.py", *flags(server), *more))
+
+
+def test_a_served_app_may_give_no_score(server, monkeypatch):
+    monkeypatch.setenv("ENVIRONMENT_API_KEY", "key-of-the-app")
+    port = free_port()
+    with started("serve", "app.py", "--port", port):
+        wait_for_port(port)
+        check(cli_json("eval", "--url", f"http://127.0.0.1:{port}", *flags(server)))
+
+
+def test_every_view_leads_with_the_judge(server):
+    printed = run_cli("eval", "app.py", *flags(server)).stdout
+    assert "Official mean" not in printed and "Abstained on 2 rollouts" in printed
+    assert "0.400" in run_cli("runs").stdout
+    assert "0.400" in run_cli("export", "--format", "markdown").stdout
+    with viewing("traces/v3/synth_ai.db") as client:
+        assert "0.400" in text_of(client.get("/"))
+        assert "Abstained on 2 rollouts" in text_of(client.get("/runs/latest"))
+        assert "off topic" in text_of(client.get("/runs/latest/seeds/0"))
+    assert [each["seed"] for each in exported("--min-score", 1)] == [2, 3, 4, 5]
+    rows = list(csv.DictReader(run_cli("export", "--format", "csv").stdout.splitlines()))
+    assert [row["judge.short"] for row in rows[1:3]] == ["", "1.0"]
+
+
+def test_a_gate_goes_by_the_judge(server):
+    run_cli("eval", "app.py", *flags(server), "--fail-under", 0.4)
+    assert "short mean" in run_cli("compare", "latest", "--fail-under", 0.5, expect=4).stdout
+
+
+def test_an_abstention_is_not_asked_again(server):
+    Path("app.py").write_text(
+        APP.replace("    seed =", "    open('asked', 'a').write('x')\n    seed =")
+    )
+    run_cli("eval", "app.py", *flags(server))
+    check(cli_json("rescore"))
+    check(cli_json("resume"))
+    assert Path("asked").read_text() == "x" * 12
+
+
+def silent():
+    @task_app("silent", tasks=[{"n": n} for n in range(200)])
+    async def app(task, policy):
+        await policy.chat("Write.")
+
+    return app
+
+
+def test_without_a_judge_no_score_is_a_failure(server):
+    result = evaluate(silent(), model="m", inference_url=server.url, seeds="0-2")
+    assert result.arms[0].failed == 3 and "Only in a run with a judge" in str(result)
+
+
+def test_a_race_is_decided_by_the_judge():
+    with ModelServer(lambda request: request.body["model"]) as server:
+        result = evaluate(
+            silent(),
+            arms={"a": {"model": "bad"}, "b": {"model": "good"}},
+            judges={"good": lambda payload: payload["completion"] == "good"},
+            inference_url=server.url,
+            seeds="all",
+            stop_when_decided=True,
+            concurrency=2,
+        )
+    assert (result.status, result.comparisons[0].verdict) == ("decided", "better")
+    assert result.comparisons[0].score == "good"
+
+
+def test_a_judge_that_fails_leaves_such_a_run_incomplete(server):
+    Path("app.py").write_text(APP.replace("seed < 6", "1 / (seed % 2)"))
+    assert cli_json("eval", "app.py", *flags(server), expect=3)["status"] == "incomplete"
+
+
+def test_a_model_abstains_only_if_it_may():
+    with ModelServer('{"reason": "No reference.", "score": null}') as server:
+        result = judge_at(server.url, {"prompt": "Right?", "may_abstain": True})()
+    assert (result["abstain"], result["reason"]) == (True, "No reference.")
+    assert "null" in server.requests[0].prompt
