@@ -52,7 +52,8 @@ async def store_run(location, name, rollouts, *, judges=(), metrics=(), arms=1, 
                 for score in (*judges, *metrics)
                 if each.status == "scored"
             ]
-            await database.write(save_batch, run.id, Batch(attempts, scores))
+            batch = Batch(attempts=attempts, scores=scores)
+            await database.write(save_batch, run.id, batch)
 
 
 def _attempt(position, slot, rng):
