@@ -3,6 +3,7 @@
 TRACE_DB = "traces/v3/synth_ai.db"
 OFFICIAL = "official"  # The name of the score that the app itself gives.
 DATASET_APP = "dataset"  # The id of the built-in app over a dataset file.
+INSPECT_APP = "inspect"  # Before the colon, in the name of an app that is an Inspect task.
 FIRST_SCORER_VERSION = 100  # That of a stored [eval.dataset] which names none.
 WRONG_WITH_GOLD = "wrong_with_gold"  # Its metric for a wrong reply in which the gold stands.
 DEFAULT_ARM = "default"  # The name of the only arm of a run that names none.

@@ -17,6 +17,7 @@ from synth_ai.apps.loader import LoadedApp, load_app
 from synth_ai.apps.modules import explained
 from synth_ai.config.arms import Arm, resolve_arms, run_inference_url
 from synth_ai.config.settings import Settings
+from synth_ai.defaults import DATASET_APP
 from synth_ai.inference.calls import POLICY
 from synth_ai.inference.servers import find_url, grant, origin
 from synth_ai.judges.inputs import JudgeContext
@@ -86,7 +87,10 @@ def load_job(
     load_env_files(env_files)
     built_in = None
     if app is None and any(arm.is_in_process for arm in resolve_arms(settings)):
-        if built_in := built_in_app(settings.app_id, vars(settings)):
+        built_in = built_in_app(settings.app_id, vars(settings))
+        if built_in and built_in.address:
+            app, settings = built_in.load_at(settings, str(settings.app_id), config_file)
+        elif built_in:
             configs = [arm.env_config for arm in resolve_arms(settings) if arm.is_in_process]
             app, table = built_in.load(getattr(settings, built_in.id), config_file, configs)
             settings = settings.model_copy(update={built_in.id: table})
@@ -95,7 +99,7 @@ def load_job(
                 log.warning("The dataset's `seed` is sent, and the policy config's is not.")
         else:
             app = load_app(locate_app(settings.app_id, choose=choose), env_files=env_files)
-    if settings.dataset and not built_in:
+    if settings.dataset and not (built_in and built_in.id == DATASET_APP):
         log.warning(
             "[eval.dataset] has no effect here: it sets up the built-in app `dataset`, which this "
             "process does not run. A served dataset has the table that `serve` was given."

@@ -1,21 +1,33 @@
-"""The apps that come with synth-ai. Each is set up by the table of `[eval]` that has its id."""
+"""The apps that come with synth-ai. A table of `[eval]` sets one up, or an address after its id."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from synth_ai.apps.discovery import find_apps
-from synth_ai.defaults import DATASET_APP
+from synth_ai.defaults import DATASET_APP, INSPECT_APP
 
 if TYPE_CHECKING:
     from synth_ai.apps.loader import LoadedApp
+
+T = TypeVar("T")
 
 
 class BuiltInApp(NamedTuple):
     id: str
     purpose: str
     loader: str  # `module:function`, imported only when the app is used.
+    address: str | None = None  # Its form, if the app is named `ID:ADDRESS` and has no table.
+
+    @property
+    def shown_name(self) -> str:
+        return f"{self.id}:{self.address}" if self.address else self.id
+
+    def load_at(self, settings: T, name: str, config_file: Path | None) -> tuple["LoadedApp", T]:
+        """The app of that whole name, and the settings with all that was left open filled in."""
+        app, filled = resolve_name(self.loader)(name.partition(":")[2], settings, config_file)
+        return app, filled
 
     def load(
         self,
@@ -34,13 +46,22 @@ BUILT_IN_APPS = (
         "a file of questions (--dataset FILE)",
         "synth_ai.datasets.settings:load_dataset_app",
     ),
+    BuiltInApp(
+        INSPECT_APP,
+        "a task of Inspect AI",
+        "synth_ai.adapters.inspect.app:load_inspect_app",
+        "FILE.py@TASK",
+    ),
 )
 
 
 def built_in_app(name: str | None, settings: Mapping[str, Any]) -> BuiltInApp | None:
     """The one that is meant, if any is. With no table set, a user's app may have its id."""
     for app in BUILT_IN_APPS:
-        if settings.get(app.id) is not None:
+        if app.address:
+            if name and name.startswith(f"{app.id}:"):
+                return app
+        elif settings.get(app.id) is not None:
             if name in (None, app.id):
                 return app
         elif name == app.id and not any(name in (it.app_id, *it.aliases) for it in find_apps()):

@@ -41,4 +41,4 @@ def command(as_json: bool) -> None:
         click.echo("No task app was found here. `synth-ai init` writes one.", err=True)
     if not as_json:
         for each in BUILT_IN_APPS:
-            click.echo(f"Built in: `{each.id}`, for {each.purpose}.", err=True)
+            click.echo(f"Built in: `{each.shown_name}`, for {each.purpose}.", err=True)

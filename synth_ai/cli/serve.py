@@ -101,6 +101,8 @@ def _dataset_app(app: str | None, config: str | None, flags: dict[str, Any]) -> 
     if sampling := given.pop("policy_config", None):
         given = merge(given, {"dataset": sampling})
     app = options.app_named(app, given)
+    if app and ":" in app and built_in_app(app, {}):
+        raise click.UsageError(f"`{app}` is not served. Run it with `synth-ai eval`.")
     if app != DATASET_APP and not config:
         return None
     file = Path(config).expanduser() if config else discover_config(app)

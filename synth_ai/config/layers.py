@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from synth_ai.apps.built_in import built_in_app
 from synth_ai.config.dataset_keys import ARM_KEYS, data_paths, place_wording
 from synth_ai.config.models import expand_models, yield_to_given_models
 from synth_ai.config.settings import ArmSettings, Settings
@@ -103,7 +104,7 @@ def _read_file(path: Path) -> Table:
     if files := table.get("env_file"):
         files = files if isinstance(files, list) else [files]
         table["env_file"] = [str(find_path(str(file), path)) for file in files]
-    if str(table.get("app_id")).endswith(".py"):
+    if str(table.get("app_id")).endswith(".py") and not built_in_app(table["app_id"], {}):
         table["app_id"] = str(find_path(table["app_id"], path))
     if files := mapping(table.get("dataset")).get("path"):
         table["dataset"]["path"] = data_paths(files, path)

@@ -108,7 +108,10 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
     if code == "app_error" and (raised := mapping(error.get("exception"))):
         kind, detail = str(raised.get("type"))[:200], str(raised.get("traceback"))
         usage, again = Spend.read(error.get("usage")), error.get("retryable") is True
-        return Failure(kind, message, detail, again, usage=usage, report=error)
+        is_general = error.get("misconfigured") is True
+        return Failure(
+            kind, message, detail, again, misconfigured=is_general, usage=usage, report=error
+        )
     is_model_error = code.startswith("model_")
     return Failure(
         kind=code if is_model_error else f"HTTP {status} {code}".strip(),

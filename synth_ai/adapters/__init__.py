@@ -1,0 +1,1 @@
+"""Running and reading what other projects publish: Inspect's tasks and logs, and OpenEnv."""
