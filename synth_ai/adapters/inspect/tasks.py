@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import io
+import logging
 import os
 import shutil
 import tempfile
@@ -182,6 +183,9 @@ def quiet_inspect() -> Iterator[dict[str, Any]]:
         if "INSPECT_DISPLAY" not in os.environ:
             undo.callback(os.environ.pop, "INSPECT_DISPLAY", None)
             os.environ["INSPECT_DISPLAY"] = "none"
+        root = logging.getLogger()  # Inspect takes it over, which would silence our warnings.
+        undo.callback(setattr, root, "handlers", list(root.handlers))
+        undo.callback(root.setLevel, root.level)
         display_type()  # It settles on one when first asked. `eval_async` would choose `plain`.
         yield {
             "log_level": "error",  # Or each sample's error would be told twice.
