@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from synth_ai.api import aevaluate, evaluate
     from synth_ai.errors import SynthError
+    from synth_ai.evaluation import load
     from synth_ai.scoring.background import scoring_server
     from synth_ai.task.decorator import task_app
 
-__all__ = ["SynthError", "aevaluate", "evaluate", "scoring_server", "task_app"]
+__all__ = ["SynthError", "aevaluate", "evaluate", "load", "scoring_server", "task_app"]
 
 _HOMES = {
     "SynthError": "synth_ai.errors",
     "aevaluate": "synth_ai.api",
     "evaluate": "synth_ai.api",
+    "load": "synth_ai.evaluation",
     "scoring_server": "synth_ai.scoring.background",
     "task_app": "synth_ai.task.decorator",
 }

@@ -12,28 +12,21 @@ from synth_ai.apps.loader import LoadedApp
 from synth_ai.config.layers import check, resolve_table
 from synth_ai.engine.control import Observer
 from synth_ai.engine.resume import resume_run
-from synth_ai.engine.run import Work, start_run
+from synth_ai.engine.run import Work
 from synth_ai.engine.stored_job import restore_job
 from synth_ai.errors import AppError, ConfigError
+from synth_ai.evaluation import Evaluation
 from synth_ai.job import Functions, Job, load_job
-from synth_ai.report.model import Summary
 from synth_ai.report.summary import summarise
-from synth_ai.report.text.terminal import summary_lines
 from synth_ai.runtime.host import Host, arun_hosted, run_hosted
 from synth_ai.store.database import open_database
 from synth_ai.store.runs import find_run
+from synth_ai.suites.last import start_eval
 from synth_ai.task.server import TaskAppConfig
 from synth_ai.validation import Table
 
 App = str | os.PathLike[str] | Callable[..., Any] | TaskAppConfig | None
 Config = str | os.PathLike[str] | None
-
-
-class Evaluation(Summary):
-    """A run's summary, which prints as `synth-ai eval` does."""
-
-    def __str__(self) -> str:
-        return "\n".join(summary_lines(self))
 
 
 def evaluate(
@@ -94,7 +87,7 @@ def _prepare(
     checked = check(table, file, given)
     if resume is None:
         job = load_job(checked, file, app=loaded, judges=functions)
-        return _Call(job, start_run, checked.trace_db)
+        return _Call(job, start_eval, checked.trace_db)
 
     async def find(_: Host) -> Any:
         async with open_database(checked.trace_db, create=False) as database:
@@ -123,7 +116,7 @@ class _Call:
                 raise error
             if run.status == "interrupted":
                 raise asyncio.CancelledError  # The caller sees its KeyboardInterrupt.
-            return Evaluation(**vars(await summarise(database, run)))
+            return Evaluation.of(await summarise(database, run), database, self.location)
 
 
 def _as_loaded(app: Callable[..., Any] | TaskAppConfig) -> LoadedApp:

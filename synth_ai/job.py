@@ -50,6 +50,8 @@ class Job:
     # A hash of each of the app's files, by its path from the app's folder.
     modules: dict[str, str] = field(default_factory=dict)
     private: tuple[str, ...] = ()  # In a worker, the driver's `private_paths`.
+    run_id: str | None = None  # For its run, if that was chosen beforehand.
+    takes_baselines_seeds: bool = True  # Unless it chooses some itself.
 
     @property
     def origin(self) -> Origin:

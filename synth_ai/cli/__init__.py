@@ -16,6 +16,9 @@ COMMANDS = (
     "init",
     "eval",
     "resume",
+    "suite",
+    "trend",
+    "accept",
     "runs",
     "show",
     "compare",
@@ -30,8 +33,8 @@ COMMANDS = (
     "paired",
     "scoring",
 )
-# Kept for scripts written against 0.2.17.
-_HIDDEN = {"task-app": "task_app"}
+# The first is kept for scripts written against 0.2.17, and `suite` calls the second.
+_HIDDEN = {"task-app": "task_app", "suite-eval": "suite_eval"}
 
 
 class _Commands(click.Group):

@@ -27,8 +27,9 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
     and arms meet their namesakes. RUN:ARM names one arm of a run. A run with nothing to be
     compared with can still be held to --fail-under.
     """
-    from synth_ai.cli.results import gate_code, print_result, with_store
+    from synth_ai.cli.results import print_result, with_store
     from synth_ai.engine.matchups import find_sides, own_matchups
+    from synth_ai.report.codes import gate_code
     from synth_ai.report.model import Summary
     from synth_ai.report.summary import matchups_named, summarise, summarise_comparison
     from synth_ai.report.text.terminal import comparison_lines

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Self, TextIO, cast
 
 import click
@@ -44,9 +45,16 @@ class _Masked:
 class Console:
     """While entered, whatever the app or its child processes print goes to stderr."""
 
-    def __init__(self, *, as_json: bool, verbose: bool, part: str | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        as_json: bool,
+        verbose: bool,
+        part: str | None = None,
+        error_file: Path | None = None,
+    ) -> None:
         """`part` names the one key of a result's document that is to be printed."""
-        self._part = part
+        self._part, self._error_file = part, error_file
         self.as_json = as_json
         self.verbose = verbose
         self._masked = _Masked(sys.stderr)
@@ -78,6 +86,12 @@ class Console:
         text = jsontext.dumps(document, indent=2) if self.as_json else "\n".join(lines)
         with contextlib.suppress(BrokenPipeError):
             print(text, file=self._results, flush=True)
+
+    def say_error(self, error: Exception) -> None:
+        self.say(f"Error: {error}")
+        if self._error_file:
+            safe = Redactor.from_environment(*self._masked.keys).text(str(error))
+            self._error_file.write_text(safe, encoding="utf-8", errors="backslashreplace")
 
     def say(self, line: str) -> None:
         print(printable(line), file=self.log, flush=True)

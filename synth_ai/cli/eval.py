@@ -25,7 +25,7 @@ from synth_ai.cli.options import setting, switch
 @options.repeats
 @options.pacing
 @options.sandbox
-@setting("--baseline", "RUN", "Compare with this stored run, or with RUN:ARM.")
+@setting("--baseline", "RUN", "Compare with this stored run, RUN:ARM, or the `last` good one.")
 @setting("--replay", "RUN", "Answer model calls from this stored run, and send only new ones.")
 @switch("--replay-only", "Send nothing: a call that --replay cannot answer fails its rollout.")
 @switch("--record-calls", "Send the model calls of a command or of any app through the gateway.")
@@ -52,8 +52,8 @@ def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **f
     from synth_ai.cli.work import show_dry_run, work
     from synth_ai.config.discovery import discover_config
     from synth_ai.config.layers import resolve_settings
-    from synth_ai.engine.run import start_run
     from synth_ai.job import load_job
+    from synth_ai.suites.last import start_eval
 
     with Console(as_json=as_json, verbose=verbose) as console:
         given = options.given_with_dataset(flags)
@@ -68,4 +68,4 @@ def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **f
         if dry_run:
             show_dry_run(job, console)
         else:
-            work(job, console, start_run)
+            work(job, console, start_eval)

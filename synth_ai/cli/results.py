@@ -8,24 +8,12 @@ import click
 
 from synth_ai import jsontext
 from synth_ai.engine.matchups import find_sides
-from synth_ai.report.model import Summary
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.record import Run
 from synth_ai.store.runs import find_run
 from synth_ai.tomlfiles import trace_db_location
 
-INCOMPLETE = 3
-GATE_FAILED = 4
-INTERRUPTED = 130
-
 T = TypeVar("T")
-
-
-def gate_code(summary: Summary) -> int:
-    gates = summary.gates
-    if summary.lacks_score or not all(gate.decided for gate in gates):
-        return INCOMPLETE
-    return 0 if all(gate.passed for gate in gates) else GATE_FAILED
 
 
 def with_store(trace_db: str | None, action: Callable[[Database], Awaitable[T]]) -> T:

@@ -1,10 +1,13 @@
 """`synth-ai resume`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from synth_ai.cli import options
+
+if TYPE_CHECKING:
+    from synth_ai.cli.console import Console
 
 
 @click.command("resume")
@@ -33,22 +36,25 @@ def command(
     given stay as the run stored them.
     """
     from synth_ai.cli.console import Console
+
+    with Console(as_json=as_json, verbose=verbose) as console:
+        go_on(run, trace_db, options.given(flags), console, allow_changed)
+
+
+def go_on(
+    run: str, trace_db: str | None, given: dict[str, Any], console: "Console", allow_changed: bool
+) -> NoReturn:
     from synth_ai.cli.results import stored_run
     from synth_ai.cli.work import work
     from synth_ai.engine.resume import resume_run
     from synth_ai.engine.stored_job import as_stored, in_folder_of
     from synth_ai.kinds import kind_of
 
-    with Console(as_json=as_json, verbose=verbose) as console:
-        given = as_stored(options.given(flags))
-        stored, location = stored_run(trace_db, run)
-        with in_folder_of(stored):
-            kind = kind_of(stored)
-            job, stopwatch = kind.restore(stored, given), kind.stopwatch(stored)
-            console.hide_keys_of(job.settings)
-            work(
-                job,
-                console,
-                resume_run(stored.id, allow_changed=allow_changed, stopwatch=stopwatch),
-                location,
-            )
+    given = as_stored(given)
+    stored, location = stored_run(trace_db, run)
+    with in_folder_of(stored):
+        kind = kind_of(stored)
+        job, stopwatch = kind.restore(stored, given), kind.stopwatch(stored)
+        console.hide_keys_of(job.settings)
+        action = resume_run(stored.id, allow_changed=allow_changed, stopwatch=stopwatch)
+        work(job, console, action, location)

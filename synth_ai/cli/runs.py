@@ -4,6 +4,8 @@ import click
 
 from synth_ai.cli import options
 
+_STATUSES = ("complete", "decided", "incomplete", "interrupted", "running")
+
 
 @click.group("runs", invoke_without_command=True)
 @click.option(
@@ -13,25 +15,34 @@ from synth_ai.cli import options
     metavar="N",
     help="How many. [default: 20]",
 )
+@click.option("--name", metavar="NAME", help="Only those of this name, or of this suite.")
+@click.option("--app", metavar="APP", help="Only those of this app, or of this dataset file.")
+@click.option("--model", metavar="NAME", help="Only those that have this model.")
+@click.option("--status", type=click.Choice(_STATUSES), help="Only those with this status.")
 @options.trace_db
 @options.as_json
 @click.pass_context
-def command(context: click.Context, limit: int, trace_db: str | None, as_json: bool) -> None:
-    """List the stored runs, the newest first."""
+def command(
+    context: click.Context, /, limit: int, trace_db: str | None, as_json: bool, **wanted: str | None
+) -> None:
+    """List the stored runs, the newest first. In a filter, * stands for any text."""
     if context.invoked_subcommand:
         return
     import dataclasses
 
     from synth_ai.cli.results import print_result, with_store
     from synth_ai.report.model import SCHEMA
-    from synth_ai.report.run_list import list_entry, listing_lines
+    from synth_ai.report.run_list import fits, list_entry, listing_lines
     from synth_ai.store.database import Database
     from synth_ai.store.runs import list_runs
 
     async def show(database: Database) -> None:
-        found = await list_runs(database, limit + 1)
+        is_filtered = any(wanted.values())
+        found = await list_runs(database, None if is_filtered else limit + 1)
+        found = [run for run in found if fits(run, wanted)]
         runs = [await list_entry(database, run) for run in found[:limit]]
-        lines = listing_lines(runs) if runs else [f"{database.name} holds no runs yet."]
+        what = "such run" if is_filtered else "runs yet"
+        lines = listing_lines(runs) if runs else [f"{database.name} holds no {what}."]
         if len(found) > limit:
             lines.append("There are older ones; raise --limit to see them.")
         document = {"schema": SCHEMA, "runs": [dataclasses.asdict(run) for run in runs]}

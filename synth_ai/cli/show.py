@@ -28,8 +28,7 @@ def command(
 ) -> None:
     """Show a stored run's summary, or one seed of it.
 
-    RUN is an id, the start of one, a name, or `latest` (the default). With --seed, RUN:ARM
-    keeps one arm.
+    RUN is an id, the start of one, a name, or `latest` (the default). RUN:ARM keeps one arm.
     """
     from synth_ai.cli.results import print_result, run_and_arm, with_store
     from synth_ai.errors import StoreError
@@ -37,6 +36,7 @@ def command(
     from synth_ai.report.model import SCHEMA
     from synth_ai.report.rollouts import reply_of
     from synth_ai.report.text import transcript as text
+    from synth_ai.report.text.terminal import summary_lines
     from synth_ai.report.transcript import Transcript
     from synth_ai.store.calls import logs_at
     from synth_ai.store.database import Database
@@ -48,13 +48,12 @@ def command(
     async def show(database: Database) -> None:
         found, arm = await run_and_arm(database, run)
         if seed is None:
-            if arm is not None:
-                raise click.UsageError(
-                    f"A summary covers every arm. Leave out `:{arm}`, or add --seed."
-                )
-            _, document, lines = await kind_of(found).overview(
+            summary, document, lines = await kind_of(found).overview(
                 database, found, options.given(flags)
             )
+            if arm is not None:
+                summary = summary.of_arm(arm)
+                document, lines = summary.to_dict(), summary_lines(summary)
             return print_result(as_json, document, lines)
         positions: Sequence[int] = []
         if seed in _STORABLE_SEEDS:

@@ -10,14 +10,13 @@ from typing import Any, NoReturn
 
 from synth_ai import jsontext
 from synth_ai.cli.console import Console
-from synth_ai.cli.results import INCOMPLETE, INTERRUPTED, gate_code
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
 from synth_ai.engine.run import Work, dry_run
 from synth_ai.errors import SynthError
 from synth_ai.job import Job
 from synth_ai.kinds import kind_of
-from synth_ai.report.model import Summary
+from synth_ai.report.codes import INTERRUPTED, exit_code
 from synth_ai.report.notes import command_to_go_on
 from synth_ai.report.plain import printable
 from synth_ai.report.text.progress import Progress
@@ -87,12 +86,6 @@ def _prompt_lines(prompts: dict[str, Any]) -> Iterator[str]:
             yield printable(f"  [{message['role']}]\n{textwrap.indent(text, '    ')}")
 
 
-def exit_code(summary: Summary, *, was_interrupted: bool) -> int:
-    if summary.status in ("incomplete", "interrupted"):
-        return INTERRUPTED if was_interrupted else INCOMPLETE
-    return gate_code(summary)
-
-
 def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> NoReturn:
     """All is said on the engine's thread, since the app may never give this one back."""
 
@@ -102,7 +95,7 @@ def _run_and_exit(main: Callable[[Host], Awaitable[int]], console: Console) -> N
             code = await main(host)
         except SynthError as error:
             code = 1
-            console.say(f"Error: {error}")
+            console.say_error(error)
         except Exception:
             code = 1
             raise

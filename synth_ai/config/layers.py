@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from synth_ai.config.dataset_keys import ARM_KEYS, data_paths, place_wording
+from synth_ai.config.grid import expand_grid
 from synth_ai.config.models import expand_models, yield_to_given_models
 from synth_ai.config.settings import ArmSettings, Settings
 from synth_ai.defaults import OFFICIAL
@@ -31,7 +32,7 @@ POLICY_KEYS = (
     "tool_choice",
     "inference_url",
 )
-KNOWN_KEYS = frozenset({*Settings.model_fields, "judge", "env", "task_app_url"})
+KNOWN_KEYS = frozenset({*Settings.model_fields, "judge", "grid", "env", "task_app_url"})
 # Files shared with the training scripts of 0.2.17 have these beside [eval].
 _TABLES_OF_OTHER_TOOLS = ("model", "policy", "judge")
 
@@ -53,6 +54,7 @@ def resolve_table(config_file: Path | None, given: Mapping[str, Any]) -> Table:
     table["judges"] = read_judges(table.pop("judge", None), table.get("judges"), config_file)
     table.setdefault("env_name", mapping(table.pop("env", None)).get("env_name"))
     _choose_target(table)
+    expand_grid(table, dict(given))
     expand_models(table)
     place_wording(table, config_file)
     return table
@@ -98,6 +100,11 @@ def _read_file(path: Path) -> Table:
             log.warning(
                 "%s: `%s` is outside [eval], and is ignored. Write eval.%s.", path, key, key
             )
+    return read_table(written, path)
+
+
+def read_table(written: Table, path: Path) -> Table:
+    """The known settings of a file's table, with paths that hold from any folder."""
     warn_unknown(written, KNOWN_KEYS, str(path))
     table = {key: value for key, value in written.items() if key in KNOWN_KEYS}
     if files := table.get("env_file"):
@@ -109,15 +116,22 @@ def _read_file(path: Path) -> Table:
         table["dataset"]["path"] = data_paths(files, path)
     _resolve_readable(table, path)
     for layer in (table, *map(mapping, mapping(table.get("arms")).values())):
-        argv = sequence(layer.get("command"))
-        if argv and all(isinstance(argument, str) for argument in argv):
-            layer["command"] = with_absolute_paths(argv, lambda file: find_path(file, path))
+        _resolve_command(layer, "command", path)
+    commands: Any = mapping(table.get("grid")).get("command")
+    for key in commands if isinstance(commands, dict) else range(len(sequence(commands))):
+        _resolve_command(commands, key, path)
     for name, arm in mapping(table.get("arms")).items():
         known = (*ArmSettings.model_fields, *ARM_KEYS)
         warn_unknown(mapping(arm), known, f"{path}, arm `{name}`")
         for key in set(mapping(arm)) - set(known):
             del arm[key]
     return table
+
+
+def _resolve_command(holder: Any, key: str | int, path: Path) -> None:
+    argv = sequence(holder.get(key) if isinstance(holder, dict) else holder[key])
+    if argv and all(isinstance(argument, str) for argument in argv):
+        holder[key] = with_absolute_paths(argv, lambda file: find_path(file, path))
 
 
 def _resolve_readable(table: Table, config_file: Path | None) -> None:

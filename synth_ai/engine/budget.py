@@ -28,6 +28,18 @@ def priced(usage: Spend, model: str | None, settings: Settings) -> Spend:
     return usage
 
 
+def spent_by(connection: Connection, run_id: str) -> tuple[int, float]:
+    """The tokens and the dollars that count against a budget."""
+    paid = (each for each in calls.call_totals(connection, run_id) if each.status != calls.REPLAYED)
+    spends = [
+        Spend(*figures.spent_without_calls(connection, run_id)),
+        *(Spend(each.input_tokens, each.output_tokens, each.cost_usd) for each in paid),
+        *(Spend(*judge.spent) for judge in figures.score_counts(connection, run_id)),
+    ]
+    tokens = sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in spends)
+    return tokens, sum(each.cost_usd or 0.0 for each in spends)
+
+
 class Budget:
     def __init__(self, settings: Settings) -> None:
         self._most_tokens = settings.budget_tokens
@@ -56,14 +68,10 @@ class Budget:
                 raise problem
         if problem := self.saw_nothing(arms.values()):
             raise problem
-        self.charge(Spend(*figures.spent_without_calls(connection, run_id)))
-        totals = calls.call_totals(connection, run_id)
-        self._has_seen_usage = bool(self._tokens or self._usd or any(not t.judge for t in totals))
-        for total in totals:
-            if total.status != calls.REPLAYED:
-                self.charge(Spend(total.input_tokens, total.output_tokens, total.cost_usd))
-        for judge in figures.score_counts(connection, run_id):
-            self.charge(Spend(*judge.spent))
+        self._tokens, self._usd = spent_by(connection, run_id)
+        self._has_seen_usage = any(figures.spent_without_calls(connection, run_id)) or any(
+            not total.judge for total in calls.call_totals(connection, run_id)
+        )
 
     def charge(self, usage: Spend) -> None:
         """From any thread."""

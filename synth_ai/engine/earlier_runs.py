@@ -31,7 +31,8 @@ async def with_baseline(job: Job, database: Database) -> tuple[Job, Side | None]
     baseline, *others = await find_sides(database, settings.baseline)
     names_arm = len(baseline.run.arms) > 1 and not others
     changes = {"baseline": baseline.reference if names_arm else baseline.run.id}
-    changes |= await _default_seeds(settings, database, baseline.run, baseline.arm)
+    if job.takes_baselines_seeds:
+        changes |= await _default_seeds(settings, database, baseline.run, baseline.arm)
     return replace(job, settings=settings.model_copy(update=changes)), baseline
 
 

@@ -17,6 +17,10 @@ from synth_ai.store.runs import find_run
 DEFAULT_SCORE_RANGE = (0.0, 1.0)
 
 
+class Incomparable(DataError):
+    """Two runs are not of the same tasks."""
+
+
 @dataclass(frozen=True)
 class Side:
     """One arm of one run."""
@@ -109,9 +113,9 @@ def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, in
             ("splits", baseline.app_info.split, run.app_info.split),
         ):
             if one != other and None not in (one, other):
-                raise DataError(f"{refusal}: they are of different {what}, {one} and {other}.")
+                raise Incomparable(f"{refusal}: they are of different {what}, {one} and {other}.")
         if baseline.app_info.data != run.app_info.data:
-            raise DataError(f"{refusal}: the app described a different task set in each.")
+            raise Incomparable(f"{refusal}: the app described a different task set in each.")
     theirs = {
         seed if key is None else key: (seed, digest)
         for seed, key, digest in figures.task_identities(connection, baseline.id)
@@ -124,9 +128,9 @@ def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, in
             if digest != their_digest and None not in (digest, their_digest):
                 different.append(f"seed {seed}" if key is None else f"`{key}`")
     if different:
-        raise DataError(f"{refusal}: {different[0]} is a different task in each.")
+        raise Incomparable(f"{refusal}: {different[0]} is a different task in each.")
     if not matches:
-        raise DataError(f"{refusal}: they have no task in common.")
+        raise Incomparable(f"{refusal}: they have no task in common.")
     return matches
 
 
@@ -141,6 +145,6 @@ def check_task_ids(
         if (theirs := ids.get(matches.get(seed), own)) != own
     ]
     if different:
-        raise DataError(
+        raise Incomparable(
             f"Runs {baseline.run.id} and {arm.run.id} cannot be compared: {different[0]}."
         )

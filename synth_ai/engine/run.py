@@ -63,6 +63,7 @@ async def start_run(
         with closing(TaskSpool()) as tasks:
             plan = await planner(job, setup, tasks)
             run = plan.run
+            run.id = job.run_id or run.id
             async with database.exclusive(run.lock_name):
                 await database.write(_store, run, plan.tasks, plan.slots, baseline)
                 stopwatch = plan.stopwatch

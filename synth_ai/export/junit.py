@@ -38,18 +38,18 @@ async def write(export: Export, file: TextIO) -> None:
         async for slot, score in export.scored_slots():
             case = _rollout(slot, f"{title}.{slot.arm}", summary.score, score, mark)
             rollouts[case.problem] += 1
-            spool.write(_element(case))
+            spool.write(element(case))
         checked = Counter(case.problem for case in checks)
         seconds = f'time="{summary.elapsed_s:.3f}"'
         file.write(
             '<?xml version="1.0" encoding="UTF-8"?>\n'
-            f"<testsuites name={_attribute(summary.name or summary.run_id)} "
-            f"{_counts(checked + rollouts)} {seconds}>\n"
-            f'<testsuite name={_attribute(f"{title} run")} {_counts(checked)} time="0">\n'
-            f"{''.join(map(_element, checks))}"
+            f"<testsuites name={attribute(summary.name or summary.run_id)} "
+            f"{counts(checked + rollouts)} {seconds}>\n"
+            f'<testsuite name={attribute(f"{title} run")} {counts(checked)} time="0">\n'
+            f"{''.join(map(element, checks))}"
             f"  <system-out>{_text(chr(10).join(summary_lines(summary)))}</system-out>\n"
             "</testsuite>\n"
-            f"<testsuite name={_attribute(f'{title} rollouts')} {_counts(rollouts)} {seconds}>\n"
+            f"<testsuite name={attribute(f'{title} rollouts')} {counts(rollouts)} {seconds}>\n"
         )
         spool.seek(0)
         shutil.copyfileobj(spool, file)
@@ -103,23 +103,26 @@ def _rollout(
     return case._replace(problem="failure", message=message, detail=detail)
 
 
-def _element(case: TestCase) -> str:
-    start = f"  <testcase classname={_attribute(case.group)} name={_attribute(case.name)}"
+def element(case: TestCase) -> str:
+    start = f"  <testcase classname={attribute(case.group)} name={attribute(case.name)}"
     start += f' time="{case.seconds or 0:.3f}"'
     if case.problem is None:
         return f"{start}/>\n"
-    problem = f"<{case.problem} message={_attribute(case.message)}>{_text(case.detail)}"
+    # GitLab shows the body, and not the message.
+    problem = (
+        f"<{case.problem} message={attribute(case.message)}>{_text(case.detail or case.message)}"
+    )
     return f"{start}>{problem}</{case.problem}></testcase>\n"
 
 
-def _counts(problems: Counter[str | None]) -> str:
+def counts(problems: Counter[str | None]) -> str:
     return (
         f'tests="{problems.total()}" failures="{problems["failure"]}" '
         f'errors="{problems["error"]}" skipped="{problems["skipped"]}"'
     )
 
 
-def _attribute(text: str) -> str:
+def attribute(text: str) -> str:
     return quoteattr(one_line(text, 500).translate(_NOT_XML))
 
 

@@ -11,6 +11,7 @@ from synth_ai.report.plain import cost_of, duration, interval, number, one_line
 from synth_ai.report.summary import summarise
 from synth_ai.report.text import tables
 from synth_ai.report.text.judges import judge_lines
+from synth_ai.report.text.ranking import arms_table, legend
 from synth_ai.web.words import leading_score
 
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536.
@@ -43,7 +44,7 @@ def _span(line: str) -> str:
     return f"{fence} {line} {fence}" if "`" in line else f"{fence}{line}{fence}"
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     """A sentence of ours. A word in it that could be more than a word is set as code."""
     words = one_line(text, 1000).split()
     return " ".join(word if _PLAIN.fullmatch(word) else _word(word) for word in words)
@@ -58,15 +59,19 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
     title = summary.name or summary.app_id or summary.run_id
     yield f"### {_span(one_line(title, 100))}: {summary.status}"
     if summary.stop_reason:
-        yield _prose(summary.stop_reason)
+        yield prose(summary.stop_reason)
     for gate in summary.gates:
-        yield f"**Gate {gate.outcome.replace('failed', 'FAILED')}:** {_prose(gate.message)}"
-    yield _arms(summary)
+        yield f"**Gate {gate.outcome.replace('failed', 'FAILED')}:** {prose(gate.message)}"
+    if summary.ranking:
+        yield _table(summary, *arms_table(summary, code))
+        yield " ".join(legend(summary))
+    else:
+        yield _arms(summary)
     if bench:
         yield from _bench(summary, bench)
     for comparison in summary.comparisons:
         yield from _comparison(comparison, summary)
-    yield from (f"Note: {_prose(note)}" for note in summary.notes)
+    yield from (f"Note: {prose(note)}" for note in summary.notes)
     yield _table(
         summary,
         ["Arm", "Judge or metric", "Mean", "95% interval", "Pearson r", "Errors"],
@@ -80,7 +85,7 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
         ],
     )
     yield "\n".join(
-        f"- {code(name)}{f' of {code(arm.name)}' * (len(summary.arms) > 1)}: {_prose(line)}"
+        f"- {code(name)}{f' of {code(arm.name)}' * (len(summary.arms) > 1)}: {prose(line)}"
         for arm in summary.arms
         for name, judge in arm.judges.items()
         for line in judge_lines(judge)
@@ -136,21 +141,23 @@ def _bench(summary: Summary, bench: Any) -> Iterator[str]:
             for row in rows
         ],
     )
-    yield from (f"**Warning:** {_prose(text)}" for text in bench.warnings)
+    yield from (f"**Warning:** {prose(text)}" for text in bench.warnings)
 
 
 def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
-    yield f"**{result.verdict.capitalize()}:** {_prose(result.sentence)}"
+    yield f"**{result.verdict.capitalize()}:** {prose(result.sentence)}"
     moved = tables.flips(result)
     yield "\n".join(f"- {word} on {total:,}: seed {seeds}" for word, total, seeds in moved)
     yield _table(summary, *tables.group_differences(result, summary, name=code, label=code))
 
 
 def _table(summary: Summary, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    if not rows:
-        return ""
     first = int(header[0] == "Arm" and len(summary.arms) == 1)
-    lines = [header, ["---"] * len(header), *rows[:_MOST_ROWS]]
-    text = "\n".join(f"| {' | '.join(line[first:])} |" for line in lines)
-    more = len(rows) - _MOST_ROWS
+    return table(header[first:], [row[first:] for row in rows]) if rows else ""
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], most_rows: int = _MOST_ROWS) -> str:
+    lines = [header, ["---"] * len(header), *rows[:most_rows]]
+    text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    more = len(rows) - most_rows
     return f"{text}\n\n... and {more:,} more rows." if more > 0 else text

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from synth_ai import jsontext
 from synth_ai.defaults import OFFICIAL
@@ -235,6 +235,20 @@ class Comparison:
 
 
 @dataclass
+class Ranked:
+    arm: str
+    mean: float | None
+    ci: Interval | None
+    cost_usd: float | None  # For each scored rollout.
+    rank: int | None = None
+    standing: str | None = None  # `best`, `worse`, or `level` if it cannot be told from the best.
+    delta: float | None = None  # The arm less the best, paired.
+    p_value: float | None = None  # Corrected for the choice of the best.
+    lost_pairs: int = 0
+    beaten_by: str | None = None  # The cheapest arm that scores as well for less.
+
+
+@dataclass
 class Gate:
     name: str
     passed: bool
@@ -267,6 +281,14 @@ class Summary:
     # Too many replies lack the score that is compared, since its judge failed on them.
     lacks_score: bool = False
     corrected: bool = False  # The comparisons and gates go by labels.
+    ranking: list[Ranked] = field(default_factory=list)  # With three or more arms.
+
+    def of_arm(self, name: str) -> Self:
+        """The gates and notes stay those of the whole run."""
+        place = [arm.name for arm in self.arms].index(name)
+        # There is one for each arm, or for each but the first.
+        own = self.comparisons[::-1][len(self.arms) - 1 - place :][:1]
+        return dataclasses.replace(self, arms=[self.arms[place]], comparisons=own, ranking=[])
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -44,6 +44,9 @@ def rollout_record(run: Run, slot: StoredSlot, reply: Reply) -> dict[str, Any]:
         "completion": reply.completion,
         "metadata": slot.task or {},
         "session_id": slot.session_id,
+        "task": slot.task or {} if reply.task is None else reply.task,
+        "info": reply.info,
+        "messages": reply.messages,
     }
 
 

@@ -1,7 +1,9 @@
 """The list of stored runs."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from synth_ai.defaults import OFFICIAL
 from synth_ai.engine.matchups import Side
@@ -46,6 +48,26 @@ class ListedRun:
     created_at: str
     age_s: float
     arms: list[ListedArm]
+    dataset: str | None = None  # The name of its file.
+
+
+def fits(run: Run, wanted: Mapping[str, str | None]) -> bool:
+    """Whether it has the `name`, `app`, `model` and `status` that are given, in any case."""
+    name, file = run.name or "", run.dataset_name or ""
+    own = {
+        "name": [name, name.partition("/")[0]],
+        "app": [run.app_id or "", file, file.rpartition(".")[0]],
+        "model": [arm.model or "" for arm in run.arms],
+        "status": [run.status],
+    }
+    return all(
+        any(
+            fnmatchcase(text.casefold(), pattern.casefold().replace("[", "[[]"))
+            for text in own[key]
+        )
+        for key, pattern in wanted.items()
+        if pattern
+    )
 
 
 async def list_entry(database: Database, run: Run) -> ListedRun:
@@ -58,7 +80,9 @@ async def list_entry(database: Database, run: Run) -> ListedRun:
 
     arms = await read_figures(database, read if database.memory is None else read_once)
     created, age = iso_time(run.created_at), time.time() - run.created_at
-    return ListedRun(run.id, run.name, run.kind, run.app_id, run.status, created, age, arms)
+    return ListedRun(
+        run.id, run.name, run.kind, run.app_id, run.status, created, age, arms, run.dataset_name
+    )
 
 
 def _listed_arm(source: Source, side: Side, model: str | None) -> ListedArm:
@@ -91,7 +115,7 @@ def listing_lines(runs: list[ListedRun]) -> list[str]:
         about = [
             run.run_id,
             run.name or "-",
-            run.app_id or run.kind,
+            run.dataset or run.app_id or run.kind,
             run.status,
             duration(run.age_s),
         ]

@@ -20,6 +20,7 @@ from synth_ai.report.model import ArmSummary, Comparison, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
 from synth_ai.report.preference import add_preferences
+from synth_ai.report.ranking import rank
 from synth_ai.report.shapes import Shapes
 from synth_ai.report.source import Source
 from synth_ai.store.database import Database
@@ -67,6 +68,7 @@ async def summarise_with_shapes(
         try:
             summary.comparisons = _compare(source, matchups) if matchups else []
             summary.notes += add_preferences(source, matchups, figures)
+            summary.ranking = rank(source, sides, summary.arms, _compare)
         except DataError as error:
             summary.notes.append(str(error))
         _conclude(summary, criteria, figures, sides, matchups)

@@ -119,7 +119,7 @@ async def run_process(
         stderr_bytes=pipes.stderr.count,
         problem=("was stopped" if timeout is None else f"did not end within {timeout:g} s")
         if timed_out
-        else pipes.overflow or _exit_problem(process.returncode),
+        else pipes.overflow or exit_problem(process.returncode),
     )
 
 
@@ -375,7 +375,7 @@ def _launch_cause(error: OSError | ValueError, argv: Sequence[str]) -> str:
     return cause
 
 
-def _exit_problem(code: int | None) -> str | None:
+def exit_problem(code: int | None) -> str | None:
     if not code:
         return None
     if code > 0:

@@ -73,6 +73,11 @@ def paired_test(
     return PairedTest(n, sample.mean, ci, p_value, method)
 
 
+def against_the_best(p_value: float | None, arms: int) -> float | None:
+    """Any two of the arms could have come first and last, so every pair counts as a test."""
+    return None if p_value is None else min(p_value * math.comb(arms, 2), 1.0)
+
+
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
     """Holm's (1979) adjusted p-values, in the order given. An unknown one is not a test."""
     known = sorted((p, index) for index, p in enumerate(p_values) if p is not None)

@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, Integer, Table, delete, insert, inspe
 from synth_ai.errors import StoreError
 from synth_ai.store.remarks import remark_on_stored_replies
 from synth_ai.store.scoring import tables as scoring_tables  # noqa: F401 (they register)
-from synth_ai.store.tables import Int64, calls, draws, labels, metadata
+from synth_ai.store.tables import Int64, calls, draws, labels, metadata, suites
 from synth_ai.store.traces import tables as trace_tables  # noqa: F401
 
 schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
@@ -41,7 +41,7 @@ def _add_kept_figures(connection: Connection) -> None:
     )
 
 
-def _add_calls_and_labels(connection: Connection) -> None:
+def _add_calls_labels_and_suites(connection: Connection) -> None:
     big = Int64.compile(connection.dialect)
     for table, column in (
         ("run_slots", f"cached_tokens {big}"),
@@ -54,6 +54,7 @@ def _add_calls_and_labels(connection: Connection) -> None:
     for new in (calls, draws, labels):
         new.create(connection)
         _distrust_statistics(connection, new)
+    suites.create(connection)
     remark_on_stored_replies(connection)
 
 
@@ -61,7 +62,7 @@ def _add_calls_and_labels(connection: Connection) -> None:
 STEPS: list[Callable[[Connection], None]] = [
     _add_missing_tables,
     _add_kept_figures,
-    _add_calls_and_labels,
+    _add_calls_labels_and_suites,
 ]
 
 

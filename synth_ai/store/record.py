@@ -5,13 +5,14 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, Self, TypeVar
 
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import DATASET_APP, OFFICIAL
 
 T = TypeVar("T")
 
-_KEPT_IN_EXTRA = ("extended_at", "lacks_scores", "rivals")
+_KEPT_IN_EXTRA = ("extended_at", "lacks_scores", "rivals", "lacks_baseline", "is_accepted")
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Run:
     lacks_scores: bool = False  # The app gives none of its own, so its judges' lead.
     # For each pairwise judge and each arm, the RUN:ARM that the arm was held against.
     rivals: dict[str, dict[str, str]] = field(default_factory=dict)
+    lacks_baseline: str | None = None  # Why `last` gave it none.
+    is_accepted: bool = False  # It may be `last`, though it regressed.
     retry_failed: bool = True  # Whether a failed slot may ever be tried again.
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     status: str = "running"
@@ -129,6 +132,15 @@ class Run:
         if terms.score == OFFICIAL and (self.lacks_scores or terms.corrected):
             return dataclasses.replace(terms, score=next(iter(self.current_judges), OFFICIAL))
         return terms
+
+    @property
+    def dataset_name(self) -> str | None:
+        """The file or folder that the built-in app read, or the first of several."""
+        paths = (self.settings.get("dataset") or {}).get("path")
+        if self.app_id != DATASET_APP or not paths:
+            return None
+        first, *others = paths if isinstance(paths, list) else [paths]
+        return PurePath(first).name + f" +{len(others)}" * bool(others)
 
     @property
     def current_judges(self) -> list[str]:

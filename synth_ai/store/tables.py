@@ -116,6 +116,15 @@ runs = Table(
     Column("extra", JsonText, nullable=False),
 )
 
+suites = Table(
+    "run_suites",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", AnyText, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("body", JsonText, nullable=False),
+)
+
 tasks = Table(
     "run_tasks",
     metadata,

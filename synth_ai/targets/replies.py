@@ -102,6 +102,11 @@ class Reply:
         return Spend(*totals)
 
     @property
+    def info(self) -> Any:
+        """What a `@task_app` returned under that name."""
+        return mapping(self._metrics.get("details")).get("info")
+
+    @property
     def task(self) -> Any:
         return self._pipeline.get("task")
 

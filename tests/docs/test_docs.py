@@ -109,5 +109,6 @@ def test_the_command_reference_is_current():
 def test_every_setting_is_listed_and_marked_if_an_arm_takes_it():
     page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
     keys = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
-    assert set(re.findall(r"`(\w+)`", keys)) == {*Settings.model_fields, "judge", "task_app_url"}
+    unstored = ("grid", "judge", "task_app_url")
+    assert set(re.findall(r"`(\w+)`", keys)) == {*Settings.model_fields, *unstored}
     assert set(re.findall(r"`(\w+)` \*", keys)) == set(ArmSettings.model_fields)

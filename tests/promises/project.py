@@ -140,6 +140,7 @@ ray = { address = "off" }
 workers = 2
 judge.a = { name = "first", path = "judges.py", callable = "odd", judge_timeout = 5 }
 judge.b = { module = "judges", function = "odd", api_key_env = "MODEL_KEY" }
+grid.top_k = [1]
 judge.c = { builtin = "exact", expected = "n" }
 """
 # `{url}` stands for the address of the served app. A dry run calls no model.

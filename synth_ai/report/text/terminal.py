@@ -15,6 +15,7 @@ from synth_ai.report.plain import (
 )
 from synth_ai.report.text import tables
 from synth_ai.report.text.judges import judge_lines
+from synth_ai.report.text.ranking import arms_table, legend
 from synth_ai.store.failures import FAILED_SEEDS_LISTED
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Reply
@@ -32,12 +33,29 @@ METHODS |= {f"anytime-valid {key}": f"{name}, anytime-valid" for key, name in ME
 
 def summary_lines(summary: Summary, slots: Sequence[StoredSlot] = ()) -> list[str]:
     """`slots` are the first rows of the per-seed table."""
+    if summary.ranking:
+        return _ranked_lines(summary)
     return _joined(
         *(_arm(arm, summary) for arm in summary.arms),
         _groups(summary),
         _failures(summary),
         _seed_table(summary, slots),
         *(_comparison(comparison, summary) for comparison in summary.comparisons),
+        _closing(summary),
+        [_run_line(summary)],
+    )
+
+
+def _ranked_lines(summary: Summary) -> list[str]:
+    own = {arm.name for arm in summary.arms}
+    more = f"`synth-ai show {summary.run_id}:ARM` has all of an arm's figures."
+    return _joined(
+        _table(*arms_table(summary)),
+        [*legend(summary), more],
+        _groups(summary),
+        _failures(summary),
+        [result.sentence for result in summary.comparisons if result.baseline not in own],
+        _preferences(summary),
         _closing(summary),
         [_run_line(summary)],
     )

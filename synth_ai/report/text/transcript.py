@@ -23,7 +23,6 @@ def detailed_record(
     return {
         **rollout_record(run, slot, reply),
         "judge_durations_s": durations,
-        "messages": reply.messages,
         **transcript.records(),
         "step_rewards": [mapping(step).get("reward") for step in reply.steps],
         "notes": list(remark_notes(slot.remarks or {})),

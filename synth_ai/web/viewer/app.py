@@ -12,7 +12,13 @@ from starlette.routing import Route
 from synth_ai.errors import StoreError, SynthError
 from synth_ai.redaction import Redactor
 from synth_ai.web.pages import asset
-from synth_ai.web.viewer import comparison_pages, rollout_pages, run_pages, scoring_pages
+from synth_ai.web.viewer import (
+    comparison_pages,
+    rollout_pages,
+    run_pages,
+    scoring_pages,
+    suite_pages,
+)
 from synth_ai.web.viewer.access import Access
 from synth_ai.web.viewer.label_pages import Labeller
 from synth_ai.web.viewer.visit import Problem, Selections, Visit, render, unchanged_store
@@ -30,6 +36,9 @@ _PAGES: dict[str, Page] = {
     "/runs/{run}/seeds/{seed}": rollout_pages.seed,
     "/compare": comparison_pages.comparison,
     "/compare/seeds/{seed}": comparison_pages.pair,
+    "/suites": suite_pages.suites,
+    "/suites/{suite}": suite_pages.suite,
+    "/trend": suite_pages.trend,
     "/scoring": scoring_pages.runs,
     "/scoring/{run}": scoring_pages.attempts,
 }
@@ -53,11 +62,12 @@ def create_app(location: str, access: Access, labels_by: str | None = None) -> S
         labeller, path = Labeller(labels_by), "/runs/{run}/label"
         labelling = [route(path, labeller.page), route(path, labeller.save, "POST")]
     here = "synth_ai.web.viewer"
+    styles = asset("viewer.css", here) + asset("suites.css", here)
     return Starlette(
         routes=[
             *(route(path, page) for path, page in _PAGES.items()),
             *labelling,
-            _file("/style.css", "text/css", asset("style.css") + asset("viewer.css", here)),
+            _file("/style.css", "text/css", asset("style.css") + styles),
             _file("/viewer.js", "text/javascript", asset("viewer.js", here)),
             _file("/icon.svg", "image/svg+xml", asset("icon.svg", here)),
         ],

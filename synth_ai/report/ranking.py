@@ -1,0 +1,60 @@
+"""Three or more arms in order, and which of them can be told from the best."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from synth_ai.engine.matchups import Matchup, Side
+from synth_ai.report.model import ArmSummary, Comparison, Ranked
+from synth_ai.report.source import Source
+from synth_ai.stats.paired import ALPHA, against_the_best
+
+LEAST_ARMS = 3
+_SAME_COST = 1 - 1e-9  # Sums in another order differ by rounding.
+
+Compare = Callable[[Source, Sequence[Matchup]], list[Comparison]]
+
+
+def rank(
+    source: Source, sides: Sequence[Side], arms: Sequence[ArmSummary], compare: Compare
+) -> list[Ranked]:
+    """Nothing for a race, whose arms stop at different seeds."""
+    criteria, run = source.criteria, sides[0].run
+    if len(sides) < LEAST_ARMS or run.terms.stop_when_decided or run.kind != "eval":
+        return []
+    rows = [unranked(arm, criteria.score, criteria.corrected) for arm in arms]
+    means = {row.arm: row.mean * criteria.sense for row in rows if row.mean is not None}
+    if not means:
+        return []
+    best, *others = (Side(run, name) for name in sorted(means, key=lambda name: -means[name]))
+    if criteria.group_by:
+        source = Source(source.keeper, replace(criteria, group_by=None))
+    results = compare(source, [Matchup(best, side) for side in others]) if others else []
+    tests = {result.arm: result for result in results}
+    costs = {r.arm: r.cost_usd for r in rows if r.arm in means and r.cost_usd is not None}
+    for row in (row for row in rows if row.arm in means):
+        row.rank = 1 + sum(mean > means[row.arm] for mean in means.values())
+        row.standing = "best" if row.rank == 1 else "level"
+        if test := tests.get(row.arm):
+            row.delta, row.p_value = test.delta, against_the_best(test.p_value_raw, len(means))
+            is_clear = row.p_value is not None and row.p_value < ALPHA
+            if is_clear and (test.delta or 0) * criteria.sense < 0:
+                row.standing = "worse"
+            row.lost_pairs = test.lost_pairs
+        if row.arm in costs:
+            as_good = (name for name in costs if means[name] >= means[row.arm])
+            cheapest = min(as_good, key=costs.__getitem__)
+            row.beaten_by = cheapest if costs[cheapest] < costs[row.arm] * _SAME_COST else None
+    return sorted(rows, key=lambda row: row.rank or len(rows) + 1)
+
+
+def unranked(arm: ArmSummary, score: str, is_corrected: bool) -> Ranked:
+    judge = arm.judges.get(score)
+    found = judge.corrected if judge and is_corrected else arm.estimate_of(score)
+    cost = arm.usage.cost_usd
+    return Ranked(
+        arm=arm.name,
+        mean=found.mean if found else None,
+        ci=found.ci if found else None,
+        # For each rollout, since a run that was cut short may have done more of one arm.
+        cost_usd=cost / arm.scored if cost is not None and arm.scored else None,
+    )

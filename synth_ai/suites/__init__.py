@@ -1,0 +1,1 @@
+"""Many runs as one: suites, the baseline `last`, and trends."""

@@ -1,0 +1,112 @@
+"""The baseline `last`: the newest complete run or suite, less regressions that nobody accepted."""
+
+import logging
+from dataclasses import replace
+
+from synth_ai.engine.commands import command_on
+from synth_ai.engine.control import Observer
+from synth_ai.engine.matchups import Incomparable
+from synth_ai.engine.plan import Plan, plan_eval
+from synth_ai.engine.run import Ending, start_run
+from synth_ai.engine.seeds import TaskSpool
+from synth_ai.engine.setup import Setup
+from synth_ai.errors import ConfigError
+from synth_ai.job import Job
+from synth_ai.report.summary import summarise
+from synth_ai.runtime.host import Host
+from synth_ai.store.database import Database
+from synth_ai.store.record import Run
+from synth_ai.store.runs import find_run, list_runs, save_run
+from synth_ai.store.suites import Suite, find_suite, list_suites, save_suite
+from synth_ai.suites.summary import summarise_suite
+
+log = logging.getLogger(__name__)
+
+LAST = "last"
+
+
+async def start_eval(job: Job, database: Database, host: Host, observer: Observer) -> Ending:
+    """`start_run`, which also knows `last`."""
+    stored = await list_runs(database) if job.settings.baseline == LAST else []
+    if job.settings.baseline != LAST or any(run.name == LAST for run in stored):
+        return await start_run(job, database, host, observer)
+    name, app_id = job.settings.name, job.app.config.app_id if job.app else job.settings.app_id
+    for run in stored:
+        is_alike = run.name == name and (name or app_id in (None, run.app_id))
+        if is_alike and run.kind == "eval" and run.status in ("complete", "decided"):
+            if run.is_accepted or not await has_regressed(database, run):
+                return await start_after(run.id, job, database, host, observer)
+            _say_passed_over(database, "Run", run.id)
+    return await start_after(None, job, database, host, observer)
+
+
+async def start_after(
+    earlier: str | None, job: Job, database: Database, host: Host, observer: Observer
+) -> Ending:
+    """Against the `earlier` run. If there is none to be had, start all the same, and say so."""
+    why = "There is no earlier complete run to compare with"
+    if earlier:
+        settings = job.settings.model_copy(update={"baseline": earlier})
+        try:
+            rolling = replace(job, settings=settings, takes_baselines_seeds=False)
+            return await start_run(rolling, database, host, observer)
+        except Incomparable as error:
+            why = str(error).removesuffix(".")
+
+    async def plan(job: Job, setup: Setup, tasks: TaskSpool) -> Plan:
+        planned = await plan_eval(job, setup, tasks)
+        planned.run.lacks_baseline = f"{why}, so no regression is looked for this time."
+        return planned
+
+    unset = {"baseline": None, "fail_on_regression": False, "stop_when_decided": False}
+    alone = replace(job, settings=job.settings.model_copy(update=unset))
+    return await start_run(alone, database, host, observer, plan)
+
+
+async def has_regressed(database: Database, run: Run) -> bool:
+    if not (run.terms.fail_on_regression and run.terms.baseline):
+        return False
+    summary = await summarise(database, run)
+    gates = [gate for gate in summary.gates if gate.name == "fail_on_regression"]
+    pairs = zip(gates, summary.comparisons, strict=False)
+    return any(result.verdict == "worse" and not gate.passed for gate, result in pairs)
+
+
+async def last_suite(database: Database, name: str) -> Suite | None:
+    for suite in await list_suites(database, name):
+        summary = await summarise_suite(database, suite)
+        if summary.status == "complete":
+            if suite.is_accepted or not summary.has_regressed:
+                return suite
+            _say_passed_over(database, "Suite", suite.id)
+    return None
+
+
+async def accept(database: Database, reference: str) -> str:
+    """A suite, a run, or the suite that has the run. Gives a sentence that says which."""
+    suites = await list_suites(database)
+    if any(suite.name == reference or suite.id.startswith(reference) for suite in suites):
+        return await _accept_suite(database, await find_suite(database, reference))
+    run = await find_run(database, reference)
+    for suite in suites:
+        if any(part.run_id == run.id for part in suite.parts):
+            return await _accept_suite(database, suite)
+    if run.status not in ("complete", "decided"):
+        raise ConfigError(f"Run {run.id} is {run.status}, and only a complete one is a baseline.")
+    async with database.exclusive(run.lock_name):
+        run.is_accepted = True
+        await database.write(save_run, run)
+    return f"Run {run.id} is accepted."
+
+
+async def _accept_suite(database: Database, suite: Suite) -> str:
+    if (status := (await summarise_suite(database, suite)).status) != "complete":
+        raise ConfigError(f"Suite {suite.id} is {status}, and only a complete one is a baseline.")
+    suite.is_accepted = True
+    await database.write(save_suite, suite)
+    return f"Suite {suite.id} is accepted."
+
+
+def _say_passed_over(database: Database, what: str, reference: str) -> None:
+    command = command_on(database, "accept", reference)
+    log.info("%s %s regressed, and is no baseline until `%s`.", what, reference, command)

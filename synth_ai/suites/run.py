@@ -1,0 +1,125 @@
+"""Planning a suite, and working through its evals under one budget."""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from synth_ai.config.secrets import without_secrets
+from synth_ai.engine.budget import spent_by
+from synth_ai.engine.matchups import find_sides
+from synth_ai.errors import ConfigError
+from synth_ai.redaction import Redactor, secrets_in
+from synth_ai.store.database import Database
+from synth_ai.store.record import Run
+from synth_ai.store.suites import Part, Suite, find_suite, list_suites, save_suite
+from synth_ai.suites.file import BUDGETS, SuiteFile
+from synth_ai.suites.last import LAST, last_suite
+from synth_ai.suites.orders import Action, Foreman, Order, problem_in_check
+from synth_ai.suites.summary import runs_of, summarise_suite
+from synth_ai.validation import Table
+
+log = logging.getLogger(__name__)
+
+_CHECKS_AT_ONCE = min(os.cpu_count() or 1, 4)
+
+
+async def plan_suite(database: Database, file: SuiteFile, flags: Table) -> Suite:
+    """Nothing is stored yet."""
+    planned = [file.part_of(written) for written in file.evals]
+    [(name, times)] = Counter(part.name for part, _ in planned).most_common(1)
+    if times > 1:
+        raise ConfigError(f"{file.path}: two evals are called `{name}`. Give one another `name`.")
+    masked = without_secrets(flags, Redactor.from_environment(*secrets_in(flags)))
+    suite = Suite(file.name, str(file.path), os.getcwd(), masked, [part for part, _ in planned])
+    named = file.shared.get("baseline")
+    has_last = LAST in [settings.baseline for _, settings in planned]
+    is_rolling = has_last and not await list_suites(database, LAST)
+    earlier = await last_suite(database, file.name) if is_rolling else None
+    if named and not is_rolling:
+        earlier = await find_suite(database, named)
+    suite.baseline = earlier.id if earlier else None
+    runs = await runs_of(database, earlier) if earlier else {}
+    for part, settings in planned:
+        if named or settings.baseline == LAST:
+            run = runs.get(part.name)
+            part.baseline, part.is_rolling = run.id if run else None, is_rolling or not run
+        elif settings.baseline:
+            side, *others = await find_sides(database, settings.baseline)
+            part.baseline = side.run.id if others else side.reference
+    return suite
+
+
+@dataclass(frozen=True)
+class Sitting:
+    database: Database
+    suite: Suite
+    file: SuiteFile
+    flags: Table  # Those of this command, which are all that a stored run is given anew.
+    allow_changed: bool = False
+
+    async def check(self) -> None:
+        """Every eval that has no run yet, as `eval --dry-run` would."""
+        runs, turn = await runs_of(self.database, self.suite), asyncio.Semaphore(_CHECKS_AT_ONCE)
+
+        async def check_one(part: Part) -> str | None:
+            async with turn:
+                problem = await problem_in_check(self._order(part, "check", {}))
+            return problem and f"{part.config}: {problem.removeprefix(f'{part.config}: ')}"
+
+        unstarted = [part for part in self.suite.parts if part.name not in runs]
+        if problems := list(filter(None, await asyncio.gather(*map(check_one, unstarted)))):
+            raise ConfigError("\n".join([*problems, "No eval was started."]))
+
+    async def work(self) -> bool:
+        """Gives whether it was interrupted."""
+        database, suite, foreman = self.database, self.suite, Foreman()
+        async with database.exclusive(suite.lock_name):
+            await database.write(save_suite, suite)
+            for number, part in enumerate(suite.parts, 1):
+                runs = await runs_of(database, suite)
+                run = runs.pop(part.name, None)
+                if foreman.is_interrupted or (run and run.status == "complete"):
+                    continue
+                left = await self._budget_left(list(runs.values()))
+                if spent := [key for key, amount in left.items() if amount <= 0]:
+                    part.problem = f"The suite's budget is spent (--{spent[0].replace('_', '-')})."
+                else:
+                    log.info("Eval %d of %d: %s", number, len(suite.parts), part.name)
+                    order = self._order(part, "resume" if run else "start", left)
+                    part.problem = await foreman.problem_in(order)
+                await database.write(save_suite, suite)
+            summary = await summarise_suite(database, suite, is_ours=True)
+            if summary.status == "complete":
+                suite.has_regressed = summary.has_regressed
+                await database.write(save_suite, suite)
+        return foreman.is_interrupted
+
+    async def _budget_left(self, others: Sequence[Run]) -> dict[str, float]:
+        spends = [await self.database.read(spent_by, run.id) for run in others]
+        used = (
+            sum(tokens for tokens, _ in spends),
+            sum(dollars for _, dollars in spends),
+            sum(run.elapsed_s for run in others),
+        )
+        whole = ((key, getattr(self.file.budget, key)) for key in BUDGETS)
+        return {key: most - each for (key, most), each in zip(whole, used, strict=True) if most}
+
+    def _order(self, part: Part, action: Action, left: dict[str, float]) -> Order:
+        own = self.file.settings_of(part.config)
+        caps = {key: filter(None, (getattr(own, key), left.get(key))) for key in BUDGETS}
+        # The gate is the suite's, which corrects for all its cells.
+        given: Table = {"fail_on_regression": False}
+        given |= {key: min(each, default="none") for key, each in caps.items()}
+        if action == "resume":
+            given = {k: v for k, v in self.flags.items() if k not in ("name", "trace_db")} | given
+        else:
+            baseline = part.baseline or (LAST if part.is_rolling else None)
+            given = self.file.shared | given | {"baseline": baseline}
+            given |= {"name": f"{self.suite.name}/{part.name}", "trace_db": self.file.location}
+        place = str(self.database.path or self.file.location)
+        return Order(
+            action, part.config, given, part.run_id, place, part.is_rolling, self.allow_changed
+        )
