@@ -15,6 +15,7 @@ from synth_ai.report.model import (
     Endings,
     Estimate,
     FailureCause,
+    GroupSummary,
     JudgeSummary,
     Latency,
     Outcomes,
@@ -69,7 +70,7 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
-    summaries, groups, counts = {}, {}, source.counts(side)
+    summaries, counts = {}, source.counts(side)
     for score in (*judges, *metrics):
         judged, bounds = source.judged(side, score), score_range(run, score.name)
         totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
@@ -78,9 +79,6 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         if len(judged.own):
             grids = shapes.metrics if score.is_metric else shapes.judges
             grids[score.name] = grid(judged, official_range, bounds)
-    if labels is not None:
-        bounds = score_range(run, source.criteria.score)
-        groups = estimate_groups(source.results(side), bounds, clusters, labels)
     costs = arm_costs(source, side)
     causes = failures.causes(connection, run.id, side.arm) if counts.failed else []
     said = remarks.total_remarks(connection, run.id, side.arm)
@@ -97,7 +95,7 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         outcome=Outcomes(counts.outcomes, counts.correct, counts.mean_outcome),
         judges={score.name: summaries[score] for score in judges},
         metrics={score.name: summaries[score] for score in metrics},
-        groups=groups,
+        groups={} if labels is None else _groups(source, side, labels),
         calls=costs.calls,
         usage=costs.usage,
         usage_reported=costs.reported,
@@ -115,6 +113,22 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         },
     )
     return ArmFigures(summary, shapes)
+
+
+def _groups(source: Source, side: Side, labels: Labels) -> dict[str, GroupSummary]:
+    run, results, columns = side.run, source.results(side), source.columns(side)
+    bounds = score_range(run, source.criteria.score)
+    lost, failed = (labels.tally(each.failed_seeds) for each in (results, columns.official))
+    pending = labels.tally(columns.seeds_with("pending")) if source.counts(side).pending else {}
+    return {
+        label: GroupSummary(
+            **vars(found),
+            failed=failed.get(label, 0),
+            errors=lost.get(label, 0) - failed.get(label, 0),
+            pending=pending.get(label, 0),
+        )
+        for label, found in estimate_groups(results, bounds, source.clusters(run), labels).items()
+    }
 
 
 def official_estimate(source: Source, side: Side) -> tuple[Estimate, int]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from synth_ai.errors import ConfigError
 from synth_ai.stats.arrays import Ints, np
 from synth_ai.stats.results import Results, seed_column
 from synth_ai.store import figures
@@ -37,6 +36,11 @@ class Labels:
         names = list(dict.fromkeys([*self.names, NO_LABEL]))
         return results.split(names, lambda seeds: self._codes_of(seeds, names.index(NO_LABEL)))
 
+    def tally(self, seeds: Ints) -> dict[str, int]:
+        """How many of the seeds are in each group that has any."""
+        parts = self.split(Results(failed_seeds=seeds))
+        return {label: len(part.failed_seeds) for label, part in parts.items()}
+
     def seeds_of(self, label: str) -> set[int]:
         return set(self.seeds[self._codes == self.names.get(label, -1)].tolist())
 
@@ -64,8 +68,6 @@ def read_labels(
 
         keys = {name: None for _, row in figures.task_columns(connection, run_id) for name in row}
         require_column(setting, key, list(keys), None)
-    if setting == "group_by" and (count := len(labels.names)) > MAX_GROUPS:
-        raise ConfigError(f"`group_by`: `{key}` has {count:,} values, over {MAX_GROUPS:,}.")
     return labels
 
 

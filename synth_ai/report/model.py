@@ -27,6 +27,19 @@ class Estimate:
     mean_first_try: float | None = None
 
 
+@dataclass(kw_only=True)
+class GroupSummary(Estimate):
+    """With the rollouts that its mean lacks."""
+
+    failed: int
+    errors: int  # Of the judge whose score it is.
+    pending: int
+
+    @property
+    def left_out(self) -> int:
+        return self.failed + self.errors + self.pending
+
+
 @dataclass
 class Totals:
     """Totals, known only if every scored rollout reported its part."""
@@ -177,7 +190,7 @@ class ArmSummary:
     outcome: Outcomes
     judges: dict[str, JudgeSummary]
     metrics: dict[str, JudgeSummary]
-    groups: dict[str, Estimate]  # Of the score named by `score`.
+    groups: dict[str, GroupSummary]  # Of the score named by `score`.
     calls: CallCounts
     usage: ArmUsage
     usage_reported: Totals  # The sums of whatever was reported, complete or not.

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from synth_ai.engine.matchups import Side, match_seeds, score_named
 from synth_ai.report.cache import Keeper
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.labels import Labels, read_labels
+from synth_ai.report.labels import MAX_GROUPS, Labels, read_labels
 from synth_ai.stats.results import Results
 from synth_ai.store import figures
 from synth_ai.store.calls import CallTotal, call_totals
@@ -28,7 +28,9 @@ class Source:
         return self._ask(read_labels, run.id, "cluster_by", self.criteria.cluster_by)
 
     def groups(self, run: Run) -> Labels | None:
-        return self._ask(read_labels, run.id, "group_by", self.criteria.group_by)
+        """None also where there are too many."""
+        labels = self._ask(read_labels, run.id, "group_by", self.criteria.group_by)
+        return labels if labels and len(labels.names) <= MAX_GROUPS else None
 
     def counts(self, side: Side) -> ArmCounts:
         return self._ask(figures.arm_counts, side.run.id)[side.arm]

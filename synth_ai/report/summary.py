@@ -16,6 +16,7 @@ from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
 from synth_ai.report.grading import doubts_of_grader, unlike_graders
 from synth_ai.report.labelled import add_labels, label_notes
+from synth_ai.report.labels import MAX_GROUPS
 from synth_ai.report.model import ArmSummary, Comparison, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
@@ -163,6 +164,10 @@ def _describe(source: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
         notes=run_notes(run),
         corrected=criteria.corrected,
     )
+    if criteria.group_by and not summary.arms[0].groups:
+        summary.notes.append(
+            f"`{criteria.group_by}` has over {MAX_GROUPS:,} values, too many to show as groups."
+        )
     return summary, {arm.summary.name: arm.shapes for arm in arms}
 
 

@@ -35,8 +35,12 @@ class ArmResults:
         self._seeds, self._official, self._latencies = self._read(
             (_slots.seed, np.int64), (_slots.score, float), (_slots.latency_s, float)
         )
-        failed = select(_slots.seed).where(*self._of_arm, _slots.status == "failed")
-        self.official = self._results(self._official, seed_column(connection.scalars(failed).all()))
+        self.official = self._results(self._official, self.seeds_with("failed"))
+
+    def seeds_with(self, status: str) -> Ints:
+        """One for each slot."""
+        query = select(_slots.seed).where(*self._of_arm, _slots.status == status)
+        return seed_column(self._connection.scalars(query).all())
 
     @property
     def latencies(self) -> Floats:

@@ -1,5 +1,6 @@
 """Reading a run's slots one by one, a page at a time."""
 
+import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from sqlalchemy import Connection, exists, func, select
 from synth_ai.store import tables
 from synth_ai.store.batches import Score
 from synth_ai.store.database import Database
+from synth_ai.store.kept import slot_count
 from synth_ai.store.lookups import of_last_attempt, of_task
 from synth_ai.store.runs import Task
 
@@ -18,8 +20,6 @@ REPLY_PAGE = 32
 
 _slots, _tasks, _scores = tables.slots.c, tables.tasks.c, tables.scores.c
 _replies, _attempts = tables.replies.c, tables.attempts.c
-
-_slots, _attempts = tables.slots.c, tables.attempts.c
 
 
 class OpenSlot(NamedTuple):
@@ -166,6 +166,17 @@ def tasks_after(connection: Connection, run_id: str, after: int | None, limit: i
     if after is not None:
         query = query.where(_tasks.seed > after)
     return list(map(Task._make, connection.execute(query.order_by(_tasks.seed).limit(limit))))
+
+
+def sample_of_tasks(connection: Connection, run_id: str, most: int) -> list[Task]:
+    """All of them, or else the same draw each time from all over the plan, with both its ends."""
+    query = select(*(_tasks[name] for name in Task._fields)).where(_tasks.run_id == run_id)
+    if connection.scalar(query.with_only_columns(_tasks.seed).offset(most).limit(1)) is not None:
+        last = slot_count(connection, run_id) - 1
+        drawn = _slots.position.in_([0, last, *random.Random(0).sample(range(last), most)])
+        seeds = connection.scalars(select(_slots.seed).where(_slots.run_id == run_id, drawn))
+        query = query.where(_tasks.seed.in_(seeds.all()))
+    return list(map(Task._make, connection.execute(query.order_by(_tasks.seed))))
 
 
 def repeats_by_seed(connection: Connection, run_id: str, arm: str) -> dict[int, int]:

@@ -17,6 +17,10 @@ class Links:
     def seed(self, seed: int, arm: str | None = None) -> str | None:
         return None
 
+    def groups(self, order: str) -> str | None:
+        """This page, with its groups in another order."""
+        return None
+
     def pair(self, place: int, seed: int) -> str | None:
         """Both transcripts of a seed, in the summary's comparison at that place."""
         return None

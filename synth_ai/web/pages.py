@@ -34,7 +34,7 @@ _FILTERS: tuple[Any, ...] = (
 _FUNCTIONS: tuple[Any, ...] = (
     *(charts.Scale, charts.score_scale, charts.difference_scale, charts.bars, charts.shade),
     *(charts.is_discrete, score_range, ScoreName, plain.cause, words.shared_scores),
-    words.tokens_of,
+    *(words.tokens_of, words.in_order),
 )
 
 

@@ -1,6 +1,7 @@
 """Figures as a page writes them."""
 
 import time
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -95,6 +96,18 @@ def shared_scores(summary: Summary, with_metrics: bool) -> list[str]:
     """The scores that every arm has."""
     names = [[*arm.judges, *(arm.metrics if with_metrics else ())] for arm in summary.arms]
     return [OFFICIAL, *(name for name in names[0] if all(name in own for own in names))]
+
+
+def in_order(parts: Sequence[Mapping[str, Any]], field: str, order: str | None) -> list[str]:
+    """The labels of groups by `name`, or else by a field's mean over the parts, `rising` or not."""
+    labels, sign = list(parts[0]), 1 if order == "rising" else -1
+
+    def rank(label: str) -> tuple[bool, float]:
+        values = (getattr(part.get(label), field, None) for part in parts)
+        known = [value for value in values if value is not None]
+        return not known, sign * sum(value / len(known) for value in known)
+
+    return labels if order == "name" else sorted(labels, key=rank)
 
 
 def chosen_settings(run: Run) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from synth_ai.report.model import Comparison, Summary
-from synth_ai.report.plain import interval, number
+from synth_ai.report.model import Comparison, GroupSummary, Summary
+from synth_ai.report.plain import count, interval, number
 from synth_ai.report.verdicts import p_text
 
 _SEEDS_LISTED = 12
@@ -21,12 +21,31 @@ def group_means(summary: Summary, *, name: Setter, label: Setter) -> Table:
     """The group comes first, and then the arm."""
     header = [name(summary.group_by or ""), "Arm", f"Mean {name(summary.score)}"]
     rows = [
-        [label(key), name(arm.name), number(group.mean), interval(group.ci), f"{group.n:,}"]
+        [
+            *(label(key), name(arm.name), number(group.mean), interval(group.ci)),
+            *(f"{group.n:,}", left_out(group)),
+        ]
         for key in summary.arms[0].groups
         for arm in summary.arms
         if (group := arm.groups.get(key))
     ]
-    return Table([*header, "95% interval", "Seeds"], rows)
+    return _with_left_out([*header, "95% interval", "Seeds"], rows)
+
+
+def left_out(group: GroupSummary) -> str:
+    parts = {
+        f"{group.failed:,} failed": group.failed,
+        count(group.errors, "judge error"): group.errors,
+        f"{group.pending:,} pending": group.pending,
+    }
+    return ", ".join(text for text, amount in parts.items() if amount)
+
+
+def _with_left_out(header: list[str], rows: list[list[str]]) -> Table:
+    """The rows have a cell more than the header, which stays only if it says anything."""
+    if any(row[-1] for row in rows):
+        return Table([*header, "Left out"], rows)
+    return Table(header, [row[:-1] for row in rows])
 
 
 def group_differences(
@@ -38,10 +57,11 @@ def group_differences(
             *(label(key), f"{group.pairs:,}"),
             "-" if group.delta is None else f"{group.delta:+.3f}",
             *(interval(group.ci), p_text(group.p_value), group.verdict),
+            count(group.lost_pairs, "failed pair") if group.lost_pairs else "",
         ]
         for key, group in result.groups.items()
     ]
-    return Table([*header, "95% interval", "Holm p", "Verdict"], rows)
+    return _with_left_out([*header, "95% interval", "Holm p", "Verdict"], rows)
 
 
 def flips(result: Comparison) -> list[tuple[str, int, str]]:

@@ -8,7 +8,6 @@ from starlette.responses import RedirectResponse, Response
 from synth_ai import jsontext
 from synth_ai.engine.matchups import score_named
 from synth_ai.errors import ConfigError
-from synth_ai.report.criteria import Criteria
 from synth_ai.report.transcript import NumberedCall
 from synth_ai.store.calls import logs_at
 from synth_ai.store.lookups import ScoreName
@@ -47,14 +46,14 @@ async def listed(
     total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
     slots = await read(slots_at, run.id, positions)
     views = [RolloutView(run, slot, []) for slot in slots]
-    return Listed(Paging(page, total, size), views, _columns(run, selection))
+    return Listed(Paging(page, total, size), views, _columns(run, selection, visit.text("score")))
 
 
-def _columns(run: Run, selection: Selection) -> list[ScoreName]:
-    """What the list was sorted or filtered by, the run's own score, and then its judges."""
+def _columns(run: Run, selection: Selection, score: str | None) -> list[ScoreName]:
+    """What the list was sorted or filtered by, the chosen score, and then the run's judges."""
     asked = [selection.sort, *(condition.measure for condition in selection.conditions)]
     asked += [ScoreName(name) for name in run.judges if name == selection.erring_judge]
-    own = measure_of(score_named(run, Criteria.of(run).score))
+    own = measure_of(score_named(run, score or run.terms.score))
     measures = dict.fromkeys([*asked, own, *map(ScoreName, run.judges)])
     return [each for each in measures if isinstance(each, ScoreName)][:_MOST_COLUMNS]
 

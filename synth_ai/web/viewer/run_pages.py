@@ -15,14 +15,13 @@ from synth_ai.store.record import Run
 from synth_ai.store.runs import list_runs
 from synth_ai.store.scoring.results import scoring_results
 from synth_ai.store.search import Selection
-from synth_ai.store.slots import tasks_after
+from synth_ai.store.slots import sample_of_tasks
 from synth_ai.store.traces.sessions import has_sessions
 from synth_ai.web.viewer.rollout_pages import listed
-from synth_ai.web.viewer.urls import RunLinks
 from synth_ai.web.viewer.visit import Paging, Visit
 
 _FIRST_ROLLOUTS = 10
-_TASKS_SAMPLED = 500
+_TASKS_SAMPLED = 1000
 _MOST_GROUPS_OFFERED = 100
 _MOST_KEYS_OFFERED = 8
 
@@ -36,7 +35,7 @@ async def overview(visit: Visit) -> Response:
         summary=summary,
         shapes=shapes,
         command=command_to_go_on(visit.database, run, summary),
-        links=RunLinks(run),
+        links=visit.links(run, summary.score),
         caution=kind_of(run).caution,
         bench=await bench_of(visit, run),
         keys=await keys_to_group_by(visit, run),
@@ -51,7 +50,7 @@ async def bench_of(visit: Visit, run: Run) -> BenchFigures | None:
 
 async def keys_to_group_by(visit: Visit, run: Run) -> list[str]:
     """Those whose values are neither all alike nor all different, the fewest values first."""
-    tasks = await visit.database.read(tasks_after, run.id, None, _TASKS_SAMPLED)
+    tasks = await visit.database.read(sample_of_tasks, run.id, _TASKS_SAMPLED)
     values: defaultdict[str, set[str]] = defaultdict(set)
     for task in tasks:
         for key, value in task.columns.items():

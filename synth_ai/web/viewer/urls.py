@@ -1,6 +1,6 @@
 """The address of each view."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -23,15 +23,23 @@ def measure_name(measure: Measure) -> str:
 
 
 class RunLinks(Links):
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    """They keep the `score` that was chosen. `here` gives the page with other parameters."""
+
+    def __init__(
+        self, run: Run, score: str | None = None, here: Callable[..., str] | None = None
+    ) -> None:
+        self._run, self._score, self._here = run, score, here
+
+    def groups(self, order: str) -> str | None:
+        return f"{self._here(order=order)}#groups" if self._here else None
 
     def rollouts(
         self, arm: str | None, within: Sequence[tuple[Measure, Bin]] = (), **filters: str
     ) -> str:
         where = [test for measure, each in within for test in _tests(measure_name(measure), each)]
         arm = arm if len(self._run.arms) > 1 else None
-        return url(f"/runs/{self._run.id}/rollouts", **{"arm": arm, "where": where, **filters})
+        asked = {"arm": arm, "score": self._score, "where": where, **filters}
+        return url(f"/runs/{self._run.id}/rollouts", **asked)
 
     def seed(self, seed: int, arm: str | None = None) -> str:
         arm = arm if len(self._run.arms) > 1 else None

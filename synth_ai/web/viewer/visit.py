@@ -5,8 +5,10 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+from jinja2 import Environment
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
@@ -104,6 +106,9 @@ class Visit:
         kept = {key: asked.getlist(key) for key in asked}
         return url(path or self.request.url.path, **kept | changes)
 
+    def links(self, run: Run, score: str) -> RunLinks:
+        return RunLinks(run, None if score == run.terms.score else score, self.here)
+
     async def run(self) -> Run:
         reference = self.request.path_params["run"]
         try:
@@ -115,15 +120,22 @@ class Visit:
         return render(template, 200, visit=self, **values)
 
 
+@cache
+def _templates() -> Environment:
+    environment = templates(_HERE)
+    environment.globals["url"] = url
+    return environment
+
+
 def compile_templates() -> None:
     """While the browser starts, so that the first page does not wait for it."""
-    environment = templates(_HERE)
+    environment = _templates()
     for name in environment.list_templates():
         environment.get_template(name)
 
 
 def render(template: str, status: int, /, **values: Any) -> Response:
-    html = templates(_HERE).get_template(template).render(url=url, links_of=RunLinks, **values)
+    html = _templates().get_template(template).render(**values)
     return HTMLResponse(html.encode(errors="replace"), status)
 
 
