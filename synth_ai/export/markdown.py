@@ -60,7 +60,7 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
     if summary.stop_reason:
         yield _prose(summary.stop_reason)
     for gate in summary.gates:
-        yield f"**Gate {gate.outcome.replace('failed', 'FAILED')}:** {_prose(gate.message)}"
+        yield f"**{tables.gate_title(summary, gate)}:** {_prose(gate.message)}"
     yield _arms(summary)
     if bench:
         yield from _bench(summary, bench)

@@ -6,6 +6,7 @@ whatever changes a result changes the record.
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 from collections import defaultdict
@@ -85,4 +86,5 @@ async def read_figures(database: Database, read: Callable[[Keeper], T]) -> T:
 
 
 def stamp_of(runs: Sequence[Run], question: Any) -> str:
-    return jsontext.fingerprint([_CODE, [run.as_row() for run in runs], question])
+    rows = [dataclasses.replace(run, end_gates=None).as_row() for run in runs]
+    return jsontext.fingerprint([_CODE, rows, question])

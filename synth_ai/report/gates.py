@@ -1,10 +1,35 @@
 """The gates that a CI job is judged by."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from synth_ai.defaults import OFFICIAL
+from synth_ai.errors import StoreError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import ArmSummary, Comparison, Corrected, Gate, JudgeSummary
+from synth_ai.store.database import Database
+from synth_ai.store.record import EndGates, Run
+from synth_ai.store.runs import save_end_gates
+
+REGRESSION = "fail_on_regression"
+
+
+def stored_gates(run: Run) -> list[Gate] | None:
+    """None unless the run's last sitting ended with all of them decided."""
+    if run.end_gates is None or run.end_gates.sitting != run.sittings:
+        return None
+    return [Gate(**gate) for gate in run.end_gates.gates]
+
+
+async def store_gates(database: Database, run: Run, gates: Sequence[Gate]) -> None:
+    """So that what later becomes of its baseline does not change what the run was told.
+
+    Gates that go by labels stay open, since those come when the run has ended.
+    """
+    if gates and all(gate.decided for gate in gates) and not run.terms.corrected:
+        ended = EndGates(run.sittings, list(map(vars, gates)))
+        with suppress(StoreError):  # The result is still to be shown if the disk has filled up.
+            await database.write(save_end_gates, run.id, ended)
 
 
 def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
@@ -67,7 +92,7 @@ def regression_gates(
     if not criteria.fail_on_regression:
         return
     if not comparisons:
-        yield Gate("fail_on_regression", False, "No comparison could be made.")
+        yield Gate(REGRESSION, False, "No comparison could be made.")
     for result, gap in zip(comparisons, gaps, strict=False):
         arm, baseline, margin = result.arm, result.baseline, criteria.margin
         best_case = max(criteria.sense * end for end in result.ci) if result.ci else 0
@@ -82,7 +107,7 @@ def regression_gates(
             passed, message = True, f"{message}, but not shown to be by more than {margin:g}"
         elif margin:
             message += f" by more than {margin:g}"
-        yield Gate("fail_on_regression", passed, f"{message}.", decided=not gap)
+        yield Gate(REGRESSION, passed, f"{message}.", decided=not gap)
 
 
 def _corrected(arm: ArmSummary, criteria: Criteria) -> Corrected | None:

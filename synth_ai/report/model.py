@@ -281,6 +281,9 @@ class Summary:
     lacks_score: bool = False
     corrected: bool = False  # The comparisons and gates go by labels.
 
+    def outcome_of(self, gate: Gate) -> str:
+        return "not decided yet" if self.status == "running" else gate.outcome
+
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
         return {"schema": SCHEMA, **jsontext.loads(jsontext.dumps(dataclasses.asdict(self)))}

@@ -16,7 +16,7 @@ from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import ArmSummary, ArmUsage, Estimate
 from synth_ai.report.plain import brief, cost_of, duration, interval, number, one_line, table
 from synth_ai.report.source import Source
-from synth_ai.report.summary import iso_time
+from synth_ai.report.summary import iso_time, own_gates
 from synth_ai.store.database import Database
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.record import Run
@@ -46,6 +46,7 @@ class ListedRun:
     created_at: str
     age_s: float
     arms: list[ListedArm]
+    gate: str | None  # The worst outcome of its gates, once it has ended.
 
 
 async def list_entry(database: Database, run: Run) -> ListedRun:
@@ -58,7 +59,10 @@ async def list_entry(database: Database, run: Run) -> ListedRun:
 
     arms = await read_figures(database, read if database.memory is None else read_once)
     created, age = iso_time(run.created_at), time.time() - run.created_at
-    return ListedRun(run.id, run.name, run.kind, run.app_id, run.status, created, age, arms)
+    gates = [] if run.status == "running" else await own_gates(database, run)
+    outcomes = {gate.outcome for gate in gates}
+    gate = next((each for each in ("failed", "not decided", "passed") if each in outcomes), None)
+    return ListedRun(run.id, run.name, run.kind, run.app_id, run.status, created, age, arms, gate)
 
 
 def _listed_arm(source: Source, side: Side, model: str | None) -> ListedArm:
@@ -92,7 +96,7 @@ def listing_lines(runs: list[ListedRun]) -> list[str]:
             run.run_id,
             run.name or "-",
             run.app_id or run.kind,
-            run.status,
+            run.status + ", gate FAILED" * (run.gate == "failed"),
             duration(run.age_s),
         ]
         names = [arm.name for arm in run.arms]

@@ -1,6 +1,7 @@
 """A run's summary, computed from the store alone, whether it ended now or last month."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,11 +14,19 @@ from synth_ai.report.commands import unlike_sandboxes
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.corrected import corrected
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
+from synth_ai.report.gates import (
+    REGRESSION,
+    gap_in,
+    gap_in_baseline,
+    regression_gates,
+    store_gates,
+    stored_gates,
+    threshold_gates,
+)
 from synth_ai.report.grading import doubts_of_grader, unlike_graders
 from synth_ai.report.labelled import add_labels, label_notes
 from synth_ai.report.labels import MAX_GROUPS
-from synth_ai.report.model import ArmSummary, Comparison, JudgeSummary, Summary
+from synth_ai.report.model import ArmSummary, Comparison, Gate, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
 from synth_ai.report.preference import add_preferences
@@ -26,6 +35,8 @@ from synth_ai.report.source import Source
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.tomlfiles import nearest
+
+_GATE_KEYS = {"fail_under", REGRESSION, "margin", "max_error_rate"}
 
 
 async def summarise(
@@ -39,18 +50,49 @@ async def summarise(
 async def summarise_with_shapes(
     database: Database, run: Run, given: Mapping[str, Any] | None
 ) -> tuple[Summary, Shapes]:
-    sides, notes = own_sides(run), []
+    """The gates are the run's own, however it is looked at, unless others are `given`."""
+    summary, shapes = await _summarise(database, run, given)
+    if not (_is_gated(run) and _GATE_KEYS.isdisjoint(given or ())):
+        return summary, shapes
+    own = Criteria.of(run)
+    if replace(Criteria.of(run, given), group_by=own.group_by) != own:
+        summary.gates = await own_gates(database, run)
+        summary.notes.append(f"The gates are the run's own, on `{own.score}` as it measured that.")
+    elif (stored := stored_gates(run)) is not None:
+        if [gate.outcome for gate in stored] != [gate.outcome for gate in summary.gates]:
+            summary.notes.append("The gates are as they stood when the run ended.")
+        summary.gates = stored
+    elif database.is_for_work:
+        await store_gates(database, run, summary.gates)
+    return summary, shapes
+
+
+async def own_gates(database: Database, run: Run) -> list[Gate]:
+    if not _is_gated(run):
+        return []
+    return stored_gates(run) or (await _summarise(database, run, {"group_by": None}))[0].gates
+
+
+def _is_gated(run: Run) -> bool:
+    return run.terms.fail_under is not None or run.terms.fail_on_regression
+
+
+async def _summarise(
+    database: Database, run: Run, given: Mapping[str, Any] | None
+) -> tuple[Summary, Shapes]:
+    sides, lost = own_sides(run), None
     try:
         matchups = await own_matchups(database, run)
     except StoreError:
         matchups = match_up(sides, sides)
-        notes.append(f"The baseline {run.terms.baseline} is no longer in this database.")
+        lost = f"The baseline {run.terms.baseline} is no longer in this database."
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
         source = Source(keeper, criteria)
         summary, shapes = _describe(source, sides)
-        summary.notes += notes + _arm_notes(source, sides, summary.arms)
+        summary.notes += [lost] if lost else []
+        summary.notes += _arm_notes(source, sides, summary.arms)
         earlier = [side for side in sides_of(matchups) if side.run.id != run.id]
         theirs = _describe(source, earlier)[0].arms if earlier else []
         _forget_own_contests(earlier, theirs, matchups)
@@ -71,6 +113,9 @@ async def summarise_with_shapes(
         except DataError as error:
             summary.notes.append(str(error))
         _conclude(summary, criteria, figures, sides, matchups)
+        if lost and criteria.fail_on_regression:
+            summary.gates = [gate for gate in summary.gates if gate.name != REGRESSION]
+            summary.gates.append(Gate(REGRESSION, False, lost, decided=False))
         return summary, shapes
 
     return await read_figures(database, read)
@@ -262,3 +307,6 @@ def _conclude(
     summary.gates += threshold_gates(arms, gaps, criteria, named=len(summary.arms) > 1)
     gaps = [gap(arm) or gap(baseline) for baseline, arm, _ in matchups]
     summary.gates += regression_gates(summary.comparisons, gaps, criteria)
+    for gate in summary.gates if run.status == "running" else ():
+        if gate.decided:
+            gate.passed, gate.decided, gate.message = False, False, "The run has not ended."

@@ -11,7 +11,7 @@ from synth_ai.defaults import OFFICIAL
 
 T = TypeVar("T")
 
-_KEPT_IN_EXTRA = ("extended_at", "lacks_scores", "rivals")
+_KEPT_IN_EXTRA = ("extended_at", "lacks_scores", "rivals", "end_gates")
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,14 @@ class Change:
 
     at: float
     changed: list[str]
+
+
+@dataclass(frozen=True)
+class EndGates:
+    """The gates as they stood at the end of a sitting."""
+
+    sitting: int
+    gates: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -104,10 +112,13 @@ class Run:
     created_at: float = field(default_factory=time.time)
     elapsed_s: float = 0.0
     sittings: int = 0  # How many times a process has worked on it.
+    end_gates: EndGates | None = None
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> Self:
         extra = dict(row["extra"])
+        if "end_gates" in extra:
+            extra["end_gates"] = typed_from(EndGates, extra["end_gates"])
         typed = {
             "arms": [typed_from(RunArm, arm) for arm in row["arms"]],
             "origin": typed_from(Origin, row["origin"]),

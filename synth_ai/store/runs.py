@@ -10,7 +10,7 @@ from synth_ai.errors import StoreError
 from synth_ai.store import tables
 from synth_ai.store.bulk import insert_rows
 from synth_ai.store.database import Database
-from synth_ai.store.record import Run
+from synth_ai.store.record import EndGates, Run
 from synth_ai.store.traces.derived import delete_sessions
 
 LATEST = "latest"
@@ -70,6 +70,14 @@ def extend_run(
 def save_run(connection: Connection, run: Run) -> None:
     connection.execute(update(_runs).where(_runs.c.id == run.id).values(run.as_row()))
     _forget_figures(connection, run.id)
+
+
+def save_end_gates(connection: Connection, run_id: str, gates: EndGates) -> None:
+    """Unless another sitting has begun. It changes no figure, so those that are kept stay."""
+    is_same = (_runs.c.id == run_id, _runs.c.sittings == gates.sitting)
+    for run in _newest(connection, 1, *is_same):
+        run.end_gates = gates
+        connection.execute(update(_runs).where(*is_same).values(extra=run.as_row()["extra"]))
 
 
 async def find_run(database: Database, reference: str) -> Run:

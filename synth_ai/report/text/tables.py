@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from synth_ai.report.model import Comparison, GroupSummary, Summary
+from synth_ai.report.model import Comparison, Gate, GroupSummary, Summary
 from synth_ai.report.plain import count, interval, number
 from synth_ai.report.verdicts import p_text
 
@@ -62,6 +62,10 @@ def group_differences(
         for key, group in result.groups.items()
     ]
     return _with_left_out([*header, "95% interval", "Holm p", "Verdict"], rows)
+
+
+def gate_title(summary: Summary, gate: Gate) -> str:
+    return f"Gate {summary.outcome_of(gate).replace('failed', 'FAILED')}"
 
 
 def flips(result: Comparison) -> list[tuple[str, int, str]]:

@@ -233,7 +233,7 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
 def _closing(summary: Summary) -> Iterator[str]:
     yield from (f"Note: {note}" for note in summary.notes)
     for gate in summary.gates:
-        yield f"Gate {gate.outcome.replace('failed', 'FAILED')}: {gate.message}"
+        yield f"{tables.gate_title(summary, gate)}: {gate.message}"
 
 
 def _run_line(summary: Summary) -> str:
