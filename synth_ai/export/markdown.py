@@ -112,7 +112,7 @@ def _arms(summary: Summary) -> str:
             *(f"**{number(lead.mean)}**", interval(lead.ci)),
             *[number(lead.mean_failed_as_zero)] * has_failures,
             *(f"{arm.scored:,} of {arm.planned:,}", f"{arm.failed:,}"),
-            *(duration(arm.latency_s.p50), cost_of(arm.usage)),
+            *(duration(arm.latency_s.p50), cost_of(arm.cost)),
         ]
 
     title = "Official mean" if score == OFFICIAL else f"Mean {code(score)}"
@@ -140,7 +140,7 @@ def _bench(summary: Summary, bench: Any) -> Iterator[str]:
 
 
 def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
-    yield f"**{result.verdict.capitalize()}:** {_prose(result.sentence)}"
+    yield f"**{result.outcome.capitalize()}:** {_prose(result.sentence)}"
     moved = tables.flips(result)
     yield "\n".join(f"- {word} on {total:,}: seed {seeds}" for word, total, seeds in moved)
     yield _table(summary, *tables.group_differences(result, summary, name=code, label=code))

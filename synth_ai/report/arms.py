@@ -29,7 +29,7 @@ from synth_ai.stats.intervals import Interval, mean_interval
 from synth_ai.stats.moments import mean, percentile
 from synth_ai.stats.repeats import pass_at_k, pass_hat_k
 from synth_ai.stats.results import BySeed, Results
-from synth_ai.store import failures, figures, remarks
+from synth_ai.store import failures, remarks
 from synth_ai.store.figures import ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import Judged
@@ -64,10 +64,9 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     clusters, labels = source.clusters(run), source.groups(run)
     official, official_range = source.columns(side).official, score_range(run, OFFICIAL)
     times = np.sort(source.columns(side).latencies)
-    only_arm = side.arm if len(run.arms) > 1 else None
-    axis = source.latency_range(run) if only_arm is not None and len(times) else None
+    axis = source.latency_range(run) if len(run.arms) > 1 and len(times) else None
     shapes = arm_shapes(official, official_range, times, axis)
-    scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
+    scores = source.scores(side)
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
     summaries, counts = {}, source.counts(side)
@@ -99,6 +98,7 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         calls=costs.calls,
         usage=costs.usage,
         usage_reported=costs.reported,
+        cost=costs.cost,
         latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
         if len(times)
         else Latency(None, None, None),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from synth_ai.engine.matchups import Side
 from synth_ai.inference.calls import POLICY
-from synth_ai.report.model import ArmUsage, CallCounts, Totals
+from synth_ai.report.model import ArmUsage, CallCounts, Cost, Totals
 from synth_ai.report.source import Source
 from synth_ai.store import figures
 from synth_ai.store.calls import FAILED, MADE, REPLAYED, CallTotal
@@ -16,6 +16,7 @@ class ArmCosts(NamedTuple):
     usage: ArmUsage
     reported: Totals
     calls: CallCounts
+    cost: Cost
 
 
 def arm_costs(source: Source, side: Side) -> ArmCosts:
@@ -44,7 +45,20 @@ def arm_costs(source: Source, side: Side) -> ArmCosts:
     )
     is_estimate = any(total.list_priced for total in every)
     usage = ArmUsage(**vars(whole), roles=roles, cost_is_estimate=is_estimate)
-    return ArmCosts(usage, reported, calls)
+    return ArmCosts(usage, reported, calls, _with_judges(source, side, usage, reported))
+
+
+def _with_judges(source: Source, side: Side, usage: ArmUsage, reported: Totals) -> Cost:
+    calls = [total for total in source.calls(side) if total.judge is not None]
+    scores = source.scores(side).values() if side.run.judges else ()
+    stated = [each for each in scores if not each.score.is_metric]
+    judges = _sum_of_known([_paid(calls).cost_usd, *(each.spent.cost_usd for each in stated)])
+    lacks_cost = any(each.without_cost for each in stated) or any(
+        total.without_cost for total in calls if total.status not in (FAILED, REPLAYED)
+    )
+    is_whole = usage.cost_usd is not None and not lacks_cost
+    known = _sum_of_known([reported.cost_usd, judges])
+    return Cost(known, judges, is_whole, usage.cost_is_estimate)
 
 
 def judge_costs(source: Source, side: Side, counts: ScoreCounts) -> Totals:

@@ -1,6 +1,7 @@
 """The summary of a run. Field names are those of the JSON, and unknown is None, never 0."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +54,16 @@ class Totals:
 class ArmUsage(Totals):
     roles: dict[str, Totals]  # The part of each role but the policy, and of a bench's warm-up.
     cost_is_estimate: bool = False  # Some calls of the arm or of its judges have a list price.
+
+
+@dataclass
+class Cost:
+    """What an arm's rollouts and its judges are known to have cost together."""
+
+    usd: float | None
+    judges_usd: float | None  # A part of it.
+    is_whole: bool
+    is_estimate: bool
 
 
 @dataclass
@@ -194,6 +205,7 @@ class ArmSummary:
     calls: CallCounts
     usage: ArmUsage
     usage_reported: Totals  # The sums of whatever was reported, complete or not.
+    cost: Cost
     latency_s: Latency
     failures: list[FailureCause]
     scored_after_error: int  # By a retry or a resume, after an error of the app.
@@ -245,6 +257,17 @@ class Comparison:
     cost_usd_delta: float | None = None
     latency_s_delta: float | None = None
     groups: dict[str, "Comparison"] = field(default_factory=dict)
+
+    @property
+    def outcome(self) -> str:
+        return "no verdict" if self.delta is None else self.verdict
+
+    @property
+    def digits(self) -> int:
+        """Decimals at which neither the difference nor a limit that decides it looks like 0."""
+        shown = [self.delta or 0, *(self.ci or () if self.verdict != "inconclusive" else ())]
+        least = min((abs(value) for value in shown if abs(value) > 1e-12), default=1)
+        return 1 - math.floor(math.log10(least)) if least < 0.001 else 3
 
 
 @dataclass

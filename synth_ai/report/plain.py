@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from synth_ai.report.model import ArmUsage
+from synth_ai.report.model import Cost
 
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BRIEF = 24
@@ -32,6 +32,10 @@ def number(value: float | None, digits: int = 3) -> str:
     return "-" if value is None else f"{value:.{digits}f}"
 
 
+def difference(value: float | None, digits: int = 3) -> str:
+    return "-" if value is None else f"{value:+z.{digits}f}"
+
+
 def interval(bounds: Sequence[float] | None, digits: int = 3) -> str:
     return "-" if bounds is None else f"[{bounds[0]:.{digits}f}, {bounds[1]:.{digits}f}]"
 
@@ -52,13 +56,16 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def cost_of(usage: ArmUsage) -> str:
+def cost_of(cost: Cost) -> str:
     """For a cell, which has no room for a note."""
-    is_marked = usage.cost_is_estimate and usage.cost_usd
-    return f"{'~' if is_marked else ''}{dollars(usage.cost_usd)}"
+    if not cost.usd:
+        return dollars(cost.usd if cost.is_whole else None)
+    return f"{'' if cost.is_whole else 'at least '}{'~' * cost.is_estimate}{dollars(cost.usd)}"
 
 
 def dollars(amount: float | None) -> str:
+    if amount and 0 < amount < 0.00005:
+        return "<$0.0001"
     return "-" if amount is None else f"${amount:,.{2 if amount >= 1 or not amount else 4}f}"
 
 

@@ -13,7 +13,7 @@ from synth_ai.report.arms import (
 from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.costs import arm_costs
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.model import ArmSummary, ArmUsage, Estimate
+from synth_ai.report.model import ArmSummary, ArmUsage, Cost, Estimate
 from synth_ai.report.plain import brief, cost_of, duration, interval, number, one_line, table
 from synth_ai.report.source import Source
 from synth_ai.report.summary import iso_time, own_gates
@@ -32,6 +32,7 @@ class ListedArm:
     pending: int
     official: Estimate
     usage: ArmUsage
+    cost: Cost
     score: str  # The official one, unless the app gives none and the run chose another.
     estimate: Estimate  # Of that score.
 
@@ -69,17 +70,17 @@ def _listed_arm(source: Source, side: Side, model: str | None) -> ListedArm:
     score = source.criteria.score
     if kept := kept_arm_figures(source, side):
         counts: ArmSummary | ArmCounts = kept.summary
-        official, usage = kept.summary.official, kept.summary.usage
+        official, usage, cost = kept.summary.official, kept.summary.usage, kept.summary.cost
     else:
         counts = source.counts(side)
         official, _ = official_estimate(source, side)
-        usage = arm_costs(source, side).usage
+        usage, _, _, cost = arm_costs(source, side)
     chosen = None
     if official.mean is None and score != OFFICIAL:
         chosen = arm_figures(source, side).summary.estimate_of(score)
     slots = (counts.planned, counts.scored, counts.failed, counts.pending)
     leading = (score, chosen) if chosen and chosen.n else (OFFICIAL, official)
-    return ListedArm(side.arm, model, *slots, official, usage, *leading)
+    return ListedArm(side.arm, model, *slots, official, usage, cost, *leading)
 
 
 def _qualifier(arm: ListedArm) -> str:
@@ -107,7 +108,7 @@ def listing_lines(runs: list[ListedRun]) -> list[str]:
                 *(
                     number(arm.estimate.mean) + _qualifier(arm),
                     interval(arm.estimate.ci),
-                    cost_of(arm.usage),
+                    cost_of(arm.cost),
                 ),
             ]
             rows.append([one_line(cell, 40) for cell in about + results])

@@ -10,7 +10,7 @@ from synth_ai.report.labels import MAX_GROUPS, Labels, read_labels
 from synth_ai.stats.results import Results
 from synth_ai.store import figures
 from synth_ai.store.calls import CallTotal, call_totals
-from synth_ai.store.figures import ArmCounts
+from synth_ai.store.figures import ArmCounts, ScoreCounts
 from synth_ai.store.labels import Label, current_labels, draws_of
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
@@ -34,6 +34,10 @@ class Source:
 
     def counts(self, side: Side) -> ArmCounts:
         return self._ask(figures.arm_counts, side.run.id)[side.arm]
+
+    def scores(self, side: Side) -> dict[ScoreName, ScoreCounts]:
+        only_arm = side.arm if len(side.run.arms) > 1 else None
+        return {each.score: each for each in self._ask(figures.score_counts, side.run.id, only_arm)}
 
     def calls(self, side: Side) -> list[CallTotal]:
         return [total for total in self._ask(call_totals, side.run.id) if total.arm == side.arm]

@@ -1,7 +1,7 @@
 """Verdicts in plain sentences."""
 
 from synth_ai.report.model import CORRECTED, Comparison
-from synth_ai.report.plain import count, interval
+from synth_ai.report.plain import count, difference, interval
 
 
 def p_text(p_value: float | None) -> str:
@@ -20,9 +20,9 @@ def sentence(result: Comparison) -> str:
     if result.delta is None:
         text = f"No seed has a `{result.score}` score in both {baseline} and {arm}."
     else:
-        evidence = f"{result.delta:+.3f}"
+        evidence = difference(result.delta, result.digits)
         if result.ci:
-            evidence += f", 95% interval {interval(result.ci)}"
+            evidence += f", 95% interval {interval(result.ci, result.digits)}"
         if result.p_value is not None:
             evidence += f", p = {p_text(result.p_value)}".replace("= <", "< ")
         evidence += f", over {count(result.pairs, 'seed')}"
@@ -38,11 +38,12 @@ def sentence(result: Comparison) -> str:
                 text += (
                     " They are level so far, so no number of seeds can be promised to settle it."
                 )
-    if result.is_extended:
+    if result.is_extended and result.pairs:
         text += " The run was extended after a look, so this is a stricter test that allows for it."
     if result.lost_pairs:
         effect = "which could overturn" if result.lost_could_overturn else "too few to change"
-        text += f" Failures cost {count(result.lost_pairs, 'pair')}, {effect} this."
+        text += f" Failures cost {count(result.lost_pairs, 'pair')}"
+        text += f", {effect} this." if result.pairs else "."
     return text
 
 

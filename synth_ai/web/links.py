@@ -6,6 +6,13 @@ from synth_ai.report.shapes import Bin
 from synth_ai.store.search import Measure
 
 
+def measure_name(measure: Measure) -> str:
+    """A judge or metric is in brackets, as in the terminal, since it may be called `latency`."""
+    return (
+        measure if isinstance(measure, str) else f"{'metric' * measure.is_metric}[{measure.name}]"
+    )
+
+
 class Links:
     """None means that the figure is shown without a link."""
 

@@ -15,6 +15,7 @@ from synth_ai.report.text.terminal import METHODS
 from synth_ai.report.verdicts import p_text
 from synth_ai.store.lookups import ScoreName
 from synth_ai.web import charts, words
+from synth_ai.web.links import measure_name
 from synth_ai.web.rollout import observed, pretty, readable
 
 _HERE = "synth_ai.web"
@@ -34,7 +35,7 @@ _FILTERS: tuple[Any, ...] = (
 _FUNCTIONS: tuple[Any, ...] = (
     *(charts.Scale, charts.score_scale, charts.difference_scale, charts.bars, charts.shade),
     *(charts.is_discrete, score_range, ScoreName, plain.cause, words.shared_scores),
-    *(words.tokens_of, words.in_order),
+    *(words.tokens_of, words.in_order, measure_name),
 )
 
 
@@ -53,6 +54,7 @@ def templates(*packages: str) -> Environment:
     environment.filters.update(
         {each.__name__: each for each in _FILTERS},
         duration=lambda value: words.UNKNOWN if value is None else plain.duration(value),
+        cost_of=lambda cost: plain.cost_of(cost).replace("-", words.UNKNOWN),
         dollars=lambda value: words.UNKNOWN if value is None else plain.dollars(value),
     )
     environment.globals.update({each.__name__: each for each in _FUNCTIONS}, METHODS=METHODS)

@@ -44,8 +44,8 @@ def compact(value: float) -> str:
     return short(value)
 
 
-def span(bounds: Interval | None, sign: str = "") -> str:
-    return UNKNOWN if bounds is None else " to ".join(figure(end, 3, sign) for end in bounds)
+def span(bounds: Interval | None, sign: str = "", digits: int = 3) -> str:
+    return UNKNOWN if bounds is None else " to ".join(figure(end, digits, sign) for end in bounds)
 
 
 def whole(value: float | None) -> str:
@@ -95,7 +95,8 @@ def leading_score(summary: Summary) -> str:
 def shared_scores(summary: Summary, with_metrics: bool) -> list[str]:
     """The scores that every arm has."""
     names = [[*arm.judges, *(arm.metrics if with_metrics else ())] for arm in summary.arms]
-    return [OFFICIAL, *(name for name in names[0] if all(name in own for own in names))]
+    shared = (name for name in names[0] if all(name in own for own in names))
+    return list(dict.fromkeys([OFFICIAL, *shared]))
 
 
 def in_order(parts: Sequence[Mapping[str, Any]], field: str, order: str | None) -> list[str]:

@@ -1,16 +1,18 @@
 """A verdict is the run's own, names its sides, and says no more than is known."""
 
 import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from synth_ai import evaluate
-from tests.app_server import AppServer
+from tests.app_server import AppServer, costing
 from tests.databases import scored as count_scored
+from tests.model_server import refusal
 from tests.support import cli_json, run_cli, wait_until
-from tests.viewer.driving import text_of, viewing
+from tests.viewer.driving import links_of, seeds_of, text_of, viewing
 from tests.viewer.samples import run_replies
 
 STORE = "traces/v3/synth_ai.db"
@@ -67,3 +69,54 @@ def test_a_gate_is_not_decided_while_its_run_goes_on():
             may_finish.set()
         run.result()
         assert "Gate passed." in text_of(viewer.get("/runs/latest"))
+
+
+def test_the_cost_includes_the_judges():
+    def dear(payload):
+        return {"score": 1, "usage": {"input_tokens": 9, "output_tokens": 1, "cost_usd": 1.25}}
+
+    summary = run_replies(STORE, [costing(1, 5, 5, 0.007)] * 2, judges={"dear": dear})
+    assert vars(summary.arms[0].cost) == {
+        "usd": pytest.approx(2.514),
+        "judges_usd": 2.5,
+        "is_whole": True,
+        "is_estimate": False,
+    }
+    with viewing(STORE) as viewer:
+        assert "Cost $2.51 $2.50 of it for judges" in text_of(viewer.get("/runs/latest"))
+        assert "$2.51" in text_of(viewer.get("/"))
+    for command in (["runs"], ["show"], ["export", "--format", "markdown"]):
+        assert "$2.51" in run_cli(*command).stdout, command
+
+
+def test_a_metric_and_a_judge_of_one_name_each_lead_to_their_own_values():
+    replies = [{"score": 1, "metrics": {"length": seed // 3}} for seed in range(4)]
+    run_replies("s.db", replies, judges={"length": lambda payload: payload["seed"] < 2})
+    with viewing("s.db") as viewer:
+        links = [link for link in links_of(viewer.get("/runs/latest")) if "length" in link]
+        assert [seeds_of(viewer.get(link)) for link in links[:6]] == [
+            *([2, 3, 0, 1], [0, 1], [2, 3]),
+            *([0, 1, 2, 3], [3], [0, 1, 2]),
+        ]
+        assert "Official length (metric) length Prompt" in text_of(viewer.get(links[3]))
+
+
+def test_a_small_difference_has_enough_digits():
+    run_replies(STORE, [0.5] * 20, name="a")
+    run_replies(STORE, [0.4998 + (-1) ** seed * 1e-5 for seed in range(20)], name="b")
+    said = run_cli("compare", "a", "b").stdout
+    assert "b is worse than a (-0.00020, 95% interval [-0.00020, -0.00020]" in said
+    assert "0.50000 -> 0.49980" in said
+    with viewing(STORE) as viewer:
+        text = text_of(viewer.get("/compare?run=a&run=b"))
+    assert "−0.00020 worse" in text and not re.search(r"[-−]0\.000\b", text)
+
+
+def test_without_a_pair_there_is_no_verdict():
+    run_replies(STORE, [1, refusal(400)], name="a")
+    run_replies(STORE, [refusal(400), 1], name="b", baseline="a")
+    with viewing(STORE) as viewer:
+        text = text_of(viewer.get("/compare?run=b"))
+    for said in (text, run_cli("export", "--format", "markdown").stdout):
+        assert "no verdict" in said.lower() and "Failures cost 2 pairs." in said
+        assert not re.search("(?i)too few|inconclusive|scored differently", said)

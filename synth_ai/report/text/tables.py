@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from synth_ai.report.model import Comparison, Gate, GroupSummary, Summary
-from synth_ai.report.plain import count, interval, number
+from synth_ai.report.plain import count, difference, interval, number
 from synth_ai.report.verdicts import p_text
 
 _SEEDS_LISTED = 12
@@ -55,8 +55,8 @@ def group_differences(
     rows = [
         [
             *(label(key), f"{group.pairs:,}"),
-            "-" if group.delta is None else f"{group.delta:+.3f}",
-            *(interval(group.ci), p_text(group.p_value), group.verdict),
+            *(difference(group.delta, group.digits), interval(group.ci, group.digits)),
+            *(p_text(group.p_value), group.outcome),
             count(group.lost_pairs, "failed pair") if group.lost_pairs else "",
         ]
         for key, group in result.groups.items()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from synth_ai.report.model import ArmSummary, Comparison, Estimate, JudgeSummary, Summary, Totals
 from synth_ai.report.plain import (
+    cost_of,
     count,
     dollars,
     duration,
@@ -113,6 +114,8 @@ def _arm(arm: ArmSummary, summary: Summary) -> Iterator[str]:
     for role, part in arm.usage.roles.items():
         if usage := _usage(part, part):
             yield f"    Of those, {one_line(role, 40)}: {usage}"
+    if arm.cost.judges_usd:
+        yield f"  Cost with judges: {cost_of(arm.cost)}"
     if (latency := arm.latency_s).mean is not None:
         times = (duration(seconds) for seconds in (latency.mean, latency.p50, latency.p95))
         yield "  Latency: mean {}, p50 {}, p95 {}".format(*times)
@@ -211,7 +214,8 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
         return
     corrected = "" if result.p_value == result.p_value_raw else ", corrected for several arms"
     yield (
-        f"  {result.score}: {number(result.baseline_mean)} -> {number(result.arm_mean)} "
+        f"  {result.score}: {number(result.baseline_mean, result.digits)} -> "
+        f"{number(result.arm_mean, result.digits)} "
         f"({METHODS.get(result.method, result.method)}{corrected})"
     )
     spent = [arm.usage_reported for arm in summary.arms]

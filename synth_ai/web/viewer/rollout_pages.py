@@ -27,6 +27,7 @@ class Listed(NamedTuple):
     paging: Paging
     views: list[RolloutView]
     columns: Sequence[ScoreName] = ()  # The judges and metrics that it shows.
+    selection: Selection = Selection()
 
 
 async def rollouts(visit: Visit) -> Response:
@@ -46,7 +47,9 @@ async def listed(
     total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
     slots = await read(slots_at, run.id, positions)
     views = [RolloutView(run, slot, []) for slot in slots]
-    return Listed(Paging(page, total, size), views, _columns(run, selection, visit.text("score")))
+    return Listed(
+        Paging(page, total, size), views, _columns(run, selection, visit.text("score")), selection
+    )
 
 
 def _columns(run: Run, selection: Selection, score: str | None) -> list[ScoreName]:

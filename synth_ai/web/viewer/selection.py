@@ -7,12 +7,12 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from synth_ai.engine.matchups import score_named
 from synth_ai.errors import ConfigError
 from synth_ai.report.labels import NO_LABEL, Labels, read_labels
 from synth_ai.store.bulk import chunks
 from synth_ai.store.failures import causes
 from synth_ai.store.figures import task_identities
+from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
 from synth_ai.store.search import (
     MEASURES,
@@ -31,7 +31,10 @@ MAX_SEARCH = 200
 MAX_CONDITIONS = 20
 _MOST_METRICS = 1000
 _NUMBER = re.compile(r"-?[0-9.]+")
-_CONDITION = re.compile(rf"(\[.*\]|[^<>=!]+?)\s*({'|'.join(OPERATORS)})=?\s*([^<>=]+)", re.DOTALL)
+_NAMED = re.compile(r"(metric)?\[(.*)\]", re.DOTALL)
+_CONDITION = re.compile(
+    rf"((?:metric)?\[.*\]|[^<>=!]+?)\s*({'|'.join(OPERATORS)})=?\s*([^<>=]+)", re.DOTALL
+)
 
 
 async def selection_of(visit: Visit, run: Run) -> Selection:
@@ -91,15 +94,15 @@ async def _condition(visit: Visit, run: Run, text: str) -> Condition:
 async def _measure(visit: Visit, run: Run, text: str) -> Measure:
     if text in MEASURES:
         return text
-    name = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    known = list(run.judges)
+    is_metric, name = named.groups() if (named := _NAMED.fullmatch(text)) else (None, text)
+    known = [] if is_metric else list(run.judges)
     if name not in known:
         known += await visit.database.read(metric_names, run.id, _MOST_METRICS)
     if name not in known:
         raise ConfigError(
             f"This run has no `{name}`. It has: {', '.join([*MEASURES, *known[:40]])}."
         )
-    return score_named(run, name)
+    return ScoreName(name, is_metric=bool(is_metric) or name not in run.judges)
 
 
 def _holding(run: Run, number: str, connection: Connection) -> set[int]:

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from synth_ai.report.shapes import Bin
 from synth_ai.store.record import Run
 from synth_ai.store.search import Measure
-from synth_ai.web.links import Links
+from synth_ai.web.links import Links, measure_name
 
 
 def url(path: str, /, **parameters: Any) -> str:
@@ -15,11 +15,6 @@ def url(path: str, /, **parameters: Any) -> str:
     given = {key: value for key, value in parameters.items() if value is not None}
     query = urlencode(given, doseq=True, errors="replace")
     return f"{quote(path)}?{query}" if query else quote(path)
-
-
-def measure_name(measure: Measure) -> str:
-    """A judge or metric is in brackets, as in the terminal, since it may be called `latency`."""
-    return measure if isinstance(measure, str) else f"[{measure.name}]"
 
 
 class RunLinks(Links):
