@@ -29,8 +29,14 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
     """
     from synth_ai.cli.results import gate_code, print_result, with_store
     from synth_ai.engine.matchups import find_sides, own_matchups
+    from synth_ai.errors import ConfigError
     from synth_ai.report.model import Summary
-    from synth_ai.report.summary import matchups_named, summarise, summarise_comparison
+    from synth_ai.report.summary import (
+        UnknownScore,
+        matchups_named,
+        summarise,
+        summarise_comparison,
+    )
     from synth_ai.report.text.terminal import comparison_lines
     from synth_ai.store.database import Database
 
@@ -43,6 +49,11 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
         is_one_run = other is None and matchups[0].baseline.run.id == matchups[0].arm.run.id
         return await summarise_comparison(database, matchups, given, gates_baseline=is_one_run)
 
-    summary = with_store(trace_db, compare)
+    try:
+        summary = with_store(trace_db, compare)
+    except UnknownScore as error:
+        raise ConfigError(
+            f"{error} Choose one with --score, or add the judge with `synth-ai rescore`."
+        ) from None
     print_result(as_json, summary.to_dict(), comparison_lines(summary))
     raise SystemExit(gate_code(summary))

@@ -143,6 +143,8 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
     yield f"**{result.outcome.capitalize()}:** {_prose(result.sentence)}"
     moved = tables.flips(result)
     yield "\n".join(f"- {word} on {total:,}: seed {seeds}" for word, total, seeds in moved)
+    if changed := tables.settings_changed(result, code):
+        yield f"Settings: {changed}"
     yield _table(summary, *tables.group_differences(result, summary, name=code, label=code))
 
 

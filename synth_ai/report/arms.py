@@ -84,6 +84,7 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     headline, second_chances = official_estimate(source, side)
     summary = ArmSummary(
         name=side.arm,
+        label=side.arm,
         model=run.models[side.arm],
         planned=counts.planned,
         scored=counts.scored,

@@ -11,6 +11,7 @@ from synth_ai.errors import DataError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.labels import Labels, label_order
 from synth_ai.report.model import Comparison, Flips
+from synth_ai.report.sides import labels_of, setting_changes
 from synth_ai.report.source import Source
 from synth_ai.report.verdicts import sentence
 from synth_ai.stats.arrays import np
@@ -158,6 +159,7 @@ def is_held_against(baseline: Side, arm: Side, score: str) -> bool:
 
 
 def name_of(side: Side, *, across_runs: bool) -> str:
+    """For JSON. A command takes it as a reference."""
     if not across_runs:
         return side.arm
     name = side.run.name or side.run.id
@@ -170,13 +172,16 @@ def _work_out(source: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
     race, is_extended = _race(source, matchups), _was_extended(earlier, run)
     bounds = score_range(run, criteria.score)
     overall, by_group = [], []
+    labels = labels_of([side for matchup in matchups for side in matchup[:2]])
     for baseline, arm, _ in matchups:
         lane = race.lanes.get(arm.arm) if race else None
         pairing = Pairing(source, baseline, arm, set(lane.seeds) if lane else None)
         pairs, grouped = pairing.pairs(), {} if groups is None else pairing.by_group(groups)
         names = [name_of(side, across_runs=earlier.id != run.id) for side in (baseline, arm)]
+        names += [labels[side.reference] for side in (baseline, arm)]
         test = _test(names, pairs, bounds, clusters, criteria, is_extended and not lane)
         result = test.result
+        result.settings = setting_changes(baseline, arm)
         result.tokens_delta, result.cost_usd_delta, result.latency_s_delta = (
             pairing.cost_differences()
         )
@@ -224,6 +229,8 @@ def _test(
     result = Comparison(
         baseline=names[0],
         arm=names[1],
+        baseline_label=names[2],
+        arm_label=names[3],
         score=criteria.score,
         pairs=len(pairs),
         baseline_mean=mean(pairs.baseline) if pairs else None,

@@ -67,7 +67,7 @@ def threshold_gates(
         return
     for arm, gap in zip(arms, gaps, strict=True):
         what = f"The {'corrected ' * criteria.corrected}{criteria.score} mean"
-        what += f" of {arm.name}" if named else ""
+        what += f" of {arm.label}" if named else ""
         estimate = _corrected(arm, criteria) or arm.estimate_of(criteria.score)
         estimate = None if _lack_of_labels(arm, criteria) else estimate
         mean = estimate.mean if estimate else None
@@ -94,7 +94,7 @@ def regression_gates(
     if not comparisons:
         yield Gate(REGRESSION, False, "No comparison could be made.")
     for result, gap in zip(comparisons, gaps, strict=False):
-        arm, baseline, margin = result.arm, result.baseline, criteria.margin
+        arm, baseline, margin = result.arm_label, result.baseline_label, criteria.margin
         best_case = max(criteria.sense * end for end in result.ci) if result.ci else 0
         passed, message = False, f"{arm} is worse than {baseline}"
         if gap:
@@ -118,7 +118,7 @@ def _corrected(arm: ArmSummary, criteria: Criteria) -> Corrected | None:
 def _lack_of_labels(arm: ArmSummary, criteria: Criteria) -> str | None:
     if not criteria.corrected or _corrected(arm, criteria):
         return None
-    return f"{arm.name} has too few labels drawn at random, which `synth-ai labels sample` draws"
+    return f"{arm.label} has too few labels drawn at random, which `synth-ai labels sample` draws"
 
 
 def _missing_scores(arm: ArmSummary, criteria: Criteria) -> tuple[int, int]:

@@ -191,6 +191,7 @@ class Endings:
 @dataclass
 class ArmSummary:
     name: str
+    label: str  # What a page or a sentence calls it.
     model: str | None
     planned: int
     scored: int
@@ -231,9 +232,20 @@ class Flips:
 
 
 @dataclass
+class SettingChange:
+    """A setting in which the two sides differ, with each one's value as text."""
+
+    key: str
+    baseline: str | None
+    arm: str | None
+
+
+@dataclass
 class Comparison:
     baseline: str
     arm: str
+    baseline_label: str
+    arm_label: str
     score: str
     pairs: int
     baseline_mean: float | None
@@ -257,6 +269,13 @@ class Comparison:
     cost_usd_delta: float | None = None
     latency_s_delta: float | None = None
     groups: dict[str, "Comparison"] = field(default_factory=dict)
+    settings: list[SettingChange] = field(default_factory=list)
+
+    @property
+    def unnamed_settings(self) -> list[SettingChange]:
+        """Less any that the labels have already said."""
+        labels = (self.baseline_label, self.arm_label)
+        return [each for each in self.settings if (each.baseline, each.arm) != labels]
 
     @property
     def outcome(self) -> str:

@@ -34,9 +34,9 @@ def add_preferences(
             if found.order_changed > _MOST_ORDER_CHANGES:
                 yield (
                     f"Warning: `{name}` changed its answer with the order of the replies in "
-                    f"{found.order_changed:.0%} of the pairs of {result.arm}. That pulls the win "
-                    "rate toward one half, and says little of the replies. Try a stronger model, "
-                    "or a clearer prompt."
+                    f"{found.order_changed:.0%} of the pairs of {result.arm_label}. That pulls "
+                    "the win rate toward one half, and says little of the replies. Try a stronger "
+                    "model, or a clearer prompt."
                 )
 
 
@@ -52,7 +52,7 @@ def _preference(result: Comparison, details: Sequence[tuple[dict[str, Any], int]
         unequal += times * (lead * each["longer"] != 0)
         longer_won += times * (lead * each["longer"] > 0)
     return Preference(
-        baseline=result.baseline,
+        baseline=result.baseline_label,
         win_rate=EVEN + (result.delta or 0),
         ci=result.ci and (max(EVEN + result.ci[0], 0), min(EVEN + result.ci[1], 1)),
         p_value=result.p_value,

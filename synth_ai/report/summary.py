@@ -31,12 +31,17 @@ from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
 from synth_ai.report.preference import add_preferences
 from synth_ai.report.shapes import Shapes
+from synth_ai.report.sides import labels_of
 from synth_ai.report.source import Source
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.tomlfiles import nearest
 
 _GATE_KEYS = {"fail_under", REGRESSION, "margin", "max_error_rate"}
+
+
+class UnknownScore(ConfigError):
+    """A side of a comparison lacks the score."""
 
 
 async def summarise(
@@ -97,7 +102,7 @@ async def _summarise(
         theirs = _describe(source, earlier)[0].arms if earlier else []
         _forget_own_contests(earlier, theirs, matchups)
         for side, arm in zip(earlier, theirs, strict=True):
-            name = name_of(side, across_runs=True)
+            name = labels_of(sides_of(matchups))[side.reference]
             summary.notes += [
                 f"{name}: {note}" for note in arm_notes(side.run, arm, criteria.score)
             ]
@@ -165,9 +170,11 @@ async def summarise_comparison(
         _forget_own_contests(sides[: own.start], other.arms, matchups)
         for each in [summary] if criteria.score in sides[-1].run.rivals else [other, summary]:
             if problem := _unknown_score(each.arms, criteria.score):
-                raise ConfigError(f"Run {each.run_id}: {problem}")
+                raise UnknownScore(f"Run {each.run_id}: {problem}")
         summary.arms, summary.comparisons = other.arms + summary.arms, comparisons
+        labels = labels_of(sides)
         for arm, side in zip(summary.arms, sides, strict=True):
+            arm.label = labels[side.reference]
             arm.name = name_of(side, across_runs=other.run_id != summary.run_id)
         summary.notes += [note for note in other.notes if note not in summary.notes]
         summary.notes += _arm_notes(source, sides, summary.arms)
@@ -265,7 +272,7 @@ def _matchup_notes(matchups: Sequence[Matchup], criteria: Criteria) -> list[str]
 
 def _arm_notes(source: Source, sides: Sequence[Side], arms: Sequence[ArmSummary]) -> list[str]:
     return [
-        f"{arm.name}: {note}" if len(arms) > 1 else note
+        f"{arm.label}: {note}" if len(arms) > 1 else note
         for side, arm in zip(sides, arms, strict=True)
         for note in (
             *arm_notes(side.run, arm, source.criteria.score),

@@ -11,7 +11,7 @@ def p_text(p_value: float | None) -> str:
 
 
 def sentence(result: Comparison) -> str:
-    arm, baseline = result.arm, result.baseline
+    arm, baseline = result.arm_label, result.baseline_label
     if result.method == CORRECTED and result.delta is None:
         return (
             f"{arm} and {baseline} each need labels drawn at random before `{result.score}` can be "

@@ -7,7 +7,7 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.config.settings import Settings
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import OFFICIAL, TIMINGS
 from synth_ai.report.model import Summary, Totals
 from synth_ai.report.plain import count
 from synth_ai.report.shapes import Bin
@@ -92,9 +92,12 @@ def leading_score(summary: Summary) -> str:
     return summary.score if is_chosen and not has_official else OFFICIAL
 
 
-def shared_scores(summary: Summary, with_metrics: bool) -> list[str]:
-    """The scores that every arm has."""
-    names = [[*arm.judges, *(arm.metrics if with_metrics else ())] for arm in summary.arms]
+def shared_scores(summary: Summary, is_bench: bool) -> list[str]:
+    """The scores that every arm has. Of a `bench` run's metrics, only the timings."""
+    names = [
+        [*arm.judges, *(name for name in arm.metrics if name in TIMINGS or not is_bench)]
+        for arm in summary.arms
+    ]
     shared = (name for name in names[0] if all(name in own for own in names))
     return list(dict.fromkeys([OFFICIAL, *shared]))
 

@@ -1,14 +1,16 @@
 """A verdict is the run's own, names its sides, and says no more than is known."""
 
 import asyncio
+import html
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from synth_ai import evaluate
+from synth_ai import evaluate, task_app
 from tests.app_server import AppServer, costing
+from tests.databases import change
 from tests.databases import scored as count_scored
 from tests.model_server import refusal
 from tests.support import cli_json, run_cli, wait_until
@@ -120,3 +122,61 @@ def test_without_a_pair_there_is_no_verdict():
     for said in (text, run_cli("export", "--format", "markdown").stdout):
         assert "no verdict" in said.lower() and "Failures cost 2 pairs." in said
         assert not re.search("(?i)too few|inconclusive|scored differently", said)
+
+
+def test_the_sides_are_named_by_model_or_date_with_what_differs():
+    with AppServer(lambda seed, tries: tries % 2, size=12) as app:
+        ids = [
+            evaluate(url=app.origin, seeds="all", **settings).run_id
+            for settings in (
+                {"model": "large"},
+                {"model": "small", "temperature": 0.7},
+                *[{"model": "m", "name": "same"}] * 2,
+            )
+        ]
+    change(STORE, f"UPDATE runs SET created_at = 86400 WHERE id = '{ids[2]}'")
+    with viewing(STORE) as viewer:
+        pages = [text_of(viewer.get("/compare", params={"pick": ids[n : n + 2]})) for n in (0, 2)]
+    said = [run_cli("compare", *ids[n : n + 2]).stdout for n in (0, 2)]
+    for unnamed, alike in (pages, said):
+        assert "small is worse than large" in unnamed
+        assert re.search(r"same \(2.* UTC\) is worse than same \(1970-01-02 00:00 UTC\)", alike)
+    assert "Setting large small temperature unset 0.7" in pages[0] and "Setting" not in pages[1]
+    assert "Settings: temperature unset -> 0.7\n" in said[0]
+    [result] = cli_json("compare", *ids[:2])["comparisons"]
+    assert [result["baseline"], result["arm"]] == ids[:2]
+
+
+def test_a_judge_that_one_side_lacks_is_no_dead_end():
+    run_replies(STORE, [0] * 12, name="a")
+    run_replies(STORE, [1] * 12, name="b", judges={"opposite": opposite}, score="opposite")
+    with viewing(STORE) as viewer:
+        page = viewer.get("/compare?pick=a&pick=b")
+        assert "no score opposite" in text_of(page) and "b is better than a" in text_of(page)
+        flipped = next(link for link in links_of(page) if "/compare/seeds/" in link)
+        assert "b against a" in text_of(viewer.get(flipped))
+    assert "Choose one with --score" in run_cli("compare", "a", "b", expect=1).stderr
+
+
+def test_the_arm_of_each_side_can_be_chosen():
+    @task_app("app", tasks=list(range(8)))
+    async def app(task, policy):
+        return policy.model == "z"
+
+    for name in ("n1", "n2"):
+        evaluate(app, model=list("xyz"), seeds="all", name=name, trace_db="s.db")
+
+    def choose(page, side, arm):
+        choices = re.search(f'(?s)aria-label="{side}">.*?</nav>', page.text)[0]
+        return viewer.get(html.unescape(re.search(f'href="([^"]*)"[^>]*>{arm}<', choices)[1]))
+
+    def compared(page):
+        return re.findall(r"(\S+) against (\S+)", text_of(page))
+
+    with viewing("s.db") as viewer:
+        page = choose(viewer.get("/compare?run=n1&run=n2"), "Baseline", "x")
+        assert compared(page) == [(f"n2:{arm}", "n1:x") for arm in "xyz"]
+        assert compared(choose(page, "Arm", "z")) == [("n2:z", "n1:x")]
+        page = choose(viewer.get("/compare?run=n1"), "Baseline", "z")
+        assert compared(page) == [("x", "z"), ("y", "z")]
+        assert compared(choose(page, "Arm", "y")) == [("y", "z")]

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from synth_ai.report.model import Comparison, Gate, GroupSummary, Summary
-from synth_ai.report.plain import count, difference, interval, number
+from synth_ai.report.plain import count, difference, interval, number, one_line
 from synth_ai.report.verdicts import p_text
 
 _SEEDS_LISTED = 12
+_SETTINGS_LISTED = 8
 
 Setter = Callable[[str], str]
 
@@ -62,6 +63,18 @@ def group_differences(
         for key, group in result.groups.items()
     ]
     return _with_left_out([*header, "95% interval", "Holm p", "Verdict"], rows)
+
+
+def settings_changed(result: Comparison, setter: Setter) -> str:
+    def written(value: str | None) -> str:
+        return "unset" if value is None else one_line(value, 40)
+
+    changes = [
+        setter(f"{one_line(each.key, 60)} {written(each.baseline)} -> {written(each.arm)}")
+        for each in result.unnamed_settings[:_SETTINGS_LISTED]
+    ]
+    more = len(result.unnamed_settings) - len(changes)
+    return "; ".join(changes) + f"; and {more:,} more" * bool(more)
 
 
 def gate_title(summary: Summary, gate: Gate) -> str:

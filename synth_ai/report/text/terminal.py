@@ -53,7 +53,7 @@ def comparison_lines(summary: Summary) -> list[str]:
         mean = number(shown.mean) + " (corrected)" * (shown is not estimate)
         rows.append(
             [
-                *(arm.name, arm.model or "-", mean, interval(shown.ci)),
+                *(arm.label, arm.model or "-", mean, interval(shown.ci)),
                 *(f"{value:,}" for value in (estimate.n, arm.failed, arm.pending)),
             ]
         )
@@ -70,7 +70,7 @@ def _preferences(summary: Summary) -> Iterator[str]:
     for arm in summary.arms:
         for name, judge in arm.judges.items():
             if judge.preference:
-                yield f"[{name}] of {arm.name}"
+                yield f"[{name}] of {arm.label}"
                 yield from (f"  {line}" for line in judge_lines(judge))
 
 
@@ -228,6 +228,8 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
     )
     if known := [form.format(value) for value, form in costs if value is not None]:
         yield f"  Per rollout: {', '.join(known)}"
+    if changed := tables.settings_changed(result, str):
+        yield f"  Settings: {changed}"
     for word, total, seeds in tables.flips(result):
         yield f"  {word} on {count(total, 'seed')}: {seeds}"
     header, rows = tables.group_differences(result, summary, name=str, label=_label)

@@ -1,6 +1,6 @@
 """A comparison, and the two transcripts of one of its seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -8,11 +8,13 @@ from typing import NamedTuple
 from starlette.responses import RedirectResponse, Response
 
 from synth_ai.bench.kind import BenchFigures
+from synth_ai.defaults import OFFICIAL
 from synth_ai.engine.matchups import Matchup, Side, find_sides, match_seeds, score_named
 from synth_ai.errors import StoreError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import Summary
-from synth_ai.report.summary import matchups_named, sides_of, summarise_comparison
+from synth_ai.report.plain import brief
+from synth_ai.report.summary import UnknownScore, matchups_named, sides_of, summarise_comparison
 from synth_ai.stats.moments import mean
 from synth_ai.store.search import Repeat, repeats_of
 from synth_ai.store.slots import slots_at
@@ -30,6 +32,7 @@ _FLIPS_PREVIEWED = 15
 @dataclass
 class _Compared:
     matchups: list[Matchup]
+    criteria: Criteria
     summary: Summary
     matches: Mapping[int, int] | None  # The baseline's seed for each of the arms', across runs.
 
@@ -66,7 +69,8 @@ async def comparison(visit: Visit) -> Response:
         models=bench.models,
         warnings=bench.warnings,
         no_links=Links(),
-        better="lower" if Criteria.of(run, visit.measuring()).lower_is_better else "higher",
+        better="lower" if compared.criteria.lower_is_better else "higher",
+        arm_choices=list(_arm_choices(visit, compared.matchups)),
     )
 
 
@@ -90,6 +94,36 @@ async def pair(visit: Visit) -> Response:
         flipped=flipped,
         at=at,
     )
+
+
+def _arm_choices(
+    visit: Visit, matchups: Sequence[Matchup]
+) -> Iterator[tuple[str, list[tuple[str, str, bool]]]]:
+    """For each side whose run has several arms: their names and addresses, and which is shown."""
+    runs = [side.run for side in matchups[0][:2]]
+    shown = [{each.baseline.arm for each in matchups}, {each.arm.arm for each in matchups}]
+    references = [
+        f"{run.id}:{min(arms)}" if len(arms) == 1 < len(run.arms) else run.id
+        for run, arms in zip(runs, shown, strict=True)
+    ]
+    is_one_run = runs[0].id == runs[1].id
+    for which, (name, run) in enumerate(zip(("Baseline", "Arm"), runs, strict=True)):
+        options = {f"{run.id}:{arm}": brief(arm, run.models) for arm in run.models}
+        if which or not is_one_run:
+            options = {run.id: "all"} | options
+        if which and is_one_run:
+            del options[references[0]]
+        if len(options) > (2 if run.id in options else 1):
+            # Within one run, a new baseline meets all the others.
+            other = run.id if is_one_run and not which else references[1 - which]
+            both = (([other, each] if which else [each, other], each) for each in options)
+            yield (
+                name,
+                [
+                    (options[each], visit.here(run=two), each == references[which])
+                    for two, each in both
+                ],
+            )
 
 
 async def _bench_of_sides(visit: Visit, sides: Sequence[Side]) -> BenchFigures:
@@ -130,11 +164,18 @@ async def _compared(visit: Visit) -> _Compared:
         raise Problem(404, "No such run", str(error)) from None
     earlier, run = matchups[0].baseline.run, matchups[0].arm.run
 
-    summary, matches = await summarise_comparison(database, matchups, given), None
+    try:
+        summary = await summarise_comparison(database, matchups, given)
+    except UnknownScore as error:
+        given = given | {"score": OFFICIAL, "corrected": False}
+        summary = await summarise_comparison(database, matchups, given)
+        advice = "This compares the official scores. `synth-ai rescore` can add a judge to a run."
+        summary.notes.insert(0, f"{error} {advice}")
+    matches = None
     if earlier.id != run.id:
         match = partial(database.read, match_seeds, earlier, run)
         matches = await visit.selections.get([earlier, run], "matches", match)
-    return _Compared(matchups, summary, matches)
+    return _Compared(matchups, Criteria.of(run, given), summary, matches)
 
 
 async def _halves(
