@@ -30,8 +30,9 @@ class Criteria:
             given = {**given, "score": _judge_to_correct(run, given.get("score", stored["score"]))}
         if given.get("score", stored.get("score")) != stored.get("score"):
             # These were said of the run's own score, and need not hold for another.
-            for key in ("lower_is_better", "fail_under", "margin", "corrected"):
+            for key in ("fail_under", "margin", "corrected"):
                 stored.pop(key, None)
+            stored["lower_is_better"] = run.is_timing(given["score"])
         values = {**stored, **given}
         return cls(**{f.name: values[f.name] for f in dataclasses.fields(cls) if f.name in values})
 

@@ -9,6 +9,7 @@ from synth_ai.jsontext import mapping
 from synth_ai.report.model import SettingChange
 from synth_ai.report.plain import brief
 from synth_ai.report.rollouts import as_text
+from synth_ai.store.record import Run
 
 # These say how results are kept or read, and change none.
 _WITHOUT_EFFECT = {
@@ -75,3 +76,22 @@ def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield from _leaves(value, f"{prefix}{key}.")
         elif value is not None:
             yield prefix + key, value
+
+
+def unlike_loads(baseline: Run, run: Run) -> Iterator[str]:
+    """Why the timings of two `bench` runs may differ, whatever the models."""
+    if not (baseline.is_timed and run.is_timed):
+        return
+    both, one, other = f"Runs {baseline.id} and {run.id}", baseline.terms, run.terms
+    if one.concurrency != other.concurrency:
+        yield (
+            f"{both} were timed at a concurrency of {one.concurrency} and of {other.concurrency}, "
+            "so a difference in their timings may be the load's."
+        )
+    if one.max_per_minute != other.max_per_minute:
+        yield f"{both} differ in `max_per_minute`, which changes the load on the server."
+    if baseline.timed_questions != run.timed_questions:
+        yield (
+            f"{both} asked different questions. The difference is over those that they share, "
+            "while each run's own accuracy and timings are over all of its own."
+        )

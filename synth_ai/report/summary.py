@@ -31,7 +31,7 @@ from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
 from synth_ai.report.preference import add_preferences
 from synth_ai.report.shapes import Shapes
-from synth_ai.report.sides import labels_of
+from synth_ai.report.sides import labels_of, unlike_loads
 from synth_ai.report.source import Source
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -267,6 +267,7 @@ def _matchup_notes(matchups: Sequence[Matchup], criteria: Criteria) -> list[str]
         if criteria.score not in arm.run.judges:
             notes += unlike_graders(baseline.run, arm.run)
         notes += unlike_sandboxes(baseline.run, arm.run)
+        notes += unlike_loads(baseline.run, arm.run)
     return notes
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import DATASET_APP, OFFICIAL, TIMINGS
 
 T = TypeVar("T")
 
@@ -139,7 +139,12 @@ class Run:
         terms = typed_from(Terms, self.settings)
         if terms.score == OFFICIAL and (self.lacks_scores or terms.corrected):
             return dataclasses.replace(terms, score=next(iter(self.current_judges), OFFICIAL))
+        if self.is_timing(terms.score):
+            return dataclasses.replace(terms, lower_is_better=True)
         return terms
+
+    def is_timing(self, score: str) -> bool:
+        return self.app_id == DATASET_APP and score in TIMINGS and score not in self.judges
 
     @property
     def current_judges(self) -> list[str]:
@@ -159,6 +164,11 @@ class Run:
     def is_timed(self) -> bool:
         """Whether it measured the model server's speed."""
         return bool(self.extra.get("timed"))
+
+    @property
+    def timed_questions(self) -> str | None:
+        """A hash of those that a timed run asked."""
+        return str(self.extra["design"]["dataset_hash"]) if self.is_timed else None
 
     @property
     def may_replay(self) -> bool:

@@ -2,9 +2,11 @@
 
 import asyncio
 import html
+import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +14,7 @@ from synth_ai import evaluate, task_app
 from tests.app_server import AppServer, costing
 from tests.databases import change
 from tests.databases import scored as count_scored
-from tests.model_server import refusal
+from tests.model_server import ModelServer, refusal, says
 from tests.support import cli_json, run_cli, wait_until
 from tests.viewer.driving import links_of, seeds_of, text_of, viewing
 from tests.viewer.samples import run_replies
@@ -180,3 +182,24 @@ def test_the_arm_of_each_side_can_be_chosen():
         page = choose(viewer.get("/compare?run=n1"), "Baseline", "z")
         assert compared(page) == [("x", "z"), ("y", "z")]
         assert compared(choose(page, "Arm", "y")) == [("y", "z")]
+
+
+@pytest.mark.slow
+def test_bench_runs_of_unlike_load_get_a_caution_and_a_slower_one_is_worse():
+    rows = (json.dumps({"prompt": f"{n}", "answer": 1}) for n in range(12))
+    Path("d.jsonl").write_text("\n".join(rows))
+    for name, wait, flags in (
+        ("quick", 0, ["--concurrency", 1]),
+        ("slow", 1, ["--concurrency", 8, "--limit", 8]),
+    ):
+        with ModelServer(says("The answer is 1", first=wait, gap=0.002)) as model:
+            server = ["--inference-url", model.url, "--model", "m", "--runs", 1, "--name", name]
+            run_cli("bench", "--dataset", "d.jsonl", "--grader", "integer", *server, *flags)
+    with viewing(STORE) as viewer:
+        page = viewer.get("/compare?run=quick&run=slow")
+        assert "Score official e2el_ms tpot_ms ttft_ms Better" in text_of(page)
+        timed = viewer.get(next(link for link in links_of(page) if link.endswith("=ttft_ms")))
+    assert 'aria-current="true">lower<' in timed.text
+    for said in (text_of(timed), run_cli("compare", "quick", "slow", "--score", "ttft_ms").stdout):
+        assert "slow is worse than quick (+" in said
+        assert "at a concurrency of 1 and of 8" in said and "asked different questions" in said
