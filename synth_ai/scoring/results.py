@@ -1,4 +1,4 @@
-"""What `scoring results` shows."""
+"""What `scoring results` shows. The viewer writes its scores and notes alike."""
 
 import asyncio
 from dataclasses import asdict
@@ -27,7 +27,7 @@ def as_document(runs: list[RunResult]) -> dict[str, Any]:
 def as_text(runs: list[RunResult]) -> str:
     if not runs:
         return "No scoring runs are stored."
-    notes = [printable(f"{_label(run)}: {note}") for run in runs for note in _notes(run)]
+    notes = [printable(f"{_label(run)}: {note}") for run in runs for note in notes_on(run)]
     return "\n".join([*table(_HEADER, map(_row, runs)), *([""] if notes else []), *notes])
 
 
@@ -36,7 +36,7 @@ def _row(run: RunResult) -> list[str]:
     return [
         _name(run.batch_name),
         _name(run.task_name),
-        _score(run.best_aggregate_improvement),
+        score_text(run.best_aggregate_improvement),
         f"#{run.best_attempt}" if run.best_attempt else "-",
         *map(str, (run.total_attempts, run.failed_attempts, run.late_attempts)),
         _duration(run.elapsed_seconds) + limit,
@@ -44,12 +44,12 @@ def _row(run: RunResult) -> list[str]:
     ]
 
 
-def _notes(run: RunResult) -> list[str]:
+def notes_on(run: RunResult) -> list[str]:
     notes = []
     if run.best_on_time_improvement is None and run.best_attempt:
         notes.append("the best attempt was late, and none scored on time.")
     elif run.best_on_time_improvement != run.best_aggregate_improvement:
-        on_time = _score(run.best_on_time_improvement)
+        on_time = score_text(run.best_on_time_improvement)
         notes.append(f"the best attempt was late. The best on time is {on_time}.")
     if run.best_failed_instances:
         names = one_line(", ".join(run.best_failed_instances), 200)
@@ -58,7 +58,7 @@ def _notes(run: RunResult) -> list[str]:
 
 
 def _label(run: RunResult) -> str:
-    replaced = f" (replaced, best {_score(run.best_aggregate_improvement)})"
+    replaced = f" (replaced, best {score_text(run.best_aggregate_improvement)})"
     name = f"{_name(run.batch_name)}/{_name(run.task_name)}"
     return name + replaced if run.state == "replaced" else name
 
@@ -67,7 +67,7 @@ def _name(name: str) -> str:
     return one_line(name, 100)
 
 
-def _score(value: float | None) -> str:
+def score_text(value: float | None) -> str:
     return "-" if value is None else f"{value:+.4f}" if abs(value) < 1e6 else f"{value:+.3e}"
 
 

@@ -13,6 +13,7 @@ from synth_ai.report.model import ArmSummary
 from synth_ai.report.text import judges
 from synth_ai.report.text.terminal import METHODS
 from synth_ai.report.verdicts import p_text
+from synth_ai.scoring import results as scoring
 from synth_ai.store.lookups import ScoreName
 from synth_ai.web import charts, words
 from synth_ai.web.links import measure_name
@@ -24,7 +25,7 @@ _FILTERS: tuple[Any, ...] = (
     *(words.seconds, words.bin_name, words.ago, words.moment, words.title_of),
     *(words.chosen_settings, plain.count, plain.one_line, p_text),
     *(words.compact, plain.brief, words.leading_score, ArmSummary.estimate_of),
-    *(pretty, readable, observed),
+    *(pretty, readable, observed, scoring.notes_on),
     *(
         judges.agreement_line,
         judges.labels_needed,
@@ -55,6 +56,9 @@ def templates(*packages: str) -> Environment:
         {each.__name__: each for each in _FILTERS},
         duration=lambda value: words.UNKNOWN if value is None else plain.duration(value),
         cost_of=lambda cost: plain.cost_of(cost).replace("-", words.UNKNOWN),
+        improvement=lambda value: (
+            words.UNKNOWN if value is None else scoring.score_text(value).replace("-", "−")
+        ),
         dollars=lambda value: words.UNKNOWN if value is None else plain.dollars(value),
     )
     environment.globals.update({each.__name__: each for each in _FUNCTIONS}, METHODS=METHODS)

@@ -263,10 +263,32 @@ def test_a_scoring_run_shows_its_best_score_over_attempts():
     with viewing("s.db") as viewer:
         assert "/scoring" in links_of(viewer.get("/"))[-1]
         listing = viewer.get("/scoring")
-        assert "+1.000" in text_of(listing)
+        assert "+1.0000" in text_of(listing)
         page = viewer.get(next(link for link in links_of(listing) if link.startswith("/scoring/")))
-    assert "At attempt 3 of 4" in text_of(page) and "2 +0.250 +0.500" in text_of(page)
+    assert "At attempt 3 of 4" in text_of(page) and "2 +0.2500 +0.5000" in text_of(page)
     assert "Attempt 4: failed" in text_of(page) and "<b>" not in page.text
+
+
+def test_a_late_best_and_a_replaced_run_are_shown_as_scoring_results_says():
+    with in_background("s.db") as service:
+        service.register(timeout=600)
+        service.operate("start_timer")
+        service.submit(1.23456)
+        service.register(timeout=600, force=True)
+        service.operate("start_timer")
+        service.operate("pause_timer")
+        assert service.submit(0.9)["late"]
+    said = run_cli("scoring", "results", "--all", "--trace-db", "s.db").stdout
+    assert "-0.1000" in said and "+0.2346" in said and "late, and none scored on time." in said
+    with viewing("s.db") as viewer:
+        listing = viewer.get("/scoring")
+        assert "−0.1000 late" in text_of(listing) and "+0.2346" not in text_of(listing)
+        *_, current, every = links_of(listing)
+        text = text_of(viewer.get(current))
+        assert "−0.1000 late" in text and "late, and none scored on time." in text
+        assert "within the time limit" not in text
+        replaced = next(link for link in links_of(viewer.get(every)) if "/scoring/" in link)
+        assert re.search(r"replaced .* \+0.2346 At attempt 1", text_of(viewer.get(replaced)))
 
 
 @pytest.mark.parametrize(

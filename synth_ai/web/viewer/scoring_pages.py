@@ -7,20 +7,24 @@ from synth_ai.web.viewer.visit import Paging, Problem, Visit
 
 
 async def runs(visit: Visit) -> Response:
-    results = await _results(visit, replaced=False)
+    every, shows_all = await _results(visit), bool(visit.text("all"))
+    results = [each for each in every if shows_all or each.state != "replaced"]
     return visit.page(
-        "scoring_runs.html", results=results, paging=Paging(visit.number("page") or 1, len(results))
+        "scoring_runs.html",
+        results=results,
+        paging=Paging(visit.number("page") or 1, len(results)),
+        replaced=sum(each.state == "replaced" for each in every),
     )
 
 
 async def attempts(visit: Visit) -> Response:
     run_id = visit.request.path_params["run"]
-    for result in await _results(visit, replaced=True):
+    for result in await _results(visit):
         if result.run_id == run_id:
             return visit.page("scoring_run.html", result=result)
     raise Problem(404, "No such run", f"The scoring service has no run `{run_id}` here.")
 
 
-async def _results(visit: Visit, *, replaced: bool) -> list[RunResult]:
+async def _results(visit: Visit) -> list[RunResult]:
     database = visit.database
-    return await database.read(scoring_results, replaced=replaced) if database.version else []
+    return await database.read(scoring_results, replaced=True) if database.version else []
