@@ -61,7 +61,7 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
     if summary.stop_reason:
         yield prose(summary.stop_reason)
     for gate in summary.gates:
-        yield f"**Gate {gate.outcome.replace('failed', 'FAILED')}:** {prose(gate.message)}"
+        yield f"**{tables.gate_title(summary, gate)}:** {prose(gate.message)}"
     if summary.ranking:
         yield _table(summary, *arms_table(summary, code))
         yield " ".join(legend(summary))
@@ -117,7 +117,7 @@ def _arms(summary: Summary) -> str:
             *(f"**{number(lead.mean)}**", interval(lead.ci)),
             *[number(lead.mean_failed_as_zero)] * has_failures,
             *(f"{arm.scored:,} of {arm.planned:,}", f"{arm.failed:,}"),
-            *(duration(arm.latency_s.p50), cost_of(arm.usage)),
+            *(duration(arm.latency_s.p50), cost_of(arm.cost)),
         ]
 
     title = "Official mean" if score == OFFICIAL else f"Mean {code(score)}"
@@ -145,9 +145,11 @@ def _bench(summary: Summary, bench: Any) -> Iterator[str]:
 
 
 def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
-    yield f"**{result.verdict.capitalize()}:** {prose(result.sentence)}"
+    yield f"**{result.outcome.capitalize()}:** {prose(result.sentence)}"
     moved = tables.flips(result)
     yield "\n".join(f"- {word} on {total:,}: seed {seeds}" for word, total, seeds in moved)
+    if changed := tables.settings_changed(result, code):
+        yield f"Settings: {changed}"
     yield _table(summary, *tables.group_differences(result, summary, name=code, label=code))
 
 

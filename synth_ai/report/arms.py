@@ -15,6 +15,7 @@ from synth_ai.report.model import (
     Endings,
     Estimate,
     FailureCause,
+    GroupSummary,
     JudgeSummary,
     Latency,
     Outcomes,
@@ -28,7 +29,7 @@ from synth_ai.stats.intervals import Interval, mean_interval
 from synth_ai.stats.moments import mean, percentile
 from synth_ai.stats.repeats import pass_at_k, pass_hat_k
 from synth_ai.stats.results import BySeed, Results
-from synth_ai.store import failures, figures, remarks
+from synth_ai.store import failures, remarks
 from synth_ai.store.figures import ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import Judged
@@ -63,13 +64,12 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     clusters, labels = source.clusters(run), source.groups(run)
     official, official_range = source.columns(side).official, score_range(run, OFFICIAL)
     times = np.sort(source.columns(side).latencies)
-    only_arm = side.arm if len(run.arms) > 1 else None
-    axis = source.latency_range(run) if only_arm is not None and len(times) else None
+    axis = source.latency_range(run) if len(run.arms) > 1 and len(times) else None
     shapes = arm_shapes(official, official_range, times, axis)
-    scores = {each.score: each for each in figures.score_counts(connection, run.id, only_arm)}
+    scores = source.scores(side)
     judges = [ScoreName(name) for name in run.judges]
     metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
-    summaries, groups, counts = {}, {}, source.counts(side)
+    summaries, counts = {}, source.counts(side)
     for score in (*judges, *metrics):
         judged, bounds = source.judged(side, score), score_range(run, score.name)
         totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
@@ -78,15 +78,13 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         if len(judged.own):
             grids = shapes.metrics if score.is_metric else shapes.judges
             grids[score.name] = grid(judged, official_range, bounds)
-    if labels is not None:
-        bounds = score_range(run, source.criteria.score)
-        groups = estimate_groups(source.results(side), bounds, clusters, labels)
     costs = arm_costs(source, side)
     causes = failures.causes(connection, run.id, side.arm) if counts.failed else []
     said = remarks.total_remarks(connection, run.id, side.arm)
     headline, second_chances = official_estimate(source, side)
     summary = ArmSummary(
         name=side.arm,
+        label=side.arm,
         model=run.models[side.arm],
         planned=counts.planned,
         scored=counts.scored,
@@ -97,10 +95,11 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         outcome=Outcomes(counts.outcomes, counts.correct, counts.mean_outcome),
         judges={score.name: summaries[score] for score in judges},
         metrics={score.name: summaries[score] for score in metrics},
-        groups=groups,
+        groups={} if labels is None else _groups(source, side, labels),
         calls=costs.calls,
         usage=costs.usage,
         usage_reported=costs.reported,
+        cost=costs.cost,
         latency_s=Latency(mean(times), percentile(times, 50), percentile(times, 95))
         if len(times)
         else Latency(None, None, None),
@@ -115,6 +114,22 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
         },
     )
     return ArmFigures(summary, shapes)
+
+
+def _groups(source: Source, side: Side, labels: Labels) -> dict[str, GroupSummary]:
+    run, results, columns = side.run, source.results(side), source.columns(side)
+    bounds = score_range(run, source.criteria.score)
+    lost, failed = (labels.tally(each.failed_seeds) for each in (results, columns.official))
+    pending = labels.tally(columns.seeds_with("pending")) if source.counts(side).pending else {}
+    return {
+        label: GroupSummary(
+            **vars(found),
+            failed=failed.get(label, 0),
+            errors=lost.get(label, 0) - failed.get(label, 0),
+            pending=pending.get(label, 0),
+        )
+        for label, found in estimate_groups(results, bounds, source.clusters(run), labels).items()
+    }
 
 
 def official_estimate(source: Source, side: Side) -> tuple[Estimate, int]:

@@ -1,10 +1,35 @@
 """The gates that a CI job is judged by."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from synth_ai.defaults import OFFICIAL
+from synth_ai.errors import StoreError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import ArmSummary, Comparison, Corrected, Gate, JudgeSummary
+from synth_ai.store.database import Database
+from synth_ai.store.record import EndGates, Run
+from synth_ai.store.runs import save_end_gates
+
+REGRESSION = "fail_on_regression"
+
+
+def stored_gates(run: Run) -> list[Gate] | None:
+    """None unless the run's last sitting ended with all of them decided."""
+    if run.end_gates is None or run.end_gates.sitting != run.sittings:
+        return None
+    return [Gate(**gate) for gate in run.end_gates.gates]
+
+
+async def store_gates(database: Database, run: Run, gates: Sequence[Gate]) -> None:
+    """So that what later becomes of its baseline does not change what the run was told.
+
+    Gates that go by labels stay open, since those come when the run has ended.
+    """
+    if gates and all(gate.decided for gate in gates) and not run.terms.corrected:
+        ended = EndGates(run.sittings, list(map(vars, gates)))
+        with suppress(StoreError):  # The result is still to be shown if the disk has filled up.
+            await database.write(save_end_gates, run.id, ended)
 
 
 def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
@@ -42,7 +67,7 @@ def threshold_gates(
         return
     for arm, gap in zip(arms, gaps, strict=True):
         what = f"The {'corrected ' * criteria.corrected}{criteria.score} mean"
-        what += f" of {arm.name}" if named else ""
+        what += f" of {arm.label}" if named else ""
         estimate = _corrected(arm, criteria) or arm.estimate_of(criteria.score)
         estimate = None if _lack_of_labels(arm, criteria) else estimate
         mean = estimate.mean if estimate else None
@@ -67,9 +92,9 @@ def regression_gates(
     if not criteria.fail_on_regression:
         return
     if not comparisons:
-        yield Gate("fail_on_regression", False, "No comparison could be made.")
+        yield Gate(REGRESSION, False, "No comparison could be made.")
     for result, gap in zip(comparisons, gaps, strict=False):
-        arm, baseline, margin = result.arm, result.baseline, criteria.margin
+        arm, baseline, margin = result.arm_label, result.baseline_label, criteria.margin
         best_case = max(criteria.sense * end for end in result.ci) if result.ci else 0
         passed, message = False, f"{arm} is worse than {baseline}"
         if gap:
@@ -82,7 +107,7 @@ def regression_gates(
             passed, message = True, f"{message}, but not shown to be by more than {margin:g}"
         elif margin:
             message += f" by more than {margin:g}"
-        yield Gate("fail_on_regression", passed, f"{message}.", decided=not gap)
+        yield Gate(REGRESSION, passed, f"{message}.", decided=not gap)
 
 
 def _corrected(arm: ArmSummary, criteria: Criteria) -> Corrected | None:
@@ -93,7 +118,7 @@ def _corrected(arm: ArmSummary, criteria: Criteria) -> Corrected | None:
 def _lack_of_labels(arm: ArmSummary, criteria: Criteria) -> str | None:
     if not criteria.corrected or _corrected(arm, criteria):
         return None
-    return f"{arm.name} has too few labels drawn at random, which `synth-ai labels sample` draws"
+    return f"{arm.label} has too few labels drawn at random, which `synth-ai labels sample` draws"
 
 
 def _missing_scores(arm: ArmSummary, criteria: Criteria) -> tuple[int, int]:

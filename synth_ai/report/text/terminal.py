@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from synth_ai.report.model import ArmSummary, Comparison, Estimate, JudgeSummary, Summary, Totals
 from synth_ai.report.plain import (
+    cost_of,
     count,
     dollars,
     duration,
@@ -70,7 +71,7 @@ def comparison_lines(summary: Summary) -> list[str]:
         mean = number(shown.mean) + " (corrected)" * (shown is not estimate)
         rows.append(
             [
-                *(arm.name, arm.model or "-", mean, interval(shown.ci)),
+                *(arm.label, arm.model or "-", mean, interval(shown.ci)),
                 *(f"{value:,}" for value in (estimate.n, arm.failed, arm.pending)),
             ]
         )
@@ -87,7 +88,7 @@ def _preferences(summary: Summary) -> Iterator[str]:
     for arm in summary.arms:
         for name, judge in arm.judges.items():
             if judge.preference:
-                yield f"[{name}] of {arm.name}"
+                yield f"[{name}] of {arm.label}"
                 yield from (f"  {line}" for line in judge_lines(judge))
 
 
@@ -131,6 +132,8 @@ def _arm(arm: ArmSummary, summary: Summary) -> Iterator[str]:
     for role, part in arm.usage.roles.items():
         if usage := _usage(part, part):
             yield f"    Of those, {one_line(role, 40)}: {usage}"
+    if arm.cost.judges_usd:
+        yield f"  Cost with judges: {cost_of(arm.cost)}"
     if (latency := arm.latency_s).mean is not None:
         times = (duration(seconds) for seconds in (latency.mean, latency.p50, latency.p95))
         yield "  Latency: mean {}, p50 {}, p95 {}".format(*times)
@@ -229,7 +232,8 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
         return
     corrected = "" if result.p_value == result.p_value_raw else ", corrected for several arms"
     yield (
-        f"  {result.score}: {number(result.baseline_mean)} -> {number(result.arm_mean)} "
+        f"  {result.score}: {number(result.baseline_mean, result.digits)} -> "
+        f"{number(result.arm_mean, result.digits)} "
         f"({METHODS.get(result.method, result.method)}{corrected})"
     )
     spent = [arm.usage_reported for arm in summary.arms]
@@ -242,6 +246,8 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
     )
     if known := [form.format(value) for value, form in costs if value is not None]:
         yield f"  Per rollout: {', '.join(known)}"
+    if changed := tables.settings_changed(result, str):
+        yield f"  Settings: {changed}"
     for word, total, seeds in tables.flips(result):
         yield f"  {word} on {count(total, 'seed')}: {seeds}"
     header, rows = tables.group_differences(result, summary, name=str, label=_label)
@@ -251,7 +257,7 @@ def _comparison(result: Comparison, summary: Summary) -> Iterator[str]:
 def _closing(summary: Summary) -> Iterator[str]:
     yield from (f"Note: {note}" for note in summary.notes)
     for gate in summary.gates:
-        yield f"Gate {gate.outcome.replace('failed', 'FAILED')}: {gate.message}"
+        yield f"{tables.gate_title(summary, gate)}: {gate.message}"
 
 
 def _run_line(summary: Summary) -> str:
