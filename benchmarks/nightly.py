@@ -29,7 +29,9 @@ def false_alarms(kind: str, seeds: int, nights: int, cells: int = 18) -> tuple[f
         for _ in range(cells):
             before, after = scores(kind, rng, seeds, 2)
             test = paired_test(after - before, binary=kind == "pass/fail")
-            result = Comparison("last", "a", "official", seeds, None, None, Flips(0, 0, [], []), 0)
+            result = Comparison(
+                *["last", "a"] * 2, "official", seeds, None, None, Flips(0, 0, [], []), 0
+            )
             result.delta, result.ci, result.p_value_raw = test.delta, test.ci, test.p_value
             gate = Gate("fail_on_regression", test.p_value >= ALPHA or test.delta > 0, "")
             cell = Cell("a", "a", None, None, seeds, seeds, 0, None)

@@ -87,6 +87,7 @@ def import_(file: Path, run: str | None, by: str | None, trace_db: str | None) -
     from synth_ai.errors import DataError
     from synth_ai.labelling.reading import labels_in, read_rows, run_named_in
     from synth_ai.report.plain import count
+    from synth_ai.report.summary import summarise
     from synth_ai.store.labels import add_labels
     from synth_ai.store.runs import LATEST, find_run
 
@@ -106,6 +107,9 @@ def import_(file: Path, run: str | None, by: str | None, trace_db: str | None) -
         others = {"changed": saved.changed, "as before": saved.same, "blank": blank}
         rest = "".join(f", {amount:,} {word}" for word, amount in others.items() if amount)
         click.echo(f"Run {found.id}: {count(saved.new, 'new label')}{rest}.")
+        for note in (await summarise(database, found)).notes:
+            if " label" in note:
+                _say(note)
         _say(f"`{command_on(database, 'show', found.id)}` has the figures.")
 
     with_store(trace_db, save)

@@ -53,21 +53,32 @@ def command(
 
 @command.command("delete")
 @click.argument("run")
+@click.option("--force", is_flag=True, help="Delete it though it has labels.")
 @options.trace_db
 @click.pass_context
-def delete(context: click.Context, run: str, trace_db: str | None) -> None:
+def delete(context: click.Context, run: str, force: bool, trace_db: str | None) -> None:
     """Delete a run, with its replies, scores and traces."""
     from synth_ai.cli.results import with_store
     from synth_ai.engine.earlier_runs import refuse_if_replayed
+    from synth_ai.errors import ConfigError
     from synth_ai.store.database import Database
-    from synth_ai.store.runs import delete_run, find_run
+    from synth_ai.store.labels import current_labels
+    from synth_ai.store.runs import delete_run, find_run, list_runs
 
     async def remove(database: Database) -> None:
         found = await find_run(database, run)
         await refuse_if_replayed(database, found)
+        if not force and (labels := await database.read(current_labels, found.id)):
+            raise ConfigError(
+                f"Run {found.id} has {len(labels):,} labels, which would go with it. "
+                "`synth-ai labels export` saves them, and --force deletes them."
+            )
         async with database.exclusive(found.lock_name):
             await database.write(delete_run, found.id)
         click.echo(f"Deleted run {found.id}.")
+        stored = await list_runs(database)
+        if users := [it.id for it in stored if (it.terms.baseline or "").startswith(found.id)]:
+            click.echo(f"Warning: It was the baseline of {', '.join(users[:10])}.", err=True)
 
     assert context.parent is not None
     with_store(trace_db or context.parent.params["trace_db"], remove)

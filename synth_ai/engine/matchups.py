@@ -72,7 +72,13 @@ def _identity(side: Side) -> tuple[str, str | None]:
 async def own_matchups(database: Database, run: Run) -> list[Matchup]:
     """With the run's `baseline`, or else among its arms."""
     reference, sides = run.terms.baseline, own_sides(run)
-    return match_up(await find_sides(database, reference) if reference else sides, sides)
+    try:
+        return match_up(await find_sides(database, reference) if reference else sides, sides)
+    except StoreError:
+        raise StoreError(
+            f"Run {run.id} needs its baseline {reference}, which is no longer in {database.name}. "
+            f"`synth-ai rescore {run.id} --baseline RUN` gives it another."
+        ) from None
 
 
 async def find_sides(database: Database, reference: str) -> list[Side]:
@@ -95,10 +101,13 @@ def score_named(run: Run, name: str) -> ScoreName:
 
 
 def score_range(run: Run, score: str) -> tuple[float, float]:
-    """The settings' range is that of the score compared on, and the app's that of its own."""
+    """The settings' range is that of the score compared on, and else the app's or judge's own."""
     stated = run.terms.score_range if score == run.terms.score else None
     if not stated and score == OFFICIAL:
         stated = run.app_info.score_range
+    for judge in run.settings.get("judges", ()) if not stated else ():
+        if (judge["name"], judge.get("builtin")) == (score, "llm"):
+            stated = judge["options"].get("scale")
     return (stated[0], stated[1]) if stated else DEFAULT_SCORE_RANGE
 
 

@@ -23,7 +23,7 @@ from synth_ai.engine.run import Ending, Work, work_on
 from synth_ai.engine.seeds import TaskSpool, check_size, choose_seeds
 from synth_ai.engine.setup import Setup, set_up, set_up_judges
 from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
-from synth_ai.engine.stored_job import follow_move
+from synth_ai.engine.stored_job import REPORTING, follow_move
 from synth_ai.errors import ConfigError
 from synth_ai.job import Job, changed_modules
 from synth_ai.judges.loader import Judge
@@ -143,6 +143,10 @@ async def _rescore(
         stored = without_secrets(setup.settings.model_dump(), setup.redactor)
         by_name = {judge["name"]: judge for judge in run.settings["judges"] + stored["judges"]}
         run.settings["judges"] = list(by_name.values())
+        terms = {key: stored[key] for key in REPORTING if key in stored}
+        if run.terms.stop_when_decided and terms["score"] != run.settings["score"]:
+            raise ConfigError(f"Run {run.id} stops when decided, so its `score` cannot change.")
+        run.settings |= terms
         await database.write(_update, run, _adopt(run, setup.judges, force), [], [], [])
         return Ending(run, await work_on(database, run, setup, host, observer, judges_anew=force))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -19,12 +20,27 @@ from synth_ai.config.settings import Settings
 from synth_ai.defaults import FIRST_SCORER_VERSION
 from synth_ai.errors import AppError, ConfigError, SynthError
 from synth_ai.job import Functions, Job, load_job, load_judges
+from synth_ai.jsontext import dumps
 from synth_ai.redaction import MASK
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.watch import exits_replaced
 from synth_ai.store.record import AppInfo, Origin, Run
 
+log = logging.getLogger(__name__)
+
 _FOR_JUDGING = ("judges", "env_file", "prices")
+# How results are read and gated, which `rescore` may change.
+REPORTING = (
+    *("score", "score_range", "lower_is_better", "corrected", "group_by", "cluster_by"),
+    *("fail_under", "fail_on_regression", "margin", "max_error_rate"),
+)
+_FOR_ROLLOUTS = frozenset(
+    {
+        *("app_id", "dataset", "url", "command", "seeds", "split", "metadata", "metadata_sql"),
+        *("limit", "sample", "repeats", "env_config", "name", "timeout", "stop_when_decided"),
+        *("temperature", "top_p", "top_k", "min_p", "max_tokens", "system_hint", "max_turns"),
+    }
+)
 
 # Whatever else a setting holds goes into requests, and so must stay as it was.
 _PATH_SETTINGS = ("app_id", "env_file", "command", "dataset", "sandbox")
@@ -65,11 +81,20 @@ def restore_job(
 
 def restore_judges(run: Run, config_file: Path | None, given: Mapping[str, Any]) -> Job:
     """A job with no app: the run's own judges, or those of `config_file` with what they need."""
+    if idle := sorted(given.keys() & _FOR_ROLLOUTS):
+        log.warning("`rescore` runs no rollout, so this has no effect: %s.", ", ".join(idle))
     if config_file:
         table = resolve_table(config_file, {})
         if not table["judges"]:
             raise ConfigError(f"{config_file} has no judges.")
         written = check(table, config_file, {}).model_dump(exclude_unset=True)
+        others = [key for key in (*REPORTING, "baseline") if key in written and key not in given]
+        if unused := [key for key in others if dumps(written[key]) != dumps(run.settings.get(key))]:
+            log.warning(
+                "%s: `rescore` takes only the judges from a file, and the run keeps its own %s. "
+                "--set KEY=VALUE changes one.",
+                *(config_file, ", ".join(unused)),
+            )
         given = {key: written[key] for key in _FOR_JUDGING if key in written} | dict(given)
     settings = restore_settings(run, given)
     with contextlib.nullcontext() if config_file else in_folder_of(run):

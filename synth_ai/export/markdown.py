@@ -62,9 +62,9 @@ def _blocks(summary: Summary, bench: Any) -> Iterator[str]:
         yield prose(summary.stop_reason)
     for gate in summary.gates:
         yield f"**{tables.gate_title(summary, gate)}:** {prose(gate.message)}"
-    if summary.ranking:
+    if summary.ranking or summary.corrected:
         yield _table(summary, *arms_table(summary, code))
-        yield " ".join(legend(summary))
+        yield " ".join(legend(summary)) if summary.ranking else ""
     else:
         yield _arms(summary)
     if bench:

@@ -1,7 +1,7 @@
 """Comparisons on a judge's mean as labels correct it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from synth_ai.stats.corrected import Correction, Difference, correct, difference
 from synth_ai.stats.paired import holm
 from synth_ai.stats.results import seed_column
 from synth_ai.stats.sequential import widening_after_looks
+from synth_ai.store.record import Run
 
 
 def corrected(
@@ -64,8 +65,27 @@ def corrected(
     return results
 
 
+def doubts_from_labels(
+    source: Source, matchups: Sequence[Matchup], results: Sequence[Comparison]
+) -> Iterator[str]:
+    """What a reader of a judge's own figures must know, where there are corrected ones."""
+    criteria, runs = source.criteria, [side.run for each in matchups[:1] for side in each[:2]]
+    if criteria.corrected and criteria.group_by:
+        yield "A group has too few labels to be corrected. Its mean is the judge's own."
+    if criteria.corrected or not runs or not all(_can_correct(source, run) for run in runs):
+        return
+    for own, other in zip(results, corrected(source, matchups, results), strict=True):
+        if other.delta is not None and other.verdict != own.verdict:
+            yield f"Warning: With --corrected, the labels give another verdict. {other.sentence}"
+
+
+def _can_correct(source: Source, run: Run) -> bool:
+    is_judge = source.criteria.score in run.judges.keys() - run.rivals.keys()
+    return is_judge and not run.terms.stop_when_decided and bool(source.labels(run))
+
+
 def _corrections(source: Source, matchup: Matchup) -> tuple[Correction, Correction] | None:
-    """Of the baseline and the arm, on the seeds that both have. None without enough labels."""
+    """Of the baseline and the arm, on the seeds that both have. None without labels alike."""
     baseline, arm, judge = matchup.baseline, matchup.arm, source.criteria.score
     before, after = (Labelled(source, side).rollouts(judge) for side in (baseline, arm))
     if baseline.run.id != arm.run.id:
@@ -76,6 +96,11 @@ def _corrections(source: Source, matchup: Matchup) -> tuple[Correction, Correcti
         clusters = None if labels is None else labels.clusters_of(seeds)
         before = before._replace(seeds=seeds, clusters=clusters)
     shared, bounds = np.intersect1d(before.seeds, after.seeds), score_range(arm.run, judge)
+    if (
+        before.is_graded != after.is_graded
+        and (before.labels > 1).any() != (after.labels > 1).any()
+    ):
+        return None
     one, other = (correct(side.of(shared), bounds) for side in (before, after))
     return (one, other) if one and other else None
 

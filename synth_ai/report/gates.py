@@ -46,13 +46,22 @@ def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
             f"{errors + failed:,} of {out_of:,} rollouts have no {criteria.score} score, and "
             f"--max-error-rate is {criteria.max_error_rate:g}"
         )
+    found = arm.official if criteria.score == OFFICIAL else arm.judges.get(criteria.score)
+    if arm.scored and found and not found.rollouts:
+        return f"no reply has a {criteria.score} score"
     return _lack_of_labels(arm, criteria)
 
 
-def gap_in_baseline(arm: ArmSummary, criteria: Criteria, own_rate: float) -> str | None:
-    """An earlier run may have stopped short, but its judge must have done its work."""
+def gap_in_baseline(arm: ArmSummary, criteria: Criteria, run: Run) -> str | None:
+    """An earlier run may have had failures, but it and its judge must have done their work."""
+    allowed = max(criteria.max_error_rate, run.terms.max_error_rate)
+    if run.status not in ("complete", "decided") and arm.pending / arm.planned > allowed:
+        return (
+            f"{arm.pending:,} of the baseline's {arm.planned:,} rollouts are still to be run, "
+            f"which `synth-ai resume {run.id}` does"
+        )
     missing = sum(_missing_scores(arm, criteria))
-    if missing and missing / arm.scored > max(criteria.max_error_rate, own_rate):
+    if missing and missing / arm.scored > allowed:
         return (
             f"{missing:,} of the baseline's {arm.scored:,} replies have no {criteria.score} "
             "score, which `synth-ai rescore` can give them"

@@ -12,7 +12,7 @@ from synth_ai.report.arms import arm_figures
 from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.commands import unlike_sandboxes
 from synth_ai.report.comparison import compare, name_of
-from synth_ai.report.corrected import corrected
+from synth_ai.report.corrected import corrected, doubts_from_labels
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import (
     REGRESSION,
@@ -116,6 +116,7 @@ async def _summarise(
         try:
             summary.comparisons = _compare(source, matchups) if matchups else []
             summary.notes += add_preferences(source, matchups, figures)
+            summary.notes += doubts_from_labels(source, matchups, summary.comparisons)
             summary.ranking = rank(source, sides, summary.arms, _compare)
         except DataError as error:
             summary.notes.append(str(error))
@@ -184,6 +185,7 @@ async def summarise_comparison(
         gated = sides if gates_baseline else sides[own]
         figures = _by_reference(sides, summary.arms)
         summary.notes += add_preferences(source, matchups, figures)
+        summary.notes += doubts_from_labels(source, matchups, comparisons)
         _conclude(summary, criteria, figures, gated, matchups)
         return summary
 
@@ -279,7 +281,7 @@ def _arm_notes(source: Source, sides: Sequence[Side], arms: Sequence[ArmSummary]
         for side, arm in zip(sides, arms, strict=True)
         for note in (
             *arm_notes(side.run, arm, source.criteria.score),
-            *label_notes(side, arm),
+            *label_notes(source, side, arm),
             *doubts_of_grader(source.connection, side, arm),
         )
     ]
@@ -304,13 +306,20 @@ def _conclude(
     def gap(side: Side) -> str | None:
         if side.run.id == run.id:
             return gap_in(figures[side.reference], criteria, run.status)
-        return gap_in_baseline(figures[side.reference], criteria, side.run.terms.max_error_rate)
+        return gap_in_baseline(figures[side.reference], criteria, side.run)
 
     for result, matchup in zip(summary.comparisons, matchups, strict=False):
         for side in matchup[:2]:
             judge = figures[side.reference].estimate_of(criteria.score)
             has_errors = isinstance(judge, JudgeSummary) and judge.errors > 0
             summary.lacks_score |= (has_errors or criteria.corrected) and gap(side) is not None
+        judges = (figures[side.reference].judges.get(criteria.score) for side in matchup[:2])
+        abstained = [judge.abstained if judge else 0 for judge in judges]
+        if any(abstained) and not criteria.corrected and criteria.score not in run.rivals:
+            result.sentence += (
+                " The judge abstained on {1:,} of its replies and {0:,} of the baseline's, and "
+                "leaving those out may hide a difference."
+            ).format(*abstained)
         if again := sum(figures[side.reference].scored_after_error for side in matchup[:2]):
             result.sentence += f" It counts {count(again, 'rollout')} that had a second chance."
     arms, gaps = [figures[side.reference] for side in gated], list(map(gap, gated))

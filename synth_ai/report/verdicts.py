@@ -14,8 +14,8 @@ def sentence(result: Comparison) -> str:
     arm, baseline = result.arm_label, result.baseline_label
     if result.method == CORRECTED and result.delta is None:
         return (
-            f"{arm} and {baseline} each need labels drawn at random before `{result.score}` can be "
-            "corrected. `synth-ai labels sample` draws the rollouts."
+            f"{arm} and {baseline} each need labels drawn at random, on one scale, before "
+            f"`{result.score}` can be corrected. `synth-ai labels sample` draws the rollouts."
         )
     if result.delta is None:
         text = f"No seed has a `{result.score}` score in both {baseline} and {arm}."

@@ -30,11 +30,14 @@ class Rollouts(NamedTuple):
     judged: Floats
     labels: Floats
     clusters: "Ints | None" = None
+    is_graded: bool = False  # So labels that happen to be 0 and 1 are no passes and fails.
 
     def of(self, seeds: Ints) -> "Rollouts":
         kept = np.isin(self.seeds, seeds)
         clusters = None if self.clusters is None else self.clusters[kept]
-        return Rollouts(self.seeds[kept], self.judged[kept], self.labels[kept], clusters)
+        return Rollouts(
+            self.seeds[kept], self.judged[kept], self.labels[kept], clusters, self.is_graded
+        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def correct(rollouts: Rollouts, score_range: Interval) -> Correction | None:
     if len(np.unique(places[known])) < LEAST_LABELS:
         return None
     weights = 1 / repeats[places] / len(repeats)
-    is_pass_fail = is_binary(labels)
+    is_pass_fail = is_binary(labels) and not rollouts.is_graded
     bounds = (0.0, 1.0) if is_pass_fail else score_range
     if not bounds[0] <= labels.min() <= labels.max() <= bounds[1]:
         bounds = (-math.inf, math.inf)

@@ -12,7 +12,8 @@ from synth_ai.engine.seeds import TaskSpool
 from synth_ai.engine.setup import Setup
 from synth_ai.errors import ConfigError
 from synth_ai.job import Job
-from synth_ai.report.summary import summarise
+from synth_ai.report.gates import REGRESSION
+from synth_ai.report.summary import own_gates
 from synth_ai.runtime.host import Host
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -66,10 +67,8 @@ async def start_after(
 async def has_regressed(database: Database, run: Run) -> bool:
     if not (run.terms.fail_on_regression and run.terms.baseline):
         return False
-    summary = await summarise(database, run)
-    gates = [gate for gate in summary.gates if gate.name == "fail_on_regression"]
-    pairs = zip(gates, summary.comparisons, strict=False)
-    return any(result.verdict == "worse" and not gate.passed for gate, result in pairs)
+    gates = await own_gates(database, run)
+    return any(gate.name == REGRESSION and gate.outcome == "failed" for gate in gates)
 
 
 async def last_suite(database: Database, name: str) -> Suite | None:

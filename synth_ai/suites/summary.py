@@ -13,6 +13,7 @@ from synth_ai.engine.matchups import own_matchups, score_range
 from synth_ai.errors import StoreError
 from synth_ai.report.comparison import verdict_of
 from synth_ai.report.criteria import Criteria
+from synth_ai.report.gates import REGRESSION
 from synth_ai.report.model import ArmSummary, Comparison, Gate, Summary
 from synth_ai.report.plain import interval
 from synth_ai.report.summary import iso_time, summarise
@@ -23,8 +24,6 @@ from synth_ai.store.record import Run
 from synth_ai.store.runs import find_run
 from synth_ai.store.suites import Part, Suite
 from synth_ai.suites.model import Average, Cell, Change, EvalRow, SuiteSummary
-
-_REGRESSION = "fail_on_regression"
 
 
 class Contest(NamedTuple):
@@ -57,7 +56,7 @@ async def summarise_suite(
             rows.append(EvalRow(part.name, None, "not started", part.problem))
             continue
         is_gated = part.fail_on_regression and not run.lacks_baseline
-        summary = await summarise(database, run, {_REGRESSION: is_gated})
+        summary = await summarise(database, run, {REGRESSION: is_gated})
         rows.append(row := _row(part, run, summary))
         own, remarks = await _contests(database, run, summary, row, is_gated)
         contests += own
@@ -70,7 +69,7 @@ async def summarise_suite(
     if not is_ours and await database.is_held(suite.lock_name):
         status = "running"
     has_regressed = suite.has_regressed or any(
-        gate.name == _REGRESSION and gate.decided and not gate.passed
+        gate.name == REGRESSION and gate.decided and not gate.passed
         for each in contests
         for gate in each.cell.gates
     )
@@ -115,7 +114,7 @@ def decide(contests: Sequence[Contest]) -> None:
             by = f" by more than {criteria.margin:g}" * bool(criteria.margin)
             p = f"p = {p_text(p_value)}".replace("= <", "< ")
             evidence = f"{result.delta:+.3g} {interval(result.ci)}, {p} over all cells"
-            than = "its baseline" if result.arm != cell.arm else result.baseline
+            than = "its baseline" if result.arm != cell.arm else result.baseline_label
             gate = Gate(gate.name, passed, f"{cell.column} is {how} than {than}{by} ({evidence}).")
         cell.gates += [gate] if gate else []
 
@@ -131,7 +130,7 @@ def cell_of(arm: ArmSummary, criteria: Criteria) -> Cell:
         planned=arm.planned,
         scored=estimate.rollouts if estimate else 0,
         failed=arm.failed,
-        cost_usd=arm.usage.cost_usd,
+        cost_usd=arm.cost.usd if arm.cost.is_whole else None,
     )
 
 
@@ -139,7 +138,7 @@ def _row(part: Part, run: Run, summary: Summary) -> EvalRow:
     criteria = Criteria.of(run)
     cells = [cell_of(arm, criteria) for arm in summary.arms]
     # A pairwise judge's own baseline, the first arm, has none.
-    thresholds = [gate for gate in summary.gates if gate.name != _REGRESSION]
+    thresholds = [gate for gate in summary.gates if gate.name != REGRESSION]
     for cell, gate in zip(reversed(cells), reversed(thresholds), strict=False):
         cell.gates.append(gate)
     return EvalRow(
@@ -166,10 +165,10 @@ async def _contests(
     except StoreError:
         matchups = []
     if not matchups or len(matchups) != len(summary.comparisons):
-        lost = Gate(_REGRESSION, False, "No comparison could be made.", decided=False)
+        lost = Gate(REGRESSION, False, "No comparison could be made.", decided=False)
         row.cells[0].gates += [lost] * is_gated
         return [], []
-    gates = [gate for gate in summary.gates if gate.name == _REGRESSION]
+    gates = [gate for gate in summary.gates if gate.name == REGRESSION]
     cells, contests, notes = {cell.arm: cell for cell in row.cells}, [], []
     for matchup, result, gate in zip_longest(matchups, summary.comparisons, gates):
         if matchup.note:

@@ -153,3 +153,15 @@ def test_a_failed_baseline_is_no_win_and_its_retry_is_judged(server):
 def test_one_arm_is_refused_before_any_rollout(server):
     result = run_cli("eval", "--config", "run.toml", "--model", "old", expect=1)
     assert "needs replies to compare with" in result.stderr and not server.requests
+
+
+def test_a_gate_waits_for_a_baseline_that_is_unfinished(server):
+    old = ("eval", "--config", "plain.toml", "--model", "new", "--name", "old")
+    run_cli(*old, "--budget-tokens", 30, expect=3)
+    new = ("eval", "--config", "run.toml", "--model", "old", "--baseline", "old", "--name", "new")
+    [gate] = cli_json(*new, "--fail-on-regression", expect=3)["gates"]
+    assert "of the baseline's 20 rollouts are still to be run" in gate["message"]
+    run_cli("resume", "old", "--budget-tokens", "none")
+    assert preference(cli_json("rescore", "new", expect=4))["win_rate"] == 0.25
+    assert "It was the baseline of" in run_cli("runs", "delete", "old").stderr
+    assert "needs its baseline" in run_cli("rescore", "new", expect=1).stderr

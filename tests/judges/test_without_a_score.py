@@ -128,3 +128,22 @@ def test_a_model_abstains_only_if_it_may():
         result = judge_at(server.url, {"prompt": "Right?", "may_abstain": True})()
     assert (result["abstain"], result["reason"]) == (True, "No reference.")
     assert "null" in server.requests[0].prompt
+
+
+def test_abstentions_are_named_in_a_verdict_and_leave_a_gate_open_if_they_are_all(server):
+    [result] = cli_json("eval", "app.py", *flags(server), "--model", "a", "--model", "b")[
+        "comparisons"
+    ]
+    assert "abstained on 2 of its replies and 2 of the baseline's" in result["sentence"]
+    Path("app.py").write_text(APP.replace("seed < 2", "True"))
+    [gate] = cli_json("eval", "app.py", *flags(server), "--fail-under", 0, expect=3)["gates"]
+    assert not gate["decided"]
+
+
+def test_rescore_applies_or_names_every_setting(server):
+    run_cli("eval", "app.py", *flags(server))
+    summary = cli_json("rescore", "--set", "fail_under=0.9", "--set", "group_by=n", expect=4)
+    assert summary["group_by"] == "n" and cli_json("show")["gates"] == summary["gates"]
+    Path("run.toml").write_text(CONFIG.replace("seeds", "margin = 0.1\nseeds"))
+    said = run_cli("rescore", "--config", "run.toml", "--set", "repeats=2", expect=4).stderr
+    assert "keeps its own margin" in said and "no effect: repeats" in said

@@ -1,5 +1,6 @@
 """What labels do to a run's figures, comparisons and gates."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -144,3 +145,42 @@ def test_graded_labels_get_correlations():
     found = judge()
     assert found["agreement"]["confusion"] is None and found["agreement"]["pearson"] > 0.8
     assert found["corrected"]["mean"] == pytest.approx(3.1)
+
+
+def test_every_view_says_which_figures_the_labels_corrected():
+    run("--set", "group_by=seed", models=["strong", "sly"], seeds="0-59")
+    give(sample(120))
+    assert "the labels give another verdict. sly is worse" in run_cli("compare", "latest").stdout
+    page = run_cli("export", "--format", "markdown", "--corrected").stdout
+    assert "| Mean corrected `kind` |" in page and "| `sly` | 0.500 |" in page
+    assert "A group has too few labels to be corrected" in page
+
+
+def test_a_mistyped_label_is_named():
+    run(seeds="0-39")
+    first, *rest = sample(40)
+    assert f"the 11 of seed {first['seed']}" in give([first | {"label": 11}, *rest]).stderr
+    assert "Most labels lie from 0 to 1" in run_cli("show").stdout
+    assert "Warning" not in give([first]).stderr
+
+
+def test_a_model_judges_scale_is_that_of_its_scores_and_of_their_labels():
+    def script(request):
+        if request.body["model"] != "judge":
+            return answer(request)
+        return json.dumps({"score": 1 if "wrong\n" in request.prompt else 5})
+
+    table = 'judge.five={builtin="llm", model="judge", prompt="Good?", scale=[1, 5]}'
+    run("--set", table, "--score", "five", models=["plain", "sly"], seeds="0-19", script=script)
+    assert run_cli("export", "--format", "junit").stdout.count("<failure") == 8 + 2
+    give([row | {"label": 1} for row in sample(40)])
+    found = cli_json("show")["arms"][1]["judges"]["five"]
+    assert found["ci"][1] <= 5 and found["corrected"]["ci"][0] == 1
+    assert found["agreement"]["disagreeing"] == 18
+
+
+def test_a_run_with_labels_is_not_deleted_by_mistake():
+    run(seeds="0-9")
+    give(sample(3))
+    assert "has 3 labels" in run_cli("runs", "delete", "latest", expect=1).stderr
+    run_cli("runs", "delete", "latest", "--force")

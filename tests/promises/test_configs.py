@@ -37,6 +37,7 @@ def test_a_dry_run_shows_what_was_written(config):
         judges["c"]["options"] = {"expected": judges["c"].pop("expected")}
         written["judges"] = [{"name": name, **judge} for name, judge in judges.items()]
         written |= written.pop("env")
+        written["arms"] = {"top_k=1": {"top_k": written.pop("grid")["top_k"][0]}}
         del written["task_app_url"]  # It yields to `app_id`.
     assert_arrived(written, shown)
 

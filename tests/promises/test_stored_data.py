@@ -7,7 +7,6 @@ from pathlib import Path
 import httpx
 import pytest
 
-from synth_ai.stats.paired import paired_test
 from tests.promises.record import RELEASES, STORE, readings
 from tests.support import cli_json, query, run_cli, started
 
@@ -40,14 +39,14 @@ def correct_the_test_of_repeats(said):
     """Repeats that agree went to Student's t, and so settled more than one rollout each did."""
     [official] = said["show arms"]["comparisons"]
     [inverse] = said["compare arms --score inverse"]["comparisons"]
-    for comparison, differences, p_value in (
-        (official, [1, 1, 0], 0.5),
-        (official["groups"]["0"], [1, 0], 1.0),
-        (official["groups"]["1"], [1], 1.0),
-        (inverse["groups"]["0"], [0], 1.0),
+    # What the same wins and ties give without repeats.
+    for comparison, p_value, ci in (
+        (official, 0.5, [-0.4711338461107809, 0.9385080552796037]),
+        (official["groups"]["0"], 1.0, [-0.5483322284318133, 0.9054687942657693]),
+        (official["groups"]["1"], 1.0, [-0.95, 1.0]),
+        (inverse["groups"]["0"], 1.0, [-0.7934506856227626, 0.7934506856227626]),
     ):
-        without_repeats = paired_test(differences, binary=True)
-        comparison |= {"p_value": p_value, "p_value_raw": p_value, "ci": list(without_repeats.ci)}
+        comparison |= {"p_value": p_value, "p_value_raw": p_value, "ci": ci}
 
 
 @pytest.mark.slow

@@ -66,8 +66,9 @@ def test_arms_run_side_by_side_in_balanced_order():
     assert [seed for _, seed, _ in played] == sorted(list(range(12)) * 3)
     places = Counter((model, place % 3) for place, (model, _, _) in enumerate(played))
     assert set(places.values()) == {4}
+    run(scripted(lambda *slot: 1, 20), "ab")  # Three arms get a ranking in place of the seeds.
     shown = run_cli("show").stdout
-    assert re.findall(r"^\d+ +([abc]) ", shown, re.MULTILINE) == list("abc") * 10
+    assert re.findall(r"^\d+ +([ab]) ", shown, re.MULTILINE) == list("ab") * 15
     assert "tokens" not in shown
 
 

@@ -63,7 +63,7 @@ def test_groups_are_sorted_by_score_and_their_links_keep_it():
         assert order_of(page) == "abc"
         listed = viewer.get(next(link for link in links_of(page) if link.endswith("group=c")))
         assert listed.url.params["score"] == "style" and 'name="score" value="style"' in listed.text
-        assert "Mean style by topic" in text_of(viewer.get(links_of(listed)[4]))
+        assert "Mean style by topic" in text_of(viewer.get(links_of(listed)[5]))
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from synth_ai.report.model import Comparison, Gate, GroupSummary, Summary
+from synth_ai.report.model import CORRECTED, Comparison, Gate, GroupSummary, Summary
 from synth_ai.report.plain import count, difference, interval, number, one_line
 from synth_ai.report.verdicts import p_text
 
@@ -86,7 +86,7 @@ def flips(result: Comparison) -> list[tuple[str, int, str]]:
     moved = result.flips
     return [
         (
-            word,
+            f"By the judge alone, {word.lower()}" if result.method == CORRECTED else word,
             total,
             ", ".join(map(str, seeds[:_SEEDS_LISTED])) + ", ..." * (total > _SEEDS_LISTED),
         )

@@ -7,8 +7,11 @@ from urllib.parse import parse_qsl
 
 from starlette.responses import RedirectResponse, Response
 
+from synth_ai.defaults import OFFICIAL
 from synth_ai.engine.commands import command_on
+from synth_ai.engine.matchups import score_range
 from synth_ai.report.blind import LABEL_FORMS, label_in, reading_of
+from synth_ai.report.labelled import are_graded
 from synth_ai.stats.draws import in_queue_order
 from synth_ai.store.labels import Given, add_labels, current_labels, draws_of
 from synth_ai.store.record import Run
@@ -33,6 +36,7 @@ class Labeller:
         if at is not None and at > len(queue):
             raise Problem(404, "No such rollout", f"Only {len(queue):,} were drawn.")
         slots = await visit.database.read(slots_at, run.id, [queue[at - 1]] if at else [])
+        scale = score_range(run, next(iter(run.current_judges), OFFICIAL))
         return visit.page(
             "label.html",
             run=run,
@@ -43,6 +47,8 @@ class Labeller:
             reading=reading_of(slots[0]) if slots else None,
             label=labels.get(slots[0].position) if slots else None,
             labeller=self,
+            scale=scale,
+            is_graded=are_graded(labels, (0, 1)),
             command=command_on(
                 visit.database, "labels", "sample", run.id, "--output", "sample.csv"
             ),
