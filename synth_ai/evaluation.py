@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import html
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -93,7 +93,7 @@ class Evaluation(Summary):
             raise StoreError('This run was not stored, since it had trace_db="none".')
         return _on_a_thread(self._pages(self._location, rows_of))
 
-    async def _pages(self, location: str, rows_of: RowsOf) -> AsyncIterator[list[Row]]:
+    async def _pages(self, location: str, rows_of: RowsOf) -> AsyncGenerator[list[Row], None]:
         arms, start = {arm.name for arm in self.arms}, 0
 
         def read(connection: Connection) -> list[Row] | None:
@@ -139,11 +139,14 @@ def _calls(connection: Connection, run: Run, slots: list[StoredSlot]) -> list[Ro
     return rows
 
 
-def _on_a_thread(pages: AsyncIterator[list[Row]]) -> Iterator[Row]:
+def _on_a_thread(pages: AsyncGenerator[list[Row], None]) -> Iterator[Row]:
     """The caller's thread may be running a loop of its own, as a notebook's is."""
 
     async def next_page() -> list[Row] | None:
         return await anext(pages, None)
+
+    async def close() -> None:
+        await pages.aclose()
 
     runner = asyncio.Runner()
     with ThreadPoolExecutor(1) as thread:
@@ -152,4 +155,5 @@ def _on_a_thread(pages: AsyncIterator[list[Row]]) -> Iterator[Row]:
                 yield from page
         finally:
             with contextlib.suppress(RuntimeError):  # The interpreter is ending.
+                thread.submit(lambda: runner.run(close())).result()
                 thread.submit(runner.close).result()

@@ -3,6 +3,8 @@
 import asyncio
 import importlib.util
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -70,12 +72,27 @@ def test_a_run_that_was_not_stored_has_no_rows():
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_a_data_frame_takes_the_rows_as_they_are(library):
     need(importlib.util.find_spec(library), f"needs the `{library}` package")
-    frames = importlib.import_module(library)
+    make = importlib.import_module(library).DataFrame
+
+    def frame_of(rows):
+        return make(rows) if library == "pandas" else make(list(rows), infer_schema_length=None)
 
     def judge(payload):
         return {"score": 1 / (payload["seed"] != 38), "reason": "late" * (payload["seed"] > 35)}
 
     result = run(repeats=4, judges={"j": judge})
-    frame = frames.DataFrame(result.rollouts())
+    frame = frame_of(result.rollouts())
     assert (len(frame), frame["official_score"].sum()) == (160, 156)
-    assert frames.DataFrame(result.calls())["input_tokens"].sum() == 1600
+    assert frame_of(result.calls())["input_tokens"].sum() == 1600
+
+
+@pytest.mark.slow
+def test_leaving_the_rows_early_is_quiet():
+    run()
+    code = (
+        "from synth_ai import load\nfor _ in load().rollouts(): break\nnext(kept := load().calls())"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=120
+    )
+    assert (ended.returncode, ended.stderr) == (0, "")

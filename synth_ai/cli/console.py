@@ -78,6 +78,10 @@ class Console:
     def chooser(self) -> Choose | None:
         return _ask if sys.stdin and sys.stdin.isatty() and self.log.isatty() else None
 
+    @property
+    def is_of_a_suite(self) -> bool:
+        return self._error_file is not None
+
     def hide_keys_of(self, settings: Settings) -> None:
         self._masked.keys += secrets_in(settings.model_dump())
 

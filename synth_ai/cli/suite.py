@@ -11,10 +11,8 @@ from synth_ai.cli.options import setting
 if TYPE_CHECKING:
     from synth_ai.store.database import Database
     from synth_ai.store.suites import Suite
-    from synth_ai.suites.file import SuiteFile
 
 _SUFFIXES = (".json", ".md", ".xml")
-_FIXED_AT_THE_START = ("model", "baseline", "name", "fail_on_regression")
 
 
 @click.command("suite")
@@ -68,11 +66,13 @@ def command(
     from synth_ai.report.codes import INTERRUPTED
     from synth_ai.store.database import open_database
     from synth_ai.suites.file import read_suite
-    from synth_ai.suites.run import Sitting, plan_suite
+    from synth_ai.suites.run import Sitting, file_to_resume, plan_suite
     from synth_ai.tomlfiles import trace_db_location
 
     given = options.given(flags)
-    _check_usage(file, given, output, resume=resume, show=show, allow_changed=allow_changed)
+    _check_usage(
+        file, given, output, resume=resume, show=show, allow_changed=allow_changed, dry_run=dry_run
+    )
     path, written = Path(file or "").expanduser(), None
     if path.is_file() or not (resume or show):
         written = read_suite(path, given)
@@ -91,18 +91,18 @@ def command(
             if not show:
                 with contextlib.chdir(suite.folder if os.path.isdir(suite.folder) else "."):
                     if resume:
-                        own = _as_before(suite, written, given | {"trace_db": _place(database)})
+                        place = {"trace_db": str(database.path or location)}
+                        own = file_to_resume(
+                            suite, written.path if written else None, given | place, allow_changed
+                        )
                     sitting = Sitting(database, suite, own, given, allow_changed)
                     await sitting.check()
                     if dry_run:
-                        click.echo(f"The {len(suite.parts):,} evals can be started.", err=True)
+                        click.echo("Every eval can be started.", err=True)
                         return 0
                     was_interrupted = await sitting.work()
             code = await _report(database, suite, outputs, as_json)
             return INTERRUPTED if was_interrupted and code else code
-
-    def _place(database: "Database") -> str:
-        return str(database.path or location)
 
     raise SystemExit(asyncio.run(main()))
 
@@ -115,6 +115,7 @@ def _check_usage(
     resume: bool,
     show: bool,
     allow_changed: bool,
+    dry_run: bool,
 ) -> None:
     if not (file or resume or show):
         raise click.UsageError("Name the suite's file, or pass --resume or --show.")
@@ -124,11 +125,8 @@ def _check_usage(
         )
     if allow_changed and not resume:
         raise click.UsageError("--allow-changed needs --resume.")
-    if resume and (fixed := [key for key in _FIXED_AT_THE_START if key in given]):
-        flag = fixed[0].replace("_", "-")
-        raise click.UsageError(
-            f"A suite keeps the --{flag} that it was started with. Leave it out."
-        )
+    if dry_run and (outputs or show):
+        raise click.UsageError("--dry-run has no result, so it takes no --output or --show.")
     if any(Path(each).suffix.lower() not in _SUFFIXES for each in outputs):
         raise click.UsageError("--output must end in .json, .md or .xml.")
 
@@ -138,18 +136,6 @@ async def _stored(database: "Database", reference: str | None) -> "Suite":
     from synth_ai.store.suites import find_suite
 
     return await find_suite(database, reference or LATEST)
-
-
-def _as_before(suite: "Suite", written: "SuiteFile | None", given: dict[str, Any]) -> "SuiteFile":
-    from synth_ai.config.layers import lay_over
-    from synth_ai.errors import ConfigError
-    from synth_ai.redaction import MASK
-    from synth_ai.suites.file import read_suite
-
-    flags = lay_over(dict(suite.flags), dict(given))
-    if masked := [key for key, value in flags.items() if MASK in repr(value)]:
-        raise ConfigError(f"`{masked[0]}` held a key, which is not stored. Give it again.")
-    return read_suite(written.path if written else Path(suite.file), flags)
 
 
 async def _report(database: "Database", suite: "Suite", outputs: list[str], as_json: bool) -> int:

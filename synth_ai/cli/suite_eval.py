@@ -34,7 +34,7 @@ def _carry_out(order: Order, console: Console) -> None:
     if order.action == "resume":
         go_on(order.run_id, order.location, order.given, console, order.allow_changed)
     config = Path(order.config)
-    settings = resolve_settings(config, order.given)
+    settings = resolve_settings(config, order.given, keeps_arms=True)
     console.hide_keys_of(settings)
     job = replace(load_job(settings, config), run_id=order.run_id)
     if order.action == "check":

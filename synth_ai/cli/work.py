@@ -47,7 +47,11 @@ def work(
             if has_result:
                 console.result(document, lines)
             await kind.write_files(store, run)
-            if has_result and (command := command_to_go_on(store, run, summary)):
+            if (
+                has_result
+                and not console.is_of_a_suite
+                and (command := command_to_go_on(store, run, summary))
+            ):
                 console.say(f"To go on: {command}")
             if error:
                 raise error

@@ -40,16 +40,23 @@ _SOURCES = ("module", "path", "builtin")
 _OWN_KEYS = (*_SOURCES, "name", "callable", "judge_timeout", "api_key_env")
 
 
-def resolve_settings(config_file: Path | None, given: Mapping[str, Any]) -> Settings:
+def resolve_settings(
+    config_file: Path | None, given: Mapping[str, Any], *, keeps_arms: bool = False
+) -> Settings:
     """`given` holds what the user passed as flags or keyword arguments, by TOML key."""
-    return check(resolve_table(config_file, given), config_file, given)
+    return check(resolve_table(config_file, given, keeps_arms=keeps_arms), config_file, given)
 
 
-def resolve_table(config_file: Path | None, given: Mapping[str, Any]) -> Table:
-    """The merged settings in the form that `Settings` takes, not yet checked."""
+def resolve_table(
+    config_file: Path | None, given: Mapping[str, Any], *, keeps_arms: bool = False
+) -> Table:
+    """The merged settings in the form that `Settings` takes, not yet checked.
+
+    With `keeps_arms`, the given models are crossed with the file's arms, and do not replace them.
+    """
     refuse_unknown(given)
     table = _read_file(config_file) if config_file else {}
-    yield_to_given_models(table, dict(given))
+    yield_to_given_models(table, dict(given), keeps_arms)
     table = lay_over(table, dict(given))
     table["judges"] = read_judges(table.pop("judge", None), table.get("judges"), config_file)
     table.setdefault("env_name", mapping(table.pop("env", None)).get("env_name"))
@@ -94,6 +101,8 @@ def merge(base: Table, over: Table) -> Table:
 
 def _read_file(path: Path) -> Table:
     document = read_toml(path)
+    if list(document) == ["suite"]:
+        raise ConfigError(f"{path} is a suite. `synth-ai suite` runs it.")
     written = eval_table(path, document)
     for key in document if written is not document else ():
         if key in KNOWN_KEYS and key not in _TABLES_OF_OTHER_TOOLS:

@@ -10,14 +10,14 @@ from synth_ai.validation import Table
 log = logging.getLogger(__name__)
 
 
-def yield_to_given_models(written: Table, given: Table) -> None:
+def yield_to_given_models(written: Table, given: Table, keeps_arms: bool) -> None:
     """Take out of a file's table what the models that were passed replace."""
     models, arms = _models_of(given), mapping(written.get("arms"))
     if not models:
         return
     if isinstance(written.get("model"), list):
         del written["model"]
-    if len(models) > 1 and arms:
+    if len(models) > 1 and arms and not keeps_arms:
         log.warning(
             "The %d models that were passed replace the file's arms (%s), which do not run. To "
             "run every arm with each model, list them in the file: model = [...].",

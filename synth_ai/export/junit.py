@@ -47,7 +47,7 @@ async def write(export: Export, file: TextIO) -> None:
             f"{counts(checked + rollouts)} {seconds}>\n"
             f'<testsuite name={attribute(f"{title} run")} {counts(checked)} time="0">\n'
             f"{''.join(map(element, checks))}"
-            f"  <system-out>{_text(chr(10).join(summary_lines(summary)))}</system-out>\n"
+            f"  <system-out>{as_text(chr(10).join(summary_lines(summary)))}</system-out>\n"
             "</testsuite>\n"
             f"<testsuite name={attribute(f'{title} rollouts')} {counts(rollouts)} {seconds}>\n"
         )
@@ -110,7 +110,7 @@ def element(case: TestCase) -> str:
         return f"{start}/>\n"
     # GitLab shows the body, and not the message.
     problem = (
-        f"<{case.problem} message={attribute(case.message)}>{_text(case.detail or case.message)}"
+        f"<{case.problem} message={attribute(case.message)}>{as_text(case.detail or case.message)}"
     )
     return f"{start}>{problem}</{case.problem}></testcase>\n"
 
@@ -126,5 +126,5 @@ def attribute(text: str) -> str:
     return quoteattr(one_line(text, 500).translate(_NOT_XML))
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     return escape(printable(text).translate(_NOT_XML))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from synth_ai import jsontext
 from synth_ai.export import junit, markdown
 from synth_ai.suites.model import EvalRow, SuiteSummary
-from synth_ai.suites.text import cell_text, closing_line, findings, suite_table
+from synth_ai.suites.text import cell_text, closing_line, findings, suite_lines, suite_table
 
 
 def as_markdown(summary: SuiteSummary) -> str:
@@ -26,7 +26,9 @@ def as_junit(summary: SuiteSummary) -> str:
     title = f"name={junit.attribute(summary.name)} {counts}"
     return (
         f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {title}>\n<testsuite {title}>\n'
-        f"{''.join(map(junit.element, cases))}</testsuite>\n</testsuites>\n"
+        f"{''.join(map(junit.element, cases))}"
+        f"  <system-out>{junit.as_text(chr(10).join(suite_lines(summary)))}</system-out>\n"
+        "</testsuite>\n</testsuites>\n"
     )
 
 

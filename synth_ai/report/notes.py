@@ -24,8 +24,6 @@ def run_notes(run: Run) -> list[str]:
         f"Run {run.id} went on after {' and '.join(change.changed)} had changed."
         for change in run.changes
     ]
-    if run.lacks_baseline and not run.terms.baseline:
-        notes.append(run.lacks_baseline)
     if run.is_synthetic:
         notes.append(f"Run {run.id} is declared synthetic, so its results are no evidence.")
     if run.status == "decided":

@@ -30,7 +30,12 @@ def rank(
         source = Source(source.keeper, replace(criteria, group_by=None))
     results = compare(source, [Matchup(best, side) for side in others]) if others else []
     tests = {result.arm: result for result in results}
-    costs = {r.arm: r.cost_usd for r in rows if r.arm in means and r.cost_usd is not None}
+    costs = {
+        row.arm: row.cost_usd
+        for row, arm in zip(rows, arms, strict=True)
+        # Means over different seeds say nothing of each other.
+        if row.arm in means and row.cost_usd is not None and _is_whole(arm, criteria.score)
+    }
     for row in (row for row in rows if row.arm in means):
         row.rank = 1 + sum(mean > means[row.arm] for mean in means.values())
         row.standing = "best" if row.rank == 1 else "level"
@@ -45,6 +50,11 @@ def rank(
             cheapest = min(as_good, key=costs.__getitem__)
             row.beaten_by = cheapest if costs[cheapest] < costs[row.arm] * _SAME_COST else None
     return sorted(rows, key=lambda row: row.rank or len(rows) + 1)
+
+
+def _is_whole(arm: ArmSummary, score: str) -> bool:
+    found = arm.estimate_of(score)
+    return found is not None and found.rollouts == arm.planned
 
 
 def unranked(arm: ArmSummary, score: str, is_corrected: bool) -> Ranked:

@@ -97,7 +97,7 @@ async def _summarise(
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
         source = Source(keeper, criteria)
         summary, shapes = _describe(source, sides)
-        summary.notes += [lost] if lost else []
+        summary.notes += filter(None, [lost if run.terms.baseline else run.lacks_baseline])
         summary.notes += _arm_notes(source, sides, summary.arms)
         earlier = [side for side in sides_of(matchups) if side.run.id != run.id]
         theirs = _describe(source, earlier)[0].arms if earlier else []

@@ -41,6 +41,7 @@ class Suite:
     folder: str
     flags: dict[str, Any]  # Without keys.
     parts: list[Part]
+    meaning: dict[str, str]  # A hash of each shared setting that its results depend on.
     baseline: str | None = None  # A suite's id.
     has_regressed: bool | None = None  # Kept once it is known, since its baseline may be deleted.
     is_accepted: bool = False

@@ -32,7 +32,9 @@ class SuiteFile:
     def settings_of(self, config: str) -> Settings:
         if config in self._settings:  # Or else its warnings would come again.
             return self._settings[config]
-        settings = self._settings[config] = resolve_settings(Path(config), self.shared)
+        settings = self._settings[config] = resolve_settings(
+            Path(config), self.shared, keeps_arms=True
+        )
         if settings.stop_when_decided:
             raise ConfigError(
                 f"{config}: `stop_when_decided` does not fit a suite, whose table and gate need "

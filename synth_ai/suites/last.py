@@ -1,8 +1,11 @@
 """The baseline `last`: the newest complete run or suite, less regressions that nobody accepted."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 
+from synth_ai.config.arms import resolve_arms
+from synth_ai.config.settings import Settings
 from synth_ai.engine.commands import command_on
 from synth_ai.engine.control import Observer
 from synth_ai.engine.matchups import Incomparable
@@ -19,11 +22,37 @@ from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.store.runs import find_run, list_runs, save_run
 from synth_ai.store.suites import Suite, find_suite, list_suites, save_suite
-from synth_ai.suites.summary import summarise_suite
+from synth_ai.suites.summary import runs_of, summarise_suite
 
 log = logging.getLogger(__name__)
 
 LAST = "last"
+_SELECTION = ("seeds", "limit", "sample", "metadata", "metadata_sql", "split")
+
+
+class Search:
+    """For the newest run that is most like a new one, so that a quick trial hides no regression."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._models = {arm.model for arm in resolve_arms(settings)}
+        self._fit = (False, False, -1)
+        self.found: Run | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self._fit == (True, True, len(self._models))
+
+    def offer(self, run: Run, was_gated: bool) -> bool:
+        """The newest first. Gives whether it is the best so far."""
+        fit = (
+            all(run.settings.get(key) == getattr(self._settings, key) for key in _SELECTION),
+            was_gated or not self._settings.fail_on_regression,
+            len(self._models & set(run.models.values())),
+        )
+        if is_better := fit > self._fit:
+            self._fit, self.found = fit, run
+        return is_better
 
 
 async def start_eval(job: Job, database: Database, host: Host, observer: Observer) -> Ending:
@@ -32,13 +61,21 @@ async def start_eval(job: Job, database: Database, host: Host, observer: Observe
     if job.settings.baseline != LAST or any(run.name == LAST for run in stored):
         return await start_run(job, database, host, observer)
     name, app_id = job.settings.name, job.app.config.app_id if job.app else job.settings.app_id
+    search = Search(job.settings)
     for run in stored:
         is_alike = run.name == name and (name or app_id in (None, run.app_id))
-        if is_alike and run.kind == "eval" and run.status in ("complete", "decided"):
-            if run.is_accepted or not await has_regressed(database, run):
-                return await start_after(run.id, job, database, host, observer)
+        if not (is_alike and run.kind == "eval" and run.status in ("complete", "decided")):
+            continue
+        if not run.is_accepted and await has_regressed(database, run):
             _say_passed_over(database, "Run", run.id)
-    return await start_after(None, job, database, host, observer)
+            continue
+        was_gated = run.terms.fail_on_regression or run.lacks_baseline or run.is_accepted
+        search.offer(run, bool(was_gated))
+        if search.is_over:
+            break
+    return await start_after(
+        search.found.id if search.found else None, job, database, host, observer
+    )
 
 
 async def start_after(
@@ -71,14 +108,30 @@ async def has_regressed(database: Database, run: Run) -> bool:
     return any(gate.name == REGRESSION and gate.outcome == "failed" for gate in gates)
 
 
-async def last_suite(database: Database, name: str) -> Suite | None:
+async def last_runs(
+    database: Database, name: str, evals: Mapping[str, Settings]
+) -> tuple[Suite | None, dict[str, Run]]:
+    """The baseline of each eval that has one, and the newest suite that they come from."""
+    searches = {key: Search(settings) for key, settings in evals.items()}
+    sources: dict[str, Suite] = {}
     for suite in await list_suites(database, name):
-        summary = await summarise_suite(database, suite)
-        if summary.status == "complete":
-            if suite.is_accepted or not summary.has_regressed:
-                return suite
-            _say_passed_over(database, "Suite", suite.id)
-    return None
+        if all(search.is_over for search in searches.values()):
+            break
+        runs = await runs_of(database, suite)
+        if (has_failed := suite.has_regressed) is None:  # Its runs may have been resumed alone.
+            if sum(run.status == "complete" for run in runs.values()) < len(suite.parts):
+                continue
+            has_failed = (await summarise_suite(database, suite)).has_regressed
+        if has_failed and not suite.is_accepted:
+            if not sources:
+                _say_passed_over(database, "Suite", suite.id)
+            continue
+        for part in (part for part in suite.parts if part.name in runs.keys() & searches):
+            was_gated = part.fail_on_regression or suite.is_accepted
+            if searches[part.name].offer(runs[part.name], was_gated):
+                sources[part.name] = suite
+    newest = max(sources.values(), key=lambda suite: suite.created_at, default=None)
+    return newest, {key: search.found for key, search in searches.items() if search.found}
 
 
 async def accept(database: Database, reference: str) -> str:

@@ -42,7 +42,7 @@ class Cell:
 class EvalRow:
     name: str
     run_id: str | None
-    status: str  # A run's, or `not started`.
+    status: str  # A run's, or `not started` or `deleted`.
     problem: str | None = None
     score: str | None = None
     score_range: Interval | None = None

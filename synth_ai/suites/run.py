@@ -6,23 +6,35 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from synth_ai.config.layers import lay_over
 from synth_ai.config.secrets import without_secrets
 from synth_ai.engine.budget import spent_by
 from synth_ai.engine.matchups import find_sides
 from synth_ai.errors import ConfigError
-from synth_ai.redaction import Redactor, secrets_in
+from synth_ai.jsontext import fingerprint
+from synth_ai.redaction import MASK, Redactor, secrets_in
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.store.suites import Part, Suite, find_suite, list_suites, save_suite
-from synth_ai.suites.file import BUDGETS, SuiteFile
-from synth_ai.suites.last import LAST, last_suite
+from synth_ai.suites.file import BUDGETS, SuiteFile, read_suite
+from synth_ai.suites.last import LAST, last_runs
 from synth_ai.suites.orders import Action, Foreman, Order, problem_in_check
 from synth_ai.suites.summary import runs_of, summarise_suite
 from synth_ai.validation import Table
 
 log = logging.getLogger(__name__)
 
+# What changes how the work goes, and not what any result means.
+PACING = frozenset(
+    {
+        *("concurrency", "max_per_minute", "timeout", "retries", "outage_seconds", *BUDGETS),
+        *("max_error_rate", "processes", "ray", "workers", "env_file", "trace_db", "prices"),
+        *("inference_url", "api_key_env", "sandbox"),
+    }
+)
 _CHECKS_AT_ONCE = min(os.cpu_count() or 1, 4)
 
 
@@ -32,16 +44,21 @@ async def plan_suite(database: Database, file: SuiteFile, flags: Table) -> Suite
     [(name, times)] = Counter(part.name for part, _ in planned).most_common(1)
     if times > 1:
         raise ConfigError(f"{file.path}: two evals are called `{name}`. Give one another `name`.")
-    masked = without_secrets(flags, Redactor.from_environment(*secrets_in(flags)))
-    suite = Suite(file.name, str(file.path), os.getcwd(), masked, [part for part, _ in planned])
+    parts = [part for part, _ in planned]
+    suite = Suite(file.name, str(file.path), os.getcwd(), _masked(flags), parts, _meaning(file))
     named = file.shared.get("baseline")
     has_last = LAST in [settings.baseline for _, settings in planned]
     is_rolling = has_last and not await list_suites(database, LAST)
-    earlier = await last_suite(database, file.name) if is_rolling else None
-    if named and not is_rolling:
+    earlier, runs = None, dict[str, Run]()
+    if is_rolling:
+        evals = {part.name: settings for part, settings in planned}
+        earlier, runs = await last_runs(database, file.name, evals)
+    elif named:
         earlier = await find_suite(database, named)
+        runs = await runs_of(database, earlier)
+    elif file.shared.get("fail_on_regression") and not all(each.baseline for _, each in planned):
+        raise ConfigError("A suite's `fail_on_regression` needs a baseline, as in --baseline last.")
     suite.baseline = earlier.id if earlier else None
-    runs = await runs_of(database, earlier) if earlier else {}
     for part, settings in planned:
         if named or settings.baseline == LAST:
             run = runs.get(part.name)
@@ -50,6 +67,37 @@ async def plan_suite(database: Database, file: SuiteFile, flags: Table) -> Suite
             side, *others = await find_sides(database, settings.baseline)
             part.baseline = side.run.id if others else side.reference
     return suite
+
+
+def file_to_resume(suite: Suite, path: Path | None, given: Table, allow_changed: bool) -> SuiteFile:
+    """With the flags that the suite had, and the `given` ones, which it then keeps."""
+    if fixed := sorted(given.keys() - PACING):
+        raise ConfigError(
+            f"`{fixed[0]}` would reach only the unfinished evals, so a suite keeps the one that it "
+            "was started with. Leave it out, or start a new suite."
+        )
+    flags = lay_over(dict(suite.flags), dict(given))
+    if masked := [key for key, value in flags.items() if MASK in repr(value)]:
+        raise ConfigError(f"`{masked[0]}` held a key, which is not stored. Put it in an env file.")
+    file = read_suite(path or Path(suite.file), flags)
+    now = _meaning(file)
+    changed = [key for key in now | suite.meaning if now.get(key) != suite.meaning.get(key)]
+    if changed and not allow_changed:
+        raise ConfigError(
+            f"`{changed[0]}` in {file.path} has changed, and would reach only the evals that are "
+            "not started. Undo that, start a new suite, or pass --allow-changed."
+        )
+    suite.flags = _masked(flags)
+    return file
+
+
+def _masked(table: Table) -> Any:
+    return without_secrets(table, Redactor.from_environment(*secrets_in(table)))
+
+
+def _meaning(file: SuiteFile) -> dict[str, str]:
+    shared = _masked(file.shared) | {"evals": file.evals}
+    return {key: fingerprint(str(value)) for key, value in shared.items() if key not in PACING}
 
 
 @dataclass(frozen=True)
@@ -84,12 +132,13 @@ class Sitting:
                 if foreman.is_interrupted or (run and run.status == "complete"):
                     continue
                 left = await self._budget_left(list(runs.values()))
-                if spent := [key for key, amount in left.items() if amount <= 0]:
-                    part.problem = f"The suite's budget is spent (--{spent[0].replace('_', '-')})."
-                else:
+                part.problem = _spent(left)
+                if not part.problem:
                     log.info("Eval %d of %d: %s", number, len(suite.parts), part.name)
                     order = self._order(part, "resume" if run else "start", left)
-                    part.problem = await foreman.problem_in(order)
+                    problem = await foreman.problem_in(order)
+                    runs = await runs_of(database, suite)
+                    part.problem = problem or _spent(await self._budget_left(list(runs.values())))
                 await database.write(save_suite, suite)
             summary = await summarise_suite(database, suite, is_ours=True)
             if summary.status == "complete":
@@ -123,3 +172,10 @@ class Sitting:
         return Order(
             action, part.config, given, part.run_id, place, part.is_rolling, self.allow_changed
         )
+
+
+def _spent(left: dict[str, float]) -> str | None:
+    flags = (key.replace("_", "-") for key, amount in left.items() if amount <= 0)
+    return next(
+        (f"The suite's budget is spent. Resume with a larger --{it}." for it in flags), None
+    )

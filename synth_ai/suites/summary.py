@@ -15,7 +15,7 @@ from synth_ai.report.comparison import verdict_of
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import REGRESSION
 from synth_ai.report.model import ArmSummary, Comparison, Gate, Summary
-from synth_ai.report.plain import interval
+from synth_ai.report.plain import count, interval
 from synth_ai.report.summary import iso_time, summarise
 from synth_ai.report.verdicts import p_text
 from synth_ai.stats.paired import holm
@@ -53,12 +53,13 @@ async def summarise_suite(
     notes: dict[str, list[str]] = {}  # Each with its evals.
     for part in suite.parts:
         if (run := runs.get(part.name)) is None:
-            rows.append(EvalRow(part.name, None, "not started", part.problem))
+            status = "not started" if suite.has_regressed is None else "deleted"
+            rows.append(EvalRow(part.name, None, status, part.problem))
             continue
         is_gated = part.fail_on_regression and not run.lacks_baseline
         summary = await summarise(database, run, {REGRESSION: is_gated})
         rows.append(row := _row(part, run, summary))
-        own, remarks = await _contests(database, run, summary, row, is_gated)
+        own, remarks = await _contests(database, run, summary, row, is_gated, part.is_rolling)
         contests += own
         for note in (*summary.notes, *remarks):
             notes.setdefault(note, []).append(part.name)
@@ -155,7 +156,7 @@ def _row(part: Part, run: Run, summary: Summary) -> EvalRow:
 
 
 async def _contests(
-    database: Database, run: Run, summary: Summary, row: EvalRow, is_gated: bool
+    database: Database, run: Run, summary: Summary, row: EvalRow, is_gated: bool, is_rolling: bool
 ) -> tuple[list[Contest], list[str]]:
     """Against the baseline, or among the arms if that is what is gated. Also gives notes."""
     if not (run.terms.baseline or is_gated):
@@ -171,11 +172,17 @@ async def _contests(
     gates = [gate for gate in summary.gates if gate.name == REGRESSION]
     cells, contests, notes = {cell.arm: cell for cell in row.cells}, [], []
     for matchup, result, gate in zip_longest(matchups, summary.comparisons, gates):
-        if matchup.note:
+        if matchup.note and is_rolling:
             summary.notes.remove(matchup.note)
             notes.append(f"`{matchup.arm.arm}` is new, and has nothing to be compared with yet.")
-        else:
-            contests.append(Contest(cells[matchup.arm.arm], result, Criteria.of(run), gate))
+            continue
+        contests.append(Contest(cell := cells[matchup.arm.arm], result, Criteria.of(run), gate))
+        if result.lost_could_overturn:
+            pairs = count(result.lost_pairs, "pair")
+            notes.append(f"Failures cost `{cell.column}` {pairs}, which could hide a change.")
+        elif (result.pairs + result.lost_pairs) * run.terms.repeats < cell.planned:
+            paired = count(result.pairs, "seed")
+            notes.append(f"`{cell.column}` shares only {paired} with its baseline.")
     return contests, notes
 
 

@@ -73,12 +73,12 @@ def trend_lines(trend: Trend) -> Iterator[str]:
         rows = [
             [
                 *(point.created_at[:16].replace("T", " "), point.run_id),
-                *(cell_text(point.cell(arm)) for arm in line.arms),
+                *(cell_text(point.cell(column)) for column in line.columns),
                 ", ".join(marks_of(point)),
             ]
             for point in line.points
         ]
-        headings = (one_line(heading, 40) for heading in line.arms.values())
+        headings = (one_line(heading, 40) for heading in line.columns)
         yield from table(["Started (UTC)", "Run", *headings, "Notes"], rows, rule=True)
         yield ""
     yield "`better` and `worse` are paired with the complete run before, and allow for all cells."

@@ -35,8 +35,8 @@ class Point:
     has_regressed: bool
     is_accepted: bool
 
-    def cell(self, arm: str) -> Cell | None:
-        return next((cell for cell in self.cells if cell.arm == arm), None)
+    def cell(self, column: str) -> Cell | None:
+        return next((cell for cell in self.cells if cell.column == column), None)
 
 
 @dataclass
@@ -44,7 +44,8 @@ class Series:
     name: str
     score: str = ""  # These are of the newest run.
     score_range: Interval = (0, 1)
-    arms: dict[str, str] = field(default_factory=dict)  # The heading of each.
+    lower_is_better: bool = False
+    columns: list[str] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
 
 
@@ -73,7 +74,8 @@ async def trend_of(database: Database, name: str, limit: int) -> Trend:
             contests += own
             line, score = series.setdefault(key, Series(key)), run.terms.score
             line.score, line.score_range = score, score_range(run, score)
-            line.arms |= {cell.arm: cell.column for cell in cells}
+            line.lower_is_better = run.terms.lower_is_better
+            line.columns += [cell.column for cell in cells if cell.column not in line.columns]
             when, marks = iso_time(run.created_at), night[2:]
             line.points.append(
                 Point(run.id, night.suite_id, when, run.status, cells, changed, *marks)

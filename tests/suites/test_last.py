@@ -30,12 +30,13 @@ def test_last_is_the_newest_good_run_of_that_name(server):
     night(server, "--budget-tokens", 20, expect=3)
     assert "incomplete" in run_cli("accept", "n", expect=1).stderr
     server.model.skill["a", "large"] = 12
+    night(server, "--limit", 2)
     for _ in range(2):
         assert baseline_of(night(server, expect=4)) == pytest.approx(0.8)
     run_cli("accept", "n")
     assert baseline_of(night(server)) == pytest.approx(0.4)
     [line] = cli_json("trend", "n")["evals"]
-    assert [point["has_regressed"] for point in line["points"]] == [0, 0, 1, 1, 0]
+    assert [point["has_regressed"] for point in line["points"]] == [0, 0, 0, 1, 1, 0]
     [line] = cli_json("trend", "n", "--limit", 3)["evals"]
     assert line["points"][0]["cells"][0]["mean"] == pytest.approx(0.4)
 

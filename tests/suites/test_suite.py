@@ -51,6 +51,7 @@ def test_one_table_of_ordinary_runs(server):
         ('[suite]\nevals = ["a/eval.toml", "a/eval.toml"]', "two evals are called"),
         ('[suite]\nevals = "a/eval.toml"\nbudget_usd = -1', "budget_usd"),
         ('[suite]\nevals = "a/eval.toml"\ntrace_db = "none"', "must be stored"),
+        ('[suite]\nevals = "a/eval.toml"\nmodel = ["a", "b"]\nfail_on_regression = true', "last"),
         ('[suite]\nevals = "a/eval.toml"\nbaseline = "gone"', "no suite `gone`"),
         ('[suite]\nevals = "a/eval.toml"\nmodel = ["a", "b"]\nstop_when_decided = true', "alone"),
     ],
@@ -96,7 +97,11 @@ def test_one_budget_covers_the_whole_suite(server):
     summary = cli_json("suite", "suite.toml", "--budget-tokens", 1000, expect=3)
     assert [row["status"] for row in summary["evals"]] == ["complete", "incomplete", "not started"]
     assert 1000 <= 11 * len(server.requests) < 1000 + 11 * 5
-    assert "budget is spent" in summary["evals"][2]["problem"]
+    assert all("suite's budget is spent" in row["problem"] for row in summary["evals"][1:])
+    assert "only the unfinished" in run_cli("suite", "--resume", "--repeats", 2, expect=1).stderr
+    write(server.url, "abc", 'model = "other"')
+    assert "`model` in" in run_cli("suite", "--resume", expect=1).stderr
+    write(server.url, "abc")
     paid = len(server.requests)
     run_cli("suite", "--resume", expect=3)
     assert len(server.requests) == paid
@@ -130,6 +135,30 @@ def test_a_regression_is_no_baseline_until_it_is_accepted(server, trace_db):
             assert all(client.get(link).is_success for link in links_of(each) if link[0] == "/")
         assert chart.text.count("▼") == 1
         assert client.get("/trend?name=other").status_code == 404
+
+
+@pytest.mark.slow
+def test_no_trial_hides_a_regression(server):
+    write(server.url, "a")
+    first = night()
+    server.model.skill["a", "large"] = 5
+    night("--limit", 2)
+    night("--model", "small")
+    cli_json("suite", "suite.toml", "--baseline", "last")
+    worse = night(expect=4)
+    assert (failed(worse), worse["baseline"]) == ([("a", "large")], first["suite_id"])
+    assert cli_json("trend", "nightly")["evals"][0]["columns"] == ["small", "large"]
+
+
+@pytest.mark.slow
+def test_models_are_crossed_with_a_configs_arms_and_lost_pairs_are_named(server):
+    write(server.url, "a", 'model = ["small", "large"]\nmax_error_rate = 0.9')
+    with open("a/eval.toml", "a") as file:
+        file.write("[eval.arms.cold]\ntemperature = 0\n[eval.arms.hot]\n")
+    assert night()["columns"] == ["cold/small", "cold/large", "hot/small", "hot/large"]
+    app = Path("a/a_app.py")
+    app.write_text(app.read_text().replace("    return", "    1 / (task['n'] > 15)\n    return"))
+    assert "Failures cost `hot/large` 16 pairs" in " ".join(night()["notes"])
 
 
 @pytest.mark.slow
