@@ -5,6 +5,7 @@ import logging
 import pickle
 import random
 import tempfile
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from synth_ai.config.seeds import ALL, MAX_ROLLOUTS, parse_seeds
@@ -21,6 +22,7 @@ from synth_ai.textfiles import MIB
 log = logging.getLogger(__name__)
 
 _DEFAULT_COUNT = 5
+_SECONDS_IN_SILENCE = 5
 
 
 class TaskSpool:
@@ -77,7 +79,11 @@ def check_size(rollouts_per_arm: int, settings: Settings) -> None:
 async def collect_tasks(setup: Setup, seeds: Iterable[int], spool: TaskSpool) -> None:
     """Raises if the arms' targets mean different tasks by one seed."""
     first, *others = setup.catalogs
-    for batch in chunks(list(dict.fromkeys(seeds)), SEEDS_AT_ONCE):
+    distinct, said_at = list(dict.fromkeys(seeds)), time.monotonic()
+    for number, batch in enumerate(chunks(distinct, SEEDS_AT_ONCE)):
+        if time.monotonic() - said_at > _SECONDS_IN_SILENCE:
+            log.info("Read %s of %s tasks.", f"{number * SEEDS_AT_ONCE:,}", f"{len(distinct):,}")
+            said_at = time.monotonic()
         tasks = await first.tasks(batch)
         for other in others:
             for task, theirs in zip(tasks, await other.tasks(batch), strict=True):

@@ -17,6 +17,8 @@ SEEDS_AT_ONCE = 200
 ID_LISTS = {"scenario_id": "scenario_ids", "loop_id": "loop_ids", "thread_id": "thread_ids"}
 FIXED_COLUMNS = ("seed", *ID_LISTS, "difficulty")
 _TRIES = 3
+_ASKED_AT_ONCE = 16
+_OF_A_TASK = ("task_metadata", "task_key", "task_hash")
 
 
 class Catalog:
@@ -142,6 +144,8 @@ class AppCatalog(Catalog):
             return list(map(mapping, infos))
         if isinstance(answer, Failure) and answer.kind == "connection":
             raise AppError(f"Lost {self.name} while reading its tasks: {answer.message}.")
+        if isinstance(answer, dict):
+            return await self._one_by_one(seeds, answer)
         if len(seeds) > 1 and not (isinstance(answer, Failure) and answer.kind == "timeout"):
             # One seed that the app cannot describe must not cost the others their metadata.
             half = len(seeds) // 2
@@ -151,6 +155,21 @@ class AppCatalog(Catalog):
         if len(seeds) > 1 or (len(self._undescribed) >= _TRIES and not self._has_described_seeds):
             self.metadata_problem = f"GET /task_info?seed={seeds[0]} failed: {cause}"
         return [{}] * len(seeds)
+
+    async def _one_by_one(
+        self, seeds: Sequence[int], given: dict[str, Any]
+    ) -> list[dict[str, Any]]:
+        """For an app that has `given` one object for all of them, as it takes one seed or none."""
+        infos = await self._task_infos(seeds[:1])
+        if infos == [given] and not any(map(given.get, _OF_A_TASK)):
+            return [{}] * len(seeds)
+        for start in range(1, len(seeds), _ASKED_AT_ONCE):
+            some = (self._task_infos([seed]) for seed in seeds[start : start + _ASKED_AT_ONCE])
+            for found in await asyncio.gather(*some, return_exceptions=True):
+                if isinstance(found, BaseException):
+                    raise found
+                infos += found
+        return infos
 
     async def _get(self, path: str, query: list[tuple[str, Any]]) -> Any:
         """The parsed reply, or a Failure."""
