@@ -17,6 +17,10 @@ from synth_ai.store.runs import find_run
 DEFAULT_SCORE_RANGE = (0.0, 1.0)
 
 
+class Incomparable(DataError):
+    """Two runs are not of the same tasks."""
+
+
 @dataclass(frozen=True)
 class Side:
     """One arm of one run."""
@@ -68,7 +72,13 @@ def _identity(side: Side) -> tuple[str, str | None]:
 async def own_matchups(database: Database, run: Run) -> list[Matchup]:
     """With the run's `baseline`, or else among its arms."""
     reference, sides = run.terms.baseline, own_sides(run)
-    return match_up(await find_sides(database, reference) if reference else sides, sides)
+    try:
+        return match_up(await find_sides(database, reference) if reference else sides, sides)
+    except StoreError:
+        raise StoreError(
+            f"Run {run.id} needs its baseline {reference}, which is no longer in {database.name}. "
+            f"`synth-ai rescore {run.id} --baseline RUN` gives it another."
+        ) from None
 
 
 async def find_sides(database: Database, reference: str) -> list[Side]:
@@ -91,10 +101,13 @@ def score_named(run: Run, name: str) -> ScoreName:
 
 
 def score_range(run: Run, score: str) -> tuple[float, float]:
-    """The settings' range is that of the score compared on, and the app's that of its own."""
+    """The settings' range is that of the score compared on, and else the app's or judge's own."""
     stated = run.terms.score_range if score == run.terms.score else None
     if not stated and score == OFFICIAL:
         stated = run.app_info.score_range
+    for judge in run.settings.get("judges", ()) if not stated else ():
+        if (judge["name"], judge.get("builtin")) == (score, "llm"):
+            stated = judge["options"].get("scale")
     return (stated[0], stated[1]) if stated else DEFAULT_SCORE_RANGE
 
 
@@ -109,9 +122,9 @@ def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, in
             ("splits", baseline.app_info.split, run.app_info.split),
         ):
             if one != other and None not in (one, other):
-                raise DataError(f"{refusal}: they are of different {what}, {one} and {other}.")
+                raise Incomparable(f"{refusal}: they are of different {what}, {one} and {other}.")
         if baseline.app_info.data != run.app_info.data:
-            raise DataError(f"{refusal}: the app described a different task set in each.")
+            raise Incomparable(f"{refusal}: the app described a different task set in each.")
     theirs = {
         seed if key is None else key: (seed, digest)
         for seed, key, digest in figures.task_identities(connection, baseline.id)
@@ -124,9 +137,9 @@ def match_seeds(connection: Connection, baseline: Run, run: Run) -> dict[int, in
             if digest != their_digest and None not in (digest, their_digest):
                 different.append(f"seed {seed}" if key is None else f"`{key}`")
     if different:
-        raise DataError(f"{refusal}: {different[0]} is a different task in each.")
+        raise Incomparable(f"{refusal}: {different[0]} is a different task in each.")
     if not matches:
-        raise DataError(f"{refusal}: they have no task in common.")
+        raise Incomparable(f"{refusal}: they have no task in common.")
     return matches
 
 
@@ -141,6 +154,6 @@ def check_task_ids(
         if (theirs := ids.get(matches.get(seed), own)) != own
     ]
     if different:
-        raise DataError(
+        raise Incomparable(
             f"Runs {baseline.run.id} and {arm.run.id} cannot be compared: {different[0]}."
         )

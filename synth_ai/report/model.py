@@ -1,8 +1,9 @@
 """The summary of a run. Field names are those of the JSON, and unknown is None, never 0."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from synth_ai import jsontext
 from synth_ai.defaults import OFFICIAL
@@ -27,6 +28,19 @@ class Estimate:
     mean_first_try: float | None = None
 
 
+@dataclass(kw_only=True)
+class GroupSummary(Estimate):
+    """With the rollouts that its mean lacks."""
+
+    failed: int
+    errors: int  # Of the judge whose score it is.
+    pending: int
+
+    @property
+    def left_out(self) -> int:
+        return self.failed + self.errors + self.pending
+
+
 @dataclass
 class Totals:
     """Totals, known only if every scored rollout reported its part."""
@@ -40,6 +54,16 @@ class Totals:
 class ArmUsage(Totals):
     roles: dict[str, Totals]  # The part of each role but the policy, and of a bench's warm-up.
     cost_is_estimate: bool = False  # Some calls of the arm or of its judges have a list price.
+
+
+@dataclass
+class Cost:
+    """What an arm's rollouts and its judges are known to have cost together."""
+
+    usd: float | None
+    judges_usd: float | None  # A part of it.
+    is_whole: bool
+    is_estimate: bool
 
 
 @dataclass
@@ -167,6 +191,7 @@ class Endings:
 @dataclass
 class ArmSummary:
     name: str
+    label: str  # What a page or a sentence calls it.
     model: str | None
     planned: int
     scored: int
@@ -177,10 +202,11 @@ class ArmSummary:
     outcome: Outcomes
     judges: dict[str, JudgeSummary]
     metrics: dict[str, JudgeSummary]
-    groups: dict[str, Estimate]  # Of the score named by `score`.
+    groups: dict[str, GroupSummary]  # Of the score named by `score`.
     calls: CallCounts
     usage: ArmUsage
     usage_reported: Totals  # The sums of whatever was reported, complete or not.
+    cost: Cost
     latency_s: Latency
     failures: list[FailureCause]
     scored_after_error: int  # By a retry or a resume, after an error of the app.
@@ -206,9 +232,20 @@ class Flips:
 
 
 @dataclass
+class SettingChange:
+    """A setting in which the two sides differ, with each one's value as text."""
+
+    key: str
+    baseline: str | None
+    arm: str | None
+
+
+@dataclass
 class Comparison:
     baseline: str
     arm: str
+    baseline_label: str
+    arm_label: str
     score: str
     pairs: int
     baseline_mean: float | None
@@ -232,6 +269,38 @@ class Comparison:
     cost_usd_delta: float | None = None
     latency_s_delta: float | None = None
     groups: dict[str, "Comparison"] = field(default_factory=dict)
+    settings: list[SettingChange] = field(default_factory=list)
+
+    @property
+    def unnamed_settings(self) -> list[SettingChange]:
+        """Less any that the labels have already said."""
+        labels = (self.baseline_label, self.arm_label)
+        return [each for each in self.settings if (each.baseline, each.arm) != labels]
+
+    @property
+    def outcome(self) -> str:
+        return "no verdict" if self.delta is None else self.verdict
+
+    @property
+    def digits(self) -> int:
+        """Decimals at which neither the difference nor a limit that decides it looks like 0."""
+        shown = [self.delta or 0, *(self.ci or () if self.verdict != "inconclusive" else ())]
+        least = min((abs(value) for value in shown if abs(value) > 1e-12), default=1)
+        return 1 - math.floor(math.log10(least)) if least < 0.001 else 3
+
+
+@dataclass
+class Ranked:
+    arm: str
+    mean: float | None
+    ci: Interval | None
+    cost_usd: float | None  # For each scored rollout.
+    rank: int | None = None
+    standing: str | None = None  # `best`, `worse`, or `level` if it cannot be told from the best.
+    delta: float | None = None  # The arm less the best, paired.
+    p_value: float | None = None  # Corrected for the choice of the best.
+    lost_pairs: int = 0
+    beaten_by: str | None = None  # The cheapest arm that scores as well for less.
 
 
 @dataclass
@@ -267,6 +336,17 @@ class Summary:
     # Too many replies lack the score that is compared, since its judge failed on them.
     lacks_score: bool = False
     corrected: bool = False  # The comparisons and gates go by labels.
+    ranking: list[Ranked] = field(default_factory=list)  # With three or more arms.
+
+    def of_arm(self, name: str) -> Self:
+        """The gates and notes stay those of the whole run."""
+        place = [arm.name for arm in self.arms].index(name)
+        # There is one for each arm, or for each but the first.
+        own = self.comparisons[::-1][len(self.arms) - 1 - place :][:1]
+        return dataclasses.replace(self, arms=[self.arms[place]], comparisons=own, ranking=[])
+
+    def outcome_of(self, gate: Gate) -> str:
+        return "not decided yet" if self.status == "running" else gate.outcome
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -1,6 +1,7 @@
 """A run's summary, computed from the store alone, whether it ended now or last month."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,20 +12,37 @@ from synth_ai.report.arms import arm_figures
 from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.commands import unlike_sandboxes
 from synth_ai.report.comparison import compare, name_of
-from synth_ai.report.corrected import corrected
+from synth_ai.report.corrected import corrected, doubts_from_labels
 from synth_ai.report.criteria import Criteria
-from synth_ai.report.gates import gap_in, gap_in_baseline, regression_gates, threshold_gates
+from synth_ai.report.gates import (
+    REGRESSION,
+    gap_in,
+    gap_in_baseline,
+    regression_gates,
+    store_gates,
+    stored_gates,
+    threshold_gates,
+)
 from synth_ai.report.grading import doubts_of_grader, unlike_graders
 from synth_ai.report.labelled import add_labels, label_notes
-from synth_ai.report.model import ArmSummary, Comparison, JudgeSummary, Summary
+from synth_ai.report.labels import MAX_GROUPS
+from synth_ai.report.model import ArmSummary, Comparison, Gate, JudgeSummary, Summary
 from synth_ai.report.notes import arm_notes, run_notes
 from synth_ai.report.plain import count
 from synth_ai.report.preference import add_preferences
+from synth_ai.report.ranking import rank
 from synth_ai.report.shapes import Shapes
+from synth_ai.report.sides import labels_of, unlike_loads
 from synth_ai.report.source import Source
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.tomlfiles import nearest
+
+_GATE_KEYS = {"fail_under", REGRESSION, "margin", "max_error_rate"}
+
+
+class UnknownScore(ConfigError):
+    """A side of a comparison lacks the score."""
 
 
 async def summarise(
@@ -38,23 +56,54 @@ async def summarise(
 async def summarise_with_shapes(
     database: Database, run: Run, given: Mapping[str, Any] | None
 ) -> tuple[Summary, Shapes]:
-    sides, notes = own_sides(run), []
+    """The gates are the run's own, however it is looked at, unless others are `given`."""
+    summary, shapes = await _summarise(database, run, given)
+    if not (_is_gated(run) and _GATE_KEYS.isdisjoint(given or ())):
+        return summary, shapes
+    own = Criteria.of(run)
+    if replace(Criteria.of(run, given), group_by=own.group_by) != own:
+        summary.gates = await own_gates(database, run)
+        summary.notes.append(f"The gates are the run's own, on `{own.score}` as it measured that.")
+    elif (stored := stored_gates(run)) is not None:
+        if [gate.outcome for gate in stored] != [gate.outcome for gate in summary.gates]:
+            summary.notes.append("The gates are as they stood when the run ended.")
+        summary.gates = stored
+    elif database.is_for_work:
+        await store_gates(database, run, summary.gates)
+    return summary, shapes
+
+
+async def own_gates(database: Database, run: Run) -> list[Gate]:
+    if not _is_gated(run):
+        return []
+    return stored_gates(run) or (await _summarise(database, run, {"group_by": None}))[0].gates
+
+
+def _is_gated(run: Run) -> bool:
+    return run.terms.fail_under is not None or run.terms.fail_on_regression
+
+
+async def _summarise(
+    database: Database, run: Run, given: Mapping[str, Any] | None
+) -> tuple[Summary, Shapes]:
+    sides, lost = own_sides(run), None
     try:
         matchups = await own_matchups(database, run)
     except StoreError:
         matchups = match_up(sides, sides)
-        notes.append(f"The baseline {run.terms.baseline} is no longer in this database.")
+        lost = f"The baseline {run.terms.baseline} is no longer in this database."
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
         source = Source(keeper, criteria)
         summary, shapes = _describe(source, sides)
-        summary.notes += notes + _arm_notes(source, sides, summary.arms)
+        summary.notes += filter(None, [lost if run.terms.baseline else run.lacks_baseline])
+        summary.notes += _arm_notes(source, sides, summary.arms)
         earlier = [side for side in sides_of(matchups) if side.run.id != run.id]
         theirs = _describe(source, earlier)[0].arms if earlier else []
         _forget_own_contests(earlier, theirs, matchups)
         for side, arm in zip(earlier, theirs, strict=True):
-            name = name_of(side, across_runs=True)
+            name = labels_of(sides_of(matchups))[side.reference]
             summary.notes += [
                 f"{name}: {note}" for note in arm_notes(side.run, arm, criteria.score)
             ]
@@ -67,9 +116,14 @@ async def summarise_with_shapes(
         try:
             summary.comparisons = _compare(source, matchups) if matchups else []
             summary.notes += add_preferences(source, matchups, figures)
+            summary.notes += doubts_from_labels(source, matchups, summary.comparisons)
+            summary.ranking = rank(source, sides, summary.arms, _compare)
         except DataError as error:
             summary.notes.append(str(error))
         _conclude(summary, criteria, figures, sides, matchups)
+        if lost and criteria.fail_on_regression:
+            summary.gates = [gate for gate in summary.gates if gate.name != REGRESSION]
+            summary.gates.append(Gate(REGRESSION, False, lost, decided=False))
         return summary, shapes
 
     return await read_figures(database, read)
@@ -119,9 +173,11 @@ async def summarise_comparison(
         _forget_own_contests(sides[: own.start], other.arms, matchups)
         for each in [summary] if criteria.score in sides[-1].run.rivals else [other, summary]:
             if problem := _unknown_score(each.arms, criteria.score):
-                raise ConfigError(f"Run {each.run_id}: {problem}")
+                raise UnknownScore(f"Run {each.run_id}: {problem}")
         summary.arms, summary.comparisons = other.arms + summary.arms, comparisons
+        labels = labels_of(sides)
         for arm, side in zip(summary.arms, sides, strict=True):
+            arm.label = labels[side.reference]
             arm.name = name_of(side, across_runs=other.run_id != summary.run_id)
         summary.notes += [note for note in other.notes if note not in summary.notes]
         summary.notes += _arm_notes(source, sides, summary.arms)
@@ -129,6 +185,7 @@ async def summarise_comparison(
         gated = sides if gates_baseline else sides[own]
         figures = _by_reference(sides, summary.arms)
         summary.notes += add_preferences(source, matchups, figures)
+        summary.notes += doubts_from_labels(source, matchups, comparisons)
         _conclude(summary, criteria, figures, gated, matchups)
         return summary
 
@@ -163,6 +220,10 @@ def _describe(source: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:
         notes=run_notes(run),
         corrected=criteria.corrected,
     )
+    if criteria.group_by and not summary.arms[0].groups:
+        summary.notes.append(
+            f"`{criteria.group_by}` has over {MAX_GROUPS:,} values, too many to show as groups."
+        )
     return summary, {arm.summary.name: arm.shapes for arm in arms}
 
 
@@ -210,16 +271,17 @@ def _matchup_notes(matchups: Sequence[Matchup], criteria: Criteria) -> list[str]
         if criteria.score not in arm.run.judges:
             notes += unlike_graders(baseline.run, arm.run)
         notes += unlike_sandboxes(baseline.run, arm.run)
+        notes += unlike_loads(baseline.run, arm.run)
     return notes
 
 
 def _arm_notes(source: Source, sides: Sequence[Side], arms: Sequence[ArmSummary]) -> list[str]:
     return [
-        f"{arm.name}: {note}" if len(arms) > 1 else note
+        f"{arm.label}: {note}" if len(arms) > 1 else note
         for side, arm in zip(sides, arms, strict=True)
         for note in (
             *arm_notes(side.run, arm, source.criteria.score),
-            *label_notes(side, arm),
+            *label_notes(source, side, arm),
             *doubts_of_grader(source.connection, side, arm),
         )
     ]
@@ -244,16 +306,26 @@ def _conclude(
     def gap(side: Side) -> str | None:
         if side.run.id == run.id:
             return gap_in(figures[side.reference], criteria, run.status)
-        return gap_in_baseline(figures[side.reference], criteria, side.run.terms.max_error_rate)
+        return gap_in_baseline(figures[side.reference], criteria, side.run)
 
     for result, matchup in zip(summary.comparisons, matchups, strict=False):
         for side in matchup[:2]:
             judge = figures[side.reference].estimate_of(criteria.score)
             has_errors = isinstance(judge, JudgeSummary) and judge.errors > 0
             summary.lacks_score |= (has_errors or criteria.corrected) and gap(side) is not None
+        judges = (figures[side.reference].judges.get(criteria.score) for side in matchup[:2])
+        abstained = [judge.abstained if judge else 0 for judge in judges]
+        if any(abstained) and not criteria.corrected and criteria.score not in run.rivals:
+            result.sentence += (
+                " The judge abstained on {1:,} of its replies and {0:,} of the baseline's, and "
+                "leaving those out may hide a difference."
+            ).format(*abstained)
         if again := sum(figures[side.reference].scored_after_error for side in matchup[:2]):
             result.sentence += f" It counts {count(again, 'rollout')} that had a second chance."
     arms, gaps = [figures[side.reference] for side in gated], list(map(gap, gated))
     summary.gates += threshold_gates(arms, gaps, criteria, named=len(summary.arms) > 1)
     gaps = [gap(arm) or gap(baseline) for baseline, arm, _ in matchups]
     summary.gates += regression_gates(summary.comparisons, gaps, criteria)
+    for gate in summary.gates if run.status == "running" else ():
+        if gate.decided:
+            gate.passed, gate.decided, gate.message = False, False, "The run has not ended."

@@ -5,13 +5,21 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, Self, TypeVar
 
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import DATASET_APP, OFFICIAL, TIMINGS
 
 T = TypeVar("T")
 
-_KEPT_IN_EXTRA = ("extended_at", "lacks_scores", "rivals")
+_KEPT_IN_EXTRA = (
+    "extended_at",
+    "lacks_scores",
+    "rivals",
+    "end_gates",
+    "lacks_baseline",
+    "is_accepted",
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,14 @@ class Change:
 
 
 @dataclass(frozen=True)
+class EndGates:
+    """The gates as they stood at the end of a sitting."""
+
+    sitting: int
+    gates: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Terms:
     """The stored settings by which results are read."""
 
@@ -97,6 +113,8 @@ class Run:
     lacks_scores: bool = False  # The app gives none of its own, so its judges' lead.
     # For each pairwise judge and each arm, the RUN:ARM that the arm was held against.
     rivals: dict[str, dict[str, str]] = field(default_factory=dict)
+    lacks_baseline: str | None = None  # Why `last` gave it none.
+    is_accepted: bool = False  # It may be `last`, though it regressed.
     retry_failed: bool = True  # Whether a failed slot may ever be tried again.
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     status: str = "running"
@@ -104,10 +122,13 @@ class Run:
     created_at: float = field(default_factory=time.time)
     elapsed_s: float = 0.0
     sittings: int = 0  # How many times a process has worked on it.
+    end_gates: EndGates | None = None
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> Self:
         extra = dict(row["extra"])
+        if "end_gates" in extra:
+            extra["end_gates"] = typed_from(EndGates, extra["end_gates"])
         typed = {
             "arms": [typed_from(RunArm, arm) for arm in row["arms"]],
             "origin": typed_from(Origin, row["origin"]),
@@ -128,7 +149,21 @@ class Run:
         terms = typed_from(Terms, self.settings)
         if terms.score == OFFICIAL and (self.lacks_scores or terms.corrected):
             return dataclasses.replace(terms, score=next(iter(self.current_judges), OFFICIAL))
+        if self.is_timing(terms.score):
+            return dataclasses.replace(terms, lower_is_better=True)
         return terms
+
+    def is_timing(self, score: str) -> bool:
+        return self.app_id == DATASET_APP and score in TIMINGS and score not in self.judges
+
+    @property
+    def dataset_name(self) -> str | None:
+        """The file or folder that the built-in app read, or the first of several."""
+        paths = (self.settings.get("dataset") or {}).get("path")
+        if self.app_id != DATASET_APP or not paths:
+            return None
+        first, *others = paths if isinstance(paths, list) else [paths]
+        return PurePath(first).name + f" +{len(others)}" * bool(others)
 
     @property
     def current_judges(self) -> list[str]:
@@ -148,6 +183,11 @@ class Run:
     def is_timed(self) -> bool:
         """Whether it measured the model server's speed."""
         return bool(self.extra.get("timed"))
+
+    @property
+    def timed_questions(self) -> str | None:
+        """A hash of those that a timed run asked."""
+        return str(self.extra["design"]["dataset_hash"]) if self.is_timed else None
 
     @property
     def may_replay(self) -> bool:

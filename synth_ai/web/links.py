@@ -6,6 +6,13 @@ from synth_ai.report.shapes import Bin
 from synth_ai.store.search import Measure
 
 
+def measure_name(measure: Measure) -> str:
+    """A judge or metric is in brackets, as in the terminal, since it may be called `latency`."""
+    return (
+        measure if isinstance(measure, str) else f"{'metric' * measure.is_metric}[{measure.name}]"
+    )
+
+
 class Links:
     """None means that the figure is shown without a link."""
 
@@ -15,6 +22,10 @@ class Links:
         return None
 
     def seed(self, seed: int, arm: str | None = None) -> str | None:
+        return None
+
+    def groups(self, order: str) -> str | None:
+        """This page, with its groups in another order."""
         return None
 
     def pair(self, place: int, seed: int) -> str | None:

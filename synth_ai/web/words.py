@@ -1,12 +1,13 @@
 """Figures as a page writes them."""
 
 import time
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.config.settings import Settings
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import OFFICIAL, TIMINGS
 from synth_ai.report.model import Summary, Totals
 from synth_ai.report.plain import count
 from synth_ai.report.shapes import Bin
@@ -43,8 +44,8 @@ def compact(value: float) -> str:
     return short(value)
 
 
-def span(bounds: Interval | None, sign: str = "") -> str:
-    return UNKNOWN if bounds is None else " to ".join(figure(end, 3, sign) for end in bounds)
+def span(bounds: Interval | None, sign: str = "", digits: int = 3) -> str:
+    return UNKNOWN if bounds is None else " to ".join(figure(end, digits, sign) for end in bounds)
 
 
 def whole(value: float | None) -> str:
@@ -91,10 +92,26 @@ def leading_score(summary: Summary) -> str:
     return summary.score if is_chosen and not has_official else OFFICIAL
 
 
-def shared_scores(summary: Summary, with_metrics: bool) -> list[str]:
-    """The scores that every arm has."""
-    names = [[*arm.judges, *(arm.metrics if with_metrics else ())] for arm in summary.arms]
-    return [OFFICIAL, *(name for name in names[0] if all(name in own for own in names))]
+def shared_scores(summary: Summary, is_bench: bool) -> list[str]:
+    """The scores that every arm has. Of a `bench` run's metrics, only the timings."""
+    names = [
+        [*arm.judges, *(name for name in arm.metrics if name in TIMINGS or not is_bench)]
+        for arm in summary.arms
+    ]
+    shared = (name for name in names[0] if all(name in own for own in names))
+    return list(dict.fromkeys([OFFICIAL, *shared]))
+
+
+def in_order(parts: Sequence[Mapping[str, Any]], field: str, order: str | None) -> list[str]:
+    """The labels of groups by `name`, or else by a field's mean over the parts, `rising` or not."""
+    labels, sign = list(parts[0]), 1 if order == "rising" else -1
+
+    def rank(label: str) -> tuple[bool, float]:
+        values = (getattr(part.get(label), field, None) for part in parts)
+        known = [value for value in values if value is not None]
+        return not known, sign * sum(value / len(known) for value in known)
+
+    return labels if order == "name" else sorted(labels, key=rank)
 
 
 def chosen_settings(run: Run) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from synth_ai.report.model import Comparison, Summary
-from synth_ai.report.plain import interval, number
+from synth_ai.report.model import CORRECTED, Comparison, Gate, GroupSummary, Summary
+from synth_ai.report.plain import count, difference, interval, number, one_line
 from synth_ai.report.verdicts import p_text
 
 _SEEDS_LISTED = 12
+_SETTINGS_LISTED = 8
 
 Setter = Callable[[str], str]
 
@@ -21,12 +22,31 @@ def group_means(summary: Summary, *, name: Setter, label: Setter) -> Table:
     """The group comes first, and then the arm."""
     header = [name(summary.group_by or ""), "Arm", f"Mean {name(summary.score)}"]
     rows = [
-        [label(key), name(arm.name), number(group.mean), interval(group.ci), f"{group.n:,}"]
+        [
+            *(label(key), name(arm.name), number(group.mean), interval(group.ci)),
+            *(f"{group.n:,}", left_out(group)),
+        ]
         for key in summary.arms[0].groups
         for arm in summary.arms
         if (group := arm.groups.get(key))
     ]
-    return Table([*header, "95% interval", "Seeds"], rows)
+    return _with_left_out([*header, "95% interval", "Seeds"], rows)
+
+
+def left_out(group: GroupSummary) -> str:
+    parts = {
+        f"{group.failed:,} failed": group.failed,
+        count(group.errors, "judge error"): group.errors,
+        f"{group.pending:,} pending": group.pending,
+    }
+    return ", ".join(text for text, amount in parts.items() if amount)
+
+
+def _with_left_out(header: list[str], rows: list[list[str]]) -> Table:
+    """The rows have a cell more than the header, which stays only if it says anything."""
+    if any(row[-1] for row in rows):
+        return Table([*header, "Left out"], rows)
+    return Table(header, [row[:-1] for row in rows])
 
 
 def group_differences(
@@ -36,12 +56,29 @@ def group_differences(
     rows = [
         [
             *(label(key), f"{group.pairs:,}"),
-            "-" if group.delta is None else f"{group.delta:+.3f}",
-            *(interval(group.ci), p_text(group.p_value), group.verdict),
+            *(difference(group.delta, group.digits), interval(group.ci, group.digits)),
+            *(p_text(group.p_value), group.outcome),
+            count(group.lost_pairs, "failed pair") if group.lost_pairs else "",
         ]
         for key, group in result.groups.items()
     ]
-    return Table([*header, "95% interval", "Holm p", "Verdict"], rows)
+    return _with_left_out([*header, "95% interval", "Holm p", "Verdict"], rows)
+
+
+def settings_changed(result: Comparison, setter: Setter) -> str:
+    def written(value: str | None) -> str:
+        return "unset" if value is None else one_line(value, 40)
+
+    changes = [
+        setter(f"{one_line(each.key, 60)} {written(each.baseline)} -> {written(each.arm)}")
+        for each in result.unnamed_settings[:_SETTINGS_LISTED]
+    ]
+    more = len(result.unnamed_settings) - len(changes)
+    return "; ".join(changes) + f"; and {more:,} more" * bool(more)
+
+
+def gate_title(summary: Summary, gate: Gate) -> str:
+    return f"Gate {summary.outcome_of(gate).replace('failed', 'FAILED')}"
 
 
 def flips(result: Comparison) -> list[tuple[str, int, str]]:
@@ -49,7 +86,7 @@ def flips(result: Comparison) -> list[tuple[str, int, str]]:
     moved = result.flips
     return [
         (
-            word,
+            f"By the judge alone, {word.lower()}" if result.method == CORRECTED else word,
             total,
             ", ".join(map(str, seeds[:_SEEDS_LISTED])) + ", ..." * (total > _SEEDS_LISTED),
         )
