@@ -1,9 +1,10 @@
-"""What sets a kind of run apart: `eval`, `bench` or `paired`."""
+"""What sets a kind of run apart: `eval`, `bench`, `paired` or an imported one."""
 
 from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from synth_ai.defaults import IMPORTED
 from synth_ai.report.model import Summary
 from synth_ai.report.summary import summarise
 from synth_ai.report.text.terminal import SEED_ROWS, summary_lines
@@ -57,6 +58,7 @@ KINDS = {
     "eval": f"{__name__}:RunKind",
     "bench": "synth_ai.bench.kind:BenchKind",
     "paired": "synth_ai.paired.kind:PairedKind",
+    IMPORTED: "synth_ai.adapters.imported:ImportedKind",
 }
 
 

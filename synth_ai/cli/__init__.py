@@ -26,6 +26,7 @@ COMMANDS = (
     "labels",
     "view",
     "export",
+    "import",
     "filter",
     "apps",
     "serve",
@@ -33,6 +34,7 @@ COMMANDS = (
     "paired",
     "scoring",
 )
+_RENAMED = {"import": "import_logs"}  # A keyword names no module.
 # The first is kept for scripts written against 0.2.17, and `suite` calls the second.
 _HIDDEN = {"task-app": "task_app", "suite-eval": "suite_eval"}
 
@@ -45,6 +47,7 @@ class _Commands(click.Group):
         module = cmd_name if cmd_name in COMMANDS else _HIDDEN.get(cmd_name)
         if module is None:
             return None
+        module = _RENAMED.get(module, module)
         command: click.Command = import_module(f"{__name__}.{module}").command
         return command
 

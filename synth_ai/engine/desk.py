@@ -386,7 +386,7 @@ class RunDesk(Desk):
             judge=owner.judge,
             role=call.role,
             model=call.model,
-            status=_status(call),
+            status=call_status(call),
             key=call.key,
             occurrence=call.occurrence,
             started_at=call.started_at,
@@ -401,7 +401,7 @@ class RunDesk(Desk):
         sitting.writer.add_call(row, is_counted=is_counted)
 
 
-def _status(call: Call) -> str:
+def call_status(call: Call) -> str:
     if call.error is not None:
         return calls.FAILED
     if call.completion is None:

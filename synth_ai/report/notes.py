@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from synth_ai.defaults import IMPORTED
 from synth_ai.engine.commands import command_on
 from synth_ai.engine.earlier_runs import sees_every_call
 from synth_ai.inference.errors import NOT_REPLAYED
@@ -99,6 +100,8 @@ def command_to_go_on(database: Database, run: Run, summary: Summary) -> str | No
     arms = summary.arms
     has_work = run.retry_failed or run.judges or any(arm.pending for arm in arms)
     if summary.status not in ("incomplete", "interrupted") or not has_work or database.is_throwaway:
+        return None
+    if run.kind == IMPORTED:
         return None
     is_rolled_out = not any(arm.pending or arm.failed for arm in arms)
     has_errors = any(judge.errors for arm in arms for judge in arm.judges.values())

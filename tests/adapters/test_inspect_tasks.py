@@ -189,7 +189,7 @@ def test_a_timeout_stops_the_sample():
     run("faulty", seeds="0,2,3", concurrency=1, timeout=5)
 
     outcomes = [(row["error_kind"], row["completion"]) for row in exported()]
-    assert outcomes[1:] == [("timeout", "The sum is 4"), (None, "6")]
+    assert outcomes[1:] == [("timeout", None), (None, "6")]
 
 
 def test_a_server_that_fails_is_no_wrong_answer_and_is_tried_only_as_the_run_says(model):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import run_cli
 
-COMMANDS = [("eval", "inspect:tasks.py@plain", "--model", "m")]
+COMMANDS = [("eval", "inspect:tasks.py@plain", "--model", "m"), ("import", "log.eval")]
 HIDDEN = """
 from importlib import metadata
 from synth_ai.cli import main

@@ -1,0 +1,103 @@
+"""`synth-ai import`, on logs that Inspect wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import synth_ai
+from tests.adapters.peers import in_inspect, need_peer, place_tasks, served
+from tests.adapters.scripted import answer
+from tests.model_server import ModelServer
+from tests.support import cli_json, exported, query, run_cli, strict_json
+
+SHUFFLED = {"tasks": "tasks.py@plain", "task_args": {"shuffle": True, "ids": False}, "epochs": 2}
+LOGS = {
+    "weak.eval": SHUFFLED | {"model": served("weak")},
+    "strong.json": SHUFFLED | {"model": served("strong"), "log_format": "json"},
+    "tools.eval": {"tasks": "tasks.py@tools", "model": served("weak")},
+    "faulty.eval": {"tasks": "tasks.py@faulty", "model": served("weak")},
+}
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    need_peer("inspect_ai")
+    place_tasks(folder := tmp_path_factory.mktemp("logs"))
+    with ModelServer(answer) as server:
+        logs = in_inspect(folder, server.url, *LOGS.values())
+    return {name: folder / log["file"] for name, log in zip(LOGS, logs, strict=True)}
+
+
+@pytest.fixture(autouse=True)
+def logs(written, isolated):
+    for name, file in written.items():
+        shutil.copyfile(file, name)
+
+
+def imported(*files):
+    return [run["run_id"] for run in cli_json("import", *files)["runs"]]
+
+
+def test_two_logs_compare_with_each_other_and_with_a_run_made_here():
+    weak, strong = imported("weak.eval", "strong.json")
+
+    rows = exported(weak)
+    assert sorted((row["metadata"]["n"], row["repeat"], row["official_score"]) for row in rows) == [
+        (n, repeat, n % 3 != 0) for n in range(12) for repeat in range(2)
+    ]
+    assert {(row["input_tokens"], row["output_tokens"]) for row in rows} == {(10, 3)}
+    said = run_cli("compare", weak, strong).stdout
+    assert "+0.167" in said
+    assert "over 12 seeds" in said
+    place_tasks(".")
+    with ModelServer(answer) as server:
+        settings = {"model": "strong", "inference_url": server.url, "seeds": "all"}
+        here = synth_ai.evaluate(
+            "inspect:tasks.py@plain", env_config=SHUFFLED["task_args"], baseline=weak, **settings
+        )
+    assert "+0.167" in str(here)
+    assert "over 12 seeds" in str(here)
+    again = strict_json(run_cli("import", "weak.eval", "--json").stdout)["runs"]
+    assert [(run["run_id"], run["is_new"]) for run in again] == [(weak, False)]
+    assert query("SELECT count(*) FROM runs") == [(3,)]
+
+
+def test_a_named_run_shows_rescores_and_exports_but_does_not_resume(trace_db):
+    store = f"--trace-db={trace_db}"
+    run_cli("import", "tools.eval", "--name=old", store)
+    Path("judges.py").write_text("def judge(payload):\n    return 'It is' in payload['completion']")
+    Path("judges.toml").write_text('[[eval.judges]]\nname = "told"\npath = "judges.py"\n')
+
+    shown = run_cli("show", "old", "--seed=2", store).stdout
+    rescored = cli_json("rescore", "old", "--config=judges.toml", store)
+
+    assert 'add({"a":2,"b":2})' in shown.replace(": ", ":").replace(", ", ",")
+    assert "It is 4" in shown
+    assert rescored["arms"][0]["judges"]["told"]["mean"] == pytest.approx(11 / 12)
+    assert "</html>" in run_cli("export", "old", "--format=html", store).stdout
+    assert "cannot be resumed" in run_cli("resume", "old", store, expect=1).stderr
+
+
+def test_broken_logs_are_named_and_an_unfinished_one_gives_what_it_holds():
+    Path("cut.eval").write_bytes(Path("weak.eval").read_bytes()[:3000])
+    Path("other.json").write_text('{"a": 1}')
+    log = json.loads(Path("strong.json").read_text())
+    Path("early.json").write_text(
+        json.dumps(log | {"status": "started", "samples": log["samples"][:5]})
+    )
+    files = ("cut.eval", "other.json", "gone.eval", "early.json", "faulty.eval", "strong.json")
+
+    done = run_cli("import", *files, expect=1)
+
+    assert "cut.eval is not a log of Inspect, or is damaged" in done.stderr
+    assert "other.json is not a log" in done.stderr
+    assert "There is no file gone.eval" in done.stderr
+    assert "strong.json was imported as run" in done.stderr
+    assert "The log lacks 19 of 24 samples" in done.stdout
+    assert query("SELECT status FROM runs") == [("incomplete",)] * 2
+    shown = run_cli("show", "--seed=1").stdout
+    assert 'raise KeyError("no such drawer")' in shown
+    assert "What is 1 + 1?" in shown
+    assert "resume" not in run_cli("show", expect=None).stdout
