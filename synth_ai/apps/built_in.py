@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from synth_ai.apps.discovery import find_apps
-from synth_ai.defaults import DATASET_APP, INSPECT_APP
+from synth_ai.defaults import DATASET_APP, INSPECT_APP, OPENENV_APP
 
 if TYPE_CHECKING:
     from synth_ai.apps.loader import LoadedApp
@@ -51,6 +51,9 @@ BUILT_IN_APPS = (
         "a task of Inspect AI",
         "synth_ai.adapters.inspect.app:load_inspect_app",
         "FILE.py@TASK",
+    ),
+    BuiltInApp(
+        OPENENV_APP, "an OpenEnv server", "synth_ai.adapters.openenv.app:load_openenv_app", "URL"
     ),
 )
 

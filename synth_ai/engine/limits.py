@@ -17,6 +17,7 @@ class Limit:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self._ceiling = MOST_WITH_AUTO
         self._inside = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
 
@@ -42,6 +43,11 @@ class Limit:
             if not (turn := self._waiting.popleft()).done():
                 self._inside += 1
                 turn.set_result(None)
+
+    def cap(self, most: int) -> None:
+        """For good."""
+        self._ceiling = min(self._ceiling, most)
+        self.limit = min(self.limit, most)
 
     def observe(self, started: float, latency_s: float | None, overloaded: bool) -> None:
         """Word of an attempt, or of a refused call of it. `started` is on the monotonic clock."""
@@ -84,7 +90,7 @@ class AutoLimit(Limit):
             self._set(int(self.limit / _AUTO_STEP))
 
     def _set(self, limit: int) -> None:
-        self.limit = min(max(limit, 1), MOST_WITH_AUTO)
+        self.limit = min(max(limit, 1), self._ceiling)
         self._changed_at = time.monotonic()
         self._latencies: list[float] = []
 

@@ -24,7 +24,7 @@ from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
 from synth_ai.store.remarks import SAME_ANSWERS, WARNING, Remarks
 from synth_ai.store.slots import OpenSlot, open_slots
-from synth_ai.targets.outcomes import Failure, Outcome, Spend, timed_out
+from synth_ai.targets.outcomes import AT_CAPACITY, Failure, Outcome, Spend, timed_out
 from synth_ai.task._callbacks import WrongThread
 from synth_ai.task._context import RolloutContext
 
@@ -36,6 +36,8 @@ _LEAST_FAILURE_STREAK = 20
 _FORGIVEN_REFUSALS = 8
 _MOST_WARNINGS = 10
 _LEAST_LOANS = 8
+_ROOM_SECONDS = 0.25  # Between asking a full target again.
+_SHARED_AFTER_SECONDS = 5  # Full for so long, it has other clients too.
 _DELAYED = (
     f"{WARNING}The server refused requests, which waited and were sent again. Latencies leave the "
     "waits out, but throughput includes them, and the load was lighter meanwhile."
@@ -191,7 +193,7 @@ class Scheduler:
         sitting, gate = self._sitting, self._gate
         retries = sitting.settings.retries if sitting.run.retry_failed else 0
         forgiven = _FORGIVEN_REFUSALS if isinstance(gate, AutoLimit) and retries else 0
-        failures, place = 0, _Place(gate)
+        failures, turned_away, place = 0, 0, _Place(gate)
         on_answered = None
         if sitting.stopwatch.is_on:
             soon = asyncio.get_running_loop().call_soon_threadsafe
@@ -210,6 +212,10 @@ class Scheduler:
                     return None  # It stays pending, and goes on from its stored calls.
                 reading = read_result(outcome.result, sitting.redactor)
                 failure = reading.failure
+                if failure and failure.kind == AT_CAPACITY and desk.log is None:
+                    turned_away += 1
+                    await self._wait_for_room(failure, place, turned_away * _ROOM_SECONDS)
+                    continue
                 overloaded = failure is not None and failure.overloaded
                 gate.observe(seat.started, None if failure else outcome.latency_s, overloaded)
                 if overloaded and forgiven and limit > 1:
@@ -231,6 +237,22 @@ class Scheduler:
         finally:
             self._at_work -= 1
             place.leave()
+
+    async def _wait_for_room(self, refusal: Failure, place: _Place, waited_s: float) -> None:
+        """A rollout that a full target turned away has not begun, so it counts as no attempt."""
+        gate, room = self._gate, refusal.report.get("room")
+        if type(room) is not int or room < 1:
+            room = gate.limit - 1
+        elif waited_s % _SHARED_AFTER_SECONDS == 0:
+            room = min(room, gate.limit - 1)
+        if 0 < room < gate.limit:
+            log.warning("%s, so the concurrency is lowered to %d.", refusal.message, room)
+            gate.cap(room)
+        if waited_s > self._sitting.settings.outage_seconds:
+            self._control.stop(f"{refusal.message}, after {waited_s:g} s (see outage_seconds).")
+        await self._control.sleep(_ROOM_SECONDS)
+        place.leave()
+        await place.take_again()
 
     async def _attempt(
         self, slot: OpenSlot, owner: Owner, seat: _Seat, on_answered: Callable[[], object] | None

@@ -16,6 +16,7 @@ _MAX_TOKENS = 10**12
 
 WRONG_KEY = "unauthorised"
 NO_KEY_ON_SERVER = "missing_environment_api_key"
+AT_CAPACITY = "at_capacity"  # The rollout has not begun. Its `room` says how many may run at once.
 _MODEL_MISCONFIGURED = ("model_unreachable", "model_unauthorised")
 _KEPT_CHARACTERS = 4000
 _NO_CALLS = {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0}  # As a `@task_app` says it.
@@ -100,6 +101,8 @@ def read_response(status: int, body: bytes, retry_after: str | None) -> str | Fa
     if code == NO_KEY_ON_SERVER:
         message = "the app has no key of its own. Start it with ENVIRONMENT_API_KEY set"
         return Failure(code, message, misconfigured=True)
+    if code == AT_CAPACITY:
+        return Failure(code, message, report=error)
     if code in ("no_sandbox", "sandbox_failed"):
         usage = Spend.read(error.get("usage"))
         return Failure(code, message, misconfigured=code == "no_sandbox", usage=usage, report=error)

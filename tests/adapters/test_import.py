@@ -11,6 +11,7 @@ from tests.adapters.peers import in_inspect, need_peer, place_tasks, served
 from tests.adapters.scripted import answer
 from tests.model_server import ModelServer
 from tests.support import cli_json, exported, query, run_cli, strict_json
+from tests.viewer.driving import text_of, viewing
 
 SHUFFLED = {"tasks": "tasks.py@plain", "task_args": {"shuffle": True, "ids": False}, "epochs": 2}
 LOGS = {
@@ -77,6 +78,9 @@ def test_a_named_run_shows_rescores_and_exports_but_does_not_resume(trace_db):
     assert "It is 4" in shown
     assert rescored["arms"][0]["judges"]["told"]["mean"] == pytest.approx(11 / 12)
     assert "</html>" in run_cli("export", "old", "--format=html", store).stdout
+    with viewing(trace_db) as viewer:
+        assert "imported" in text_of(viewer.get("/"))
+        assert "It is 4" in text_of(viewer.get(f"/runs/{rescored['run_id']}/rollouts/2"))
     assert "cannot be resumed" in run_cli("resume", "old", store, expect=1).stderr
 
 

@@ -19,6 +19,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_missing_extra_is_named(command):
     done = subprocess.run([sys.executable, "-c", HIDDEN, *command], capture_output=True, text=True)

@@ -1,0 +1,1 @@
+"""OpenEnv servers, through their wire protocol."""
