@@ -51,12 +51,16 @@ def test_each_sample_scores_as_in_inspect_itself(model, task, roles):
     epochs = 2 if "several" in task else 1
     cast = {role: served(name) for role, name in roles.items()}
     options = {"tasks": task, "model": served("weak"), "model_roles": cast, "epochs": epochs}
+    seeds = "all"
+    if "tau2" in task:  # Each of its samples takes seconds. Their ids count from 0, as seeds do.
+        seeds = "0,1,7,8,11,12"
+        options["sample_id"] = seeds.split(",")
     [theirs] = in_inspect(".", model.url, options)
     asked = Counter(request.body["model"] for request in model.requests)
     model.requests.clear()
 
     flags = [f"--set=roles.{role}.model={name}" for role, name in roles.items()]
-    flags += ["--model=weak", "--seeds=all", "--concurrency=8", f"--repeats={epochs}"]
+    flags += ["--model=weak", f"--seeds={seeds}", "--concurrency=8", f"--repeats={epochs}"]
     summary = cli_json("eval", f"inspect:{task}", *flags, timeout=600)
 
     expected = {}

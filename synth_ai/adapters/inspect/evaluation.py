@@ -87,6 +87,7 @@ class _Lane(SampleSource):
             for attempt in self.open.values():
                 attempt.enqueue()
             self.on_start()
+        await asyncio.sleep(0)  # Inspect asks again at once, and must never starve the loop.
         while not (self.open or self.has_ended):
             self._has_news.clear()
             await self._has_news.wait()
