@@ -59,7 +59,8 @@ def suite_lines(summary: SuiteSummary) -> list[str]:
 
 
 def marks_of(point: Point) -> list[str]:
-    gate = "regression accepted" if point.is_accepted else "gate failed"
+    failure = "the suite's gate failed" if point.suite_id else "gate failed"
+    gate = "regression accepted" if point.is_accepted else failure
     return [
         *[point.status] * (point.status != "complete"),
         *(f"{what} changed" for what in point.changed),
