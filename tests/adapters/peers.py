@@ -1,5 +1,6 @@
 """Other projects' code may contact their makers, so it runs where there is only loopback."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -37,13 +38,25 @@ def place_tasks(folder):
     shutil.copyfile(HERE / "inspect_tasks.py", Path(folder, "tasks.py"))
 
 
-def in_inspect(folder, url, *evals):
-    """Inspect's own log and scores for each set of options, from one process of its own."""
+@contextlib.contextmanager
+def inspect_started(folder, url, *evals):
+    """Inspect itself on each set of options, killed on leaving."""
     env = {**os.environ, "LOCAL_BASE_URL": url, "LOCAL_API_KEY": "unused"}
+    env["XDG_DATA_HOME"] = str(Path(folder, "inspect-data").absolute())
     command = [sys.executable, "-c", _EVAL, json.dumps(evals)]
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def in_inspect(folder, url, *evals):
+    """Its log and its scores, for each set of options."""
+    with inspect_started(folder, url, *evals) as process:
+        printed = process.communicate()[0].decode()
+    assert process.returncode == 0
+    return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
 
 def served(model):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import synth_ai
-from tests.adapters.peers import in_inspect, need_peer, place_tasks, served
+from tests.adapters.peers import in_inspect, inspect_started, need_peer, place_tasks, served
 from tests.adapters.scripted import answer
 from tests.model_server import ModelServer
-from tests.support import cli_json, exported, query, run_cli, strict_json
+from tests.support import cli_json, exported, query, run_cli, strict_json, wait_until
 from tests.viewer.driving import text_of, viewing
 
 SHUFFLED = {"tasks": "tasks.py@plain", "task_args": {"shuffle": True, "ids": False}, "epochs": 2}
@@ -105,3 +105,17 @@ def test_broken_logs_are_named_and_an_unfinished_one_gives_what_it_holds():
     assert 'raise KeyError("no such drawer")' in shown
     assert "What is 1 + 1?" in shown
     assert "resume" not in run_cli("show", expect=None).stdout
+
+
+def test_the_log_of_a_killed_inspect_gives_the_samples_that_it_had_written():
+    place_tasks(".")
+    Path("hold").touch()
+    options = LOGS["tools.eval"] | {"max_samples": 1, "log_buffer": 1}
+    with ModelServer(answer) as server, inspect_started(".", server.url, options):
+        wait_until(Path("held").exists, "the fourth sample", 120)
+    Path("marked.json").write_bytes(b"\xef\xbb\xbf" + Path("strong.json").read_bytes())
+
+    killed, marked = imported(*Path("logs").glob("*.eval"), "marked.json")
+
+    assert [row["official_score"] for row in exported(killed)] == [0, 1, 1, *[None] * 9]
+    assert len(exported(marked)) == 24

@@ -1,6 +1,8 @@
 """One of Inspect's logs as a run: a sample is a seed, and an epoch is a repeat."""
 
+import codecs
 import dataclasses
+import io
 import os
 from collections.abc import Sequence
 from datetime import datetime
@@ -58,8 +60,9 @@ def _read(file: Path) -> EvalLog:
     if not file.is_file():
         raise DataError(f"There is no file {file}. Name each log, as in logs/*.eval.")
     try:
-        with file.open("rb") as stream:  # Given a name, Inspect would take some for a URL.
-            return read_eval_log(stream, resolve_attachments=True)
+        # Not by its name, which Inspect might take for a URL.
+        content = io.BytesIO(file.read_bytes().removeprefix(codecs.BOM_UTF8))
+        return read_eval_log(content, resolve_attachments=True)
     except Exception as error:  # Each of its layers raises its own.
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise DataError(f"{file} is not a log of Inspect, or is damaged ({cause}).") from None
