@@ -34,7 +34,13 @@ from synth_ai.targets.replies import Message, text_of
 _IMAGE_START = "data:image/(?:png|jpe?g|gif|webp);base64,"
 _INLINE_IMAGE = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/=\s]+")
 _IMAGE_IN_TEXT = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/]{{32,}}=*")
-_LAID_OUT = re.compile(r"^(```|\t|  +\S|[^a-z\n]{3,}\n[^a-z\n]{3,}$)", re.MULTILINE)
+_NO_WORDS = r"(?:[^\w\n]|[A-Z0-9_]){3,}"
+_TABLE_ROW = r"[^|\n]*\|[^|\n]*\|.*"
+# A fence, an indented line, a box, or two lines of a grid or of a table.
+_LAID_OUT = re.compile(
+    rf"^(?:```|\t|  +\S|[\u2500-\u257f]|{_NO_WORDS}\n{_NO_WORDS}$|{_TABLE_ROW}\n{_TABLE_ROW})",
+    re.MULTILINE,
+)
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool")
 _LEAST_FOLDED = 4
 
@@ -183,10 +189,29 @@ def observed(value: Any) -> list[Part]:
 
 
 def _decoded(value: Any) -> Any:
+    """The JSON in a text, unless writing it out again would change a number or lose a key."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError):
-            return jsontext.loads(value)
+        with suppress(ValueError, RecursionError):
+            if not jsontext.is_too_deep(decoded := _FAITHFUL.decode(value)):
+                return decoded
     return value
+
+
+def _same_number(text: str) -> Any:
+    if repr(number := json.loads(text)) != text:
+        raise ValueError(text)
+    return number
+
+
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return fields
+
+
+_FAITHFUL = json.JSONDecoder(
+    parse_float=_same_number, parse_int=_same_number, object_pairs_hook=_distinct_keys
+)
 
 
 def _with_images(kind: str, text: str) -> list[Part]:
@@ -234,7 +259,7 @@ def _turn(message: Message) -> Turn:
 
 def _laid_out(part: Part) -> Part:
     kind, value = part
-    is_code = kind == "text" and value.isascii() and _LAID_OUT.search(value)
+    is_code = kind == "text" and _LAID_OUT.search(value)
     return Part("code" if is_code else kind, value.strip("\n"))
 
 

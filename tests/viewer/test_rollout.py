@@ -1,5 +1,6 @@
 """What a rollout's page makes of the conversations that agents really have."""
 
+import html
 import json
 import re
 
@@ -27,6 +28,14 @@ def pages():
         ("Well. <think>a</think> 4", ["Well.", "(a)", "4"], "4"),
         ("<think>a</think>go()\n<think>b", ["(a)", "go()", "(b)"], "go()"),
         ("Write <think> first", ["Write &lt;think&gt; first"], "Write <think> first"),
+        ("a.</think>4", ["(a.)", "4"], "4"),
+        (
+            "Use x.split('</think>')",
+            ["Use x.split(&#39;&lt;/think&gt;&#39;)"],
+            "Use x.split('</think>')",
+        ),
+        ("So </think> ends it", ["So &lt;/think&gt; ends it"], "So </think> ends it"),
+        ("<think>`</think>`?</think>4", ["(`&lt;/think&gt;`?)", "4"], "4"),
         ("<think>a", ["(a)"], "(thinking, and no answer)"),
     ],
 )
@@ -36,6 +45,25 @@ def test_only_thinking_is_folded_away(said, parts, gist):
     found = re.findall('(</summary>)?<div class="text" dir="auto">([^<]*)', page)
     assert [f"({text})" if is_folded else text for is_folded, text in found] == parts
     assert f"1.000 {gist} " in listed
+
+
+@pytest.mark.parametrize(
+    ("role", "said", "look"),
+    [
+        ("assistant", 'Try re.sub(r"<think>.*?</think>", "", x).', "text"),
+        ("assistant", "As in:\n```\n<think>\na\n</think>\n```", "code"),
+        ("tool", '{"python": 3.10}', "code"),
+        ("tool", '[1e3, -0, 1e999, {"a": 1, "a": 2}]', "code"),
+        ("tool", '{"a": 1, "a": 2}', "code"),
+        ("assistant", "| name | age |\n| Zoë  | —   |", "code"),
+        ("assistant", "Results — so far:\n  a   1\n  bb  2", "code"),
+        ("assistant", "Привет, мир.\nКак дела?", "text"),
+    ],
+)
+def test_a_text_is_shown_as_it_was(role, said, look):
+    run_replies("s.db", [scored(1, messages=[{"role": role, "content": said}])])
+    [shown] = re.findall('<div class="(text|code)" dir="auto">([^<]*)', pages()[0])
+    assert (shown[0], html.unescape(shown[1])) == (look, said)
 
 
 def test_a_program_keeps_its_lines_and_a_result_names_its_tool():
