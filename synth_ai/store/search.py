@@ -6,11 +6,23 @@ from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Double, Select, exists, func, literal, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Select,
+    and_,
+    exists,
+    func,
+    literal,
+    or_,
+    select,
+    true,
+)
 
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import tables
-from synth_ai.store.figures import pages
+from synth_ai.store.figures import pages, stream
 from synth_ai.store.lookups import ScoreName, has_error, value_of
 from synth_ai.store.tables import Int64
 
@@ -57,10 +69,24 @@ class Selection:
     sort: Measure = "seed"
     descending: bool = False
 
+    def has(self, position: int, seed: int) -> bool:
+        """Whether a rollout is among the `seeds` and the `positions`."""
+        is_of_seed = self.seeds is None or seed in self.seeds
+        return is_of_seed and (self.positions is None or position in self.positions)
+
 
 class Found(NamedTuple):
     total: int
     positions: list[int]
+
+
+class Place(NamedTuple):
+    """Of a rollout in a list, with the positions of its neighbours."""
+
+    number: int  # From 1.
+    total: int
+    before: int | None
+    after: int | None
 
 
 class Repeat(NamedTuple):
@@ -72,27 +98,31 @@ def find_rollouts(
     connection: Connection, run_id: str, selection: Selection, offset: int, limit: int
 ) -> Found:
     """Rollouts that lack the measure come last, whichever way it is sorted."""
-    tests = [_slots.run_id == run_id, *_tests(connection, selection)]
+    tests = _tests(connection, selection)
+    query = _ordered(run_id, selection).where(*tests)
+    if selection.seeds is None and selection.positions is None and not selection.search:
+        counted = select(func.count()).where(_slots.run_id == run_id, *tests)
+        total = connection.scalar(counted) or 0
+        return Found(total, list(connection.scalars(query.offset(offset).limit(limit))))
+    positions = [place for place, seed in stream(connection, query) if selection.has(place, seed)]
+    return Found(len(positions), positions[offset : offset + limit])
+
+
+def place_of(connection: Connection, run_id: str, selection: Selection, position: int) -> Place:
+    """In the list as it is now. A rollout that has left it stands where it would be sorted."""
+    is_listed = and_(true(), *_tests(connection, selection)) | (_slots.position == position)
+    rows = stream(connection, _ordered(run_id, selection).where(is_listed))
+    listed = [place for place, seed in rows if place == position or selection.has(place, seed)]
+    at = listed.index(position)
+    return Place(at + 1, len(listed), *[None, *listed, None][at : at + 3 : 2])
+
+
+def _ordered(run_id: str, selection: Selection) -> Select[Any]:
     key = _column(selection.sort)
     # The plan rotates the arms from seed to seed, which would make a list hard to read.
     ties = (_slots.repeat, _slots.arm) if selection.sort == "seed" else (_slots.position,)
-    query: Select[Any] = (
-        select(_slots.position, _slots.seed)
-        .where(*tests)
-        .order_by((key.desc() if selection.descending else key.asc()).nulls_last(), *ties)
-    )
-    seeds, places = selection.seeds, selection.positions
-    if seeds is None and places is None and not selection.search:
-        total = connection.scalar(select(func.count()).select_from(tables.slots).where(*tests))
-        return Found(total or 0, list(connection.scalars(query.offset(offset).limit(limit))))
-    # Counted here, so that the replies are searched once.
-    total, positions = 0, []
-    for page in pages(connection, query):
-        kept = [place for place, seed in page if seeds is None or seed in seeds]
-        kept = kept if places is None else [place for place in kept if place in places]
-        positions += kept[max(offset - total, 0) : max(offset + limit - total, 0)]
-        total += len(kept)
-    return Found(total, positions)
+    query = select(_slots.position, _slots.seed).where(_slots.run_id == run_id)
+    return query.order_by((key.desc() if selection.descending else key.asc()).nulls_last(), *ties)
 
 
 def repeats_of(

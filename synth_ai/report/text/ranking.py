@@ -40,7 +40,7 @@ def _cells(
     yield "Against the best", _STANDINGS[row.standing]
     yield "Failed", f"{arm.failed:,}"
     yield "Pending", f"{arm.pending:,}" if arm.pending else "-"
-    yield "Cost", cost_of(arm.usage)
+    yield "Cost", cost_of(arm.cost)
     yield "Latency", duration(arm.latency_s.p50)
     yield "Beaten by", name(row.beaten_by) if row.beaten_by else "-"
     for score, found in {"official": arm.official, **arm.judges}.items():

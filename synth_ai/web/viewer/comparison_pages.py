@@ -16,6 +16,7 @@ from synth_ai.report.model import Summary
 from synth_ai.report.plain import brief
 from synth_ai.report.summary import UnknownScore, matchups_named, sides_of, summarise_comparison
 from synth_ai.stats.moments import mean
+from synth_ai.store.record import Run
 from synth_ai.store.search import Repeat, repeats_of
 from synth_ai.store.slots import slots_at
 from synth_ai.web.links import Links
@@ -49,7 +50,7 @@ class Half(NamedTuple):
 
 
 async def comparison(visit: Visit) -> Response:
-    if "run" not in visit.request.query_params:
+    if "run" not in visit.asked:
         return await _order_picked(visit)
     compared = await _compared(visit)
     sides, run = sides_of(compared.matchups), compared.matchups[0].arm.run
@@ -141,7 +142,7 @@ async def _bench_of_sides(visit: Visit, sides: Sequence[Side]) -> BenchFigures:
 
 async def _order_picked(visit: Visit) -> Response:
     """Of two runs that were ticked, the older is the baseline."""
-    picked = visit.request.query_params.getlist("pick")
+    picked = visit.asked.getlist("pick")
     if len(picked) != 2:
         raise Problem(400, "Pick two runs", "Tick two runs in the list, and then press Compare.")
     try:
@@ -154,7 +155,7 @@ async def _order_picked(visit: Visit) -> Response:
 
 async def _compared(visit: Visit) -> _Compared:
     database, given = visit.database, visit.measuring()
-    references = visit.request.query_params.getlist("run")
+    references = visit.asked.getlist("run")
     if len(references) not in (1, 2):
         raise Problem(400, "Pick two runs", "A comparison is of two runs, or of one run's arms.")
     try:
@@ -163,6 +164,8 @@ async def _compared(visit: Visit) -> _Compared:
     except StoreError as error:
         raise Problem(404, "No such run", str(error)) from None
     earlier, run = matchups[0].baseline.run, matchups[0].arm.run
+    named = zip(references, (earlier, run)[-len(references) :], strict=True)
+    visit.asked.setlist("run", [await _by_id(visit, *each) for each in named])
 
     try:
         summary = await summarise_comparison(database, matchups, given)
@@ -176,6 +179,11 @@ async def _compared(visit: Visit) -> _Compared:
         match = partial(database.read, match_seeds, earlier, run)
         matches = await visit.selections.get([earlier, run], "matches", match)
     return _Compared(matchups, Criteria.of(run, given), summary, matches)
+
+
+async def _by_id(visit: Visit, reference: str, run: Run) -> str:
+    sides = await find_sides(visit.database, reference)
+    return sides[0].reference if len(sides) < len(run.arms) else run.id
 
 
 async def _halves(

@@ -12,7 +12,7 @@ from synth_ai.report.transcript import NumberedCall
 from synth_ai.store.calls import logs_at
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
-from synth_ai.store.search import Condition, Selection, find_rollouts, measure_of
+from synth_ai.store.search import Condition, Selection, find_rollouts, measure_of, place_of
 from synth_ai.store.slots import StoredSlot, attempts_of, slots_at
 from synth_ai.web.rollout import RolloutView
 from synth_ai.web.viewer.selection import selection_of, whole_number
@@ -62,24 +62,20 @@ def _columns(run: Run, selection: Selection, score: str | None) -> list[ScoreNam
 
 
 async def rollout(visit: Visit) -> Response:
-    """With `at`, its place in a list, the links to its neighbours keep to that list."""
+    """With `at`, it came from a list, and the links to its neighbours keep to that list."""
     run = await visit.run()
-    slot, at = await _slot(visit, run), visit.number("at")
-    before = after = total = None
-    if at:
-        selection, start = await selection_of(visit, run), max(at - 2, 0)
-        total, near = await visit.database.read(find_rollouts, run.id, selection, start, 3)
-        places = dict(enumerate(near, start + 1))
-        before, after = places.get(at - 1), places.get(at + 1)
+    slot, place = await _slot(visit, run), None
+    if visit.number("at"):
+        selection = await selection_of(visit, run)
+        place = await visit.database.read(place_of, run.id, selection, slot.position)
     return visit.page(
         "rollout_page.html",
         run=run,
         view=await view_of(visit, run, slot),
-        at=at,
-        total=total,
-        before=before,
-        after=after,
-        list_page=(at - 1) // PAGE_SIZE + 1 if at and at > PAGE_SIZE else None,
+        place=place,
+        list_page=(place.number - 1) // PAGE_SIZE + 1
+        if place and place.number > PAGE_SIZE
+        else None,
     )
 
 

@@ -39,7 +39,7 @@ _CONDITION = re.compile(
 
 async def selection_of(visit: Visit, run: Run) -> Selection:
     """Raises ConfigError for what cannot be read."""
-    asked = visit.request.query_params
+    asked = visit.asked
     tests = [text.strip() for text in asked.getlist("where") if text.strip()]
     search, sort = visit.text("q"), visit.text("sort") or "seed"
     if len(tests) > MAX_CONDITIONS or any(len(t) > MAX_SEARCH for t in (search or "", *tests)):

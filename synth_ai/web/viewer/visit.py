@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from jinja2 import Environment
+from starlette.datastructures import MultiDict
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
@@ -79,8 +80,13 @@ class Visit:
     selections: Selections
     may_label: bool = False
 
+    def __post_init__(self) -> None:
+        # The address as the page's own links give it: `latest` becomes the run that it is now.
+        self.path = self.request.url.path
+        self.asked = MultiDict(self.request.query_params.multi_items())
+
     def text(self, name: str) -> str | None:
-        return self.request.query_params.get(name, "").strip() or None
+        return str(self.asked.get(name, "")).strip() or None
 
     def number(self, name: str) -> int | None:
         text = self.text(name)
@@ -90,7 +96,7 @@ class Visit:
 
     def measuring(self) -> dict[str, Any]:
         """The flags of `show` that an address can hold. An empty `group_by` means no groups."""
-        asked = self.request.query_params
+        asked = self.asked
         given: dict[str, Any] = {"score": asked["score"]} if asked.get("score") else {}
         if "group_by" in asked:
             given["group_by"] = asked["group_by"] or None
@@ -102,9 +108,8 @@ class Visit:
 
     def here(self, path: str | None = None, **changes: Any) -> str:
         """This address with some parameters replaced, or removed by None."""
-        asked = self.request.query_params
-        kept = {key: asked.getlist(key) for key in asked}
-        return url(path or self.request.url.path, **kept | changes)
+        kept = {key: self.asked.getlist(key) for key in self.asked}
+        return url(path or self.path, **kept | changes)
 
     def links(self, run: Run, score: str) -> RunLinks:
         return RunLinks(run, None if score == run.terms.score else score, self.here)
@@ -112,9 +117,12 @@ class Visit:
     async def run(self) -> Run:
         reference = self.request.path_params["run"]
         try:
-            return await find_run(self.database, reference)
+            run = await find_run(self.database, reference)
         except StoreError as error:
             raise Problem(404, "No such run", str(error)) from None
+        rest = self.request.scope["path"].removeprefix(f"/runs/{reference}")
+        self.path = f"/runs/{run.id}{rest}"
+        return run
 
     def page(self, template: str, **values: Any) -> Response:
         return render(template, 200, visit=self, **values)

@@ -26,8 +26,8 @@ function swap(main, fresh) {
   countPicks();
 }
 
-async function fetched() {
-  const response = await fetch(location.href);
+async function fetched(address) {
+  const response = await fetch(address);
   if (!response.ok) throw new Error(response.statusText);
   return response.text();
 }
@@ -39,7 +39,7 @@ async function follow(last) {
   const began = performance.now();
   let pause = 2000;
   try {
-    const html = isBusy() ? last : await fetched();
+    const html = isBusy() ? last : await fetched(main.dataset.follow);
     if (html !== last && !isBusy()) {
       const fresh = new DOMParser().parseFromString(html, "text/html").querySelector("main");
       if (fresh) swap(main, fresh);
