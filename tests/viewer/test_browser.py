@@ -129,6 +129,18 @@ def test_the_keyboard_is_enough(page):
         assert page.locator("h1").inner_text() == f"Seed {seed}"
 
 
+@pytest.mark.slow
+def test_a_mistyped_condition_is_dropped_and_can_be_put_right(page):
+    page.goto("/runs/weak/rollouts?where=seed<10")
+    box = page.locator(".condition")
+    for typed, alerts, rows in (("oficial=1", 1, 10), ("official=1", 0, 4)):
+        box.fill(typed)
+        follow(page, box, "press", "Enter")
+        assert (page.get_by_role("alert").count(), page.locator(".open").count()) == (alerts, rows)
+        assert box.input_value() == typed * alerts
+    assert page.locator(".chip").all_inner_texts() == ["official=1", "seed<10"]
+
+
 # Whatever scrolls sideways, and each label of a heat table that is broken or runs into another.
 CRAMPED = """() => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];

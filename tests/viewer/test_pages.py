@@ -53,13 +53,14 @@ def test_a_stopped_run_gives_the_command_that_the_terminal_gave(reply, flags, co
         assert f"{advice} Official mean" in text_of(viewer.get("/runs/latest"))
 
 
-def test_the_list_is_searched_by_every_word(viewer):
+def test_the_list_is_searched_by_every_word(viewer, store):
     def names(query):
         return re.findall('class="open"[^>]*>([^<]*)', viewer.get("/", params={"q": query}).text)
 
     assert names("") == ["markup", "strong", "weak"]
     assert names("SUMS") == ["strong", "weak"]
     assert names("sums strong") == ["strong"]
+    assert names(store.weak.run_id[:9]) == ["weak"] and names(store.weak.run_id[1:]) == []
     assert "No run fits" in text_of(viewer.get("/?q=nothing"))
 
 
@@ -74,7 +75,9 @@ def test_rollouts_are_sorted_filtered_searched_and_paged(trace_db):
             return seeds_of(viewer.get("/runs/weak/rollouts", params=asked))
 
         assert seeds() + seeds(page=2) == list(range(60))
-        assert seeds(page=3) == []
+        beyond = viewer.get("/runs/weak/rollouts?page=3")
+        assert seeds_of(beyond) == list(range(50, 60))
+        assert "51 to 60 of 60 rollouts · page 2 of 2 ← Previous Next → Seed" in text_of(beyond)
         assert seeds(sort="-seed")[:2] == [59, 58]
         assert seeds(sort="-official") + seeds(sort="-official", page=2) == [*right, *wrong, 7]
         assert seeds(sort="official", page=2)[-1] == 7

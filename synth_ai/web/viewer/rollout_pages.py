@@ -45,11 +45,11 @@ async def listed(
 ) -> Listed:
     read = visit.database.read
     total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
+    if (paging := Paging(page, total, size)).number < page:
+        _, positions = await read(find_rollouts, run.id, selection, paging.start, size)
     slots = await read(slots_at, run.id, positions)
     views = [RolloutView(run, slot, []) for slot in slots]
-    return Listed(
-        Paging(page, total, size), views, _columns(run, selection, visit.text("score")), selection
-    )
+    return Listed(paging, views, _columns(run, selection, visit.text("score")), selection)
 
 
 def _columns(run: Run, selection: Selection, score: str | None) -> list[ScoreName]:

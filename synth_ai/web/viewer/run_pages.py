@@ -73,13 +73,14 @@ async def runs(visit: Visit) -> Response:
             has_scoring=bool(database.version and await database.read(scoring_results)),
         )
     words = (visit.text("q") or "").casefold().split()
-    found = [run for run in stored if all(word in _searched(run) for word in words)]
+    found = [run for run in stored if all(_has_word(run, word) for word in words)]
     paging = Paging(visit.number("page") or 1, len(found))
     rows = [(run, await list_entry(database, run)) for run in found[paging.start : paging.end]]
     return visit.page("runs.html", rows=rows, paging=paging)
 
 
-def _searched(run: Run) -> str:
+def _has_word(run: Run, word: str) -> bool:
+    """An id counts only by its start, since any few letters are somewhere in some id."""
     arms = (value for arm in run.arms for value in (arm.name, arm.model))
-    parts = (run.id, run.name, run.kind, run.app_id, run.status, *arms)
-    return " ".join(filter(None, parts)).casefold()
+    parts = (run.name, run.kind, run.app_id, run.dataset_name, run.status, *arms)
+    return run.id.startswith(word) or word in " ".join(filter(None, parts)).casefold()

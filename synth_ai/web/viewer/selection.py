@@ -3,6 +3,8 @@
 import math
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from sqlalchemy import Connection
@@ -38,9 +40,9 @@ _CONDITION = re.compile(
 
 
 async def selection_of(visit: Visit, run: Run) -> Selection:
-    """Raises ConfigError for what cannot be read."""
+    """Less any condition or order that cannot be read. Raises ConfigError past a limit."""
     asked = visit.asked
-    tests = [text.strip() for text in asked.getlist("where") if text.strip()]
+    tests = [text for text in asked.getlist("where") if text.strip()]
     search, sort = visit.text("q"), visit.text("sort") or "seed"
     if len(tests) > MAX_CONDITIONS or any(len(t) > MAX_SEARCH for t in (search or "", *tests)):
         raise ConfigError(
@@ -50,6 +52,13 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
     status = visit.text("status")
     if status not in (None, "scored", "failed", "pending"):
         raise ConfigError("A status is scored, failed or pending.")
+    conditions = []
+    for text in tests:
+        with _or_dropped(visit, "where", text):
+            conditions.append(await _condition(visit, run, text.strip()))
+    order: tuple[Measure, bool] = ("seed", False)
+    with _or_dropped(visit, "sort", sort):
+        order = (await _measure(visit, run, sort.removeprefix("-")), sort.startswith("-"))
     seeds = None
     if "group" in asked and (key := asked.get("group_by")):
         find = partial(visit.database.read, _seeds_of_group, run.id, key, asked["group"])
@@ -67,17 +76,25 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
         cause=asked.get("cause") or None,
         erring_judge=asked.get("judge_error") or None,
         search=search,
-        conditions=tuple([await _condition(visit, run, text) for text in tests]),
+        conditions=tuple(conditions),
         seeds=seeds,
         positions=positions,
-        sort=await _measure(visit, run, sort.removeprefix("-")),
-        descending=sort.startswith("-"),
+        sort=order[0],
+        descending=order[1],
     )
 
 
 def whole_number(text: str) -> int | None:
     """If it is one that the store can hold."""
     return int(text) if re.fullmatch("-?[0-9]{1,19}", text) and abs(int(text)) < 2**63 else None
+
+
+@contextmanager
+def _or_dropped(visit: Visit, name: str, value: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        visit.drop(name, value, str(error))
 
 
 async def _condition(visit: Visit, run: Run, text: str) -> Condition:

@@ -47,10 +47,14 @@ class Selections:
         return value
 
 
-class Paging(NamedTuple):
-    number: int  # From 1.
+@dataclass
+class Paging:
+    number: int  # From 1. One beyond the end becomes the last.
     total: int
     size: int = PAGE_SIZE
+
+    def __post_init__(self) -> None:
+        self.number = min(self.number, self.last)
 
     @property
     def start(self) -> int:
@@ -63,6 +67,12 @@ class Paging(NamedTuple):
     @property
     def last(self) -> int:
         return max(math.ceil(self.total / self.size), 1)
+
+
+class Dropped(NamedTuple):
+    name: str
+    value: str
+    why: str
 
 
 class Problem(SynthError):
@@ -84,6 +94,12 @@ class Visit:
         # The address as the page's own links give it: `latest` becomes the run that it is now.
         self.path = self.request.url.path
         self.asked = MultiDict(self.request.query_params.multi_items())
+        self.dropped: list[Dropped] = []
+
+    def drop(self, name: str, value: str, why: str) -> None:
+        """The page goes on without this parameter, and says so."""
+        self.asked.setlist(name, [each for each in self.asked.getlist(name) if each != value])
+        self.dropped.append(Dropped(name, value, why))
 
     def text(self, name: str) -> str | None:
         return str(self.asked.get(name, "")).strip() or None
