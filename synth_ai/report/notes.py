@@ -1,6 +1,7 @@
 """What a reader must know before trusting a run's figures, and what to type next."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 from synth_ai.engine.commands import command_on
 from synth_ai.engine.earlier_runs import sees_every_call
@@ -106,5 +107,27 @@ def command_to_go_on(database: Database, run: Run, summary: Summary) -> str | No
     has_errors = any(judge.errors for arm in arms for judge in arm.judges.values())
     if any(cause.kind == NOT_REPLAYED for arm in arms for cause in arm.failures):
         return command_on(database, "resume", run.id, "--set", "replay_only=false")
+    if raised := list(_raised_budgets(run, arms)):
+        return command_on(database, "resume", run.id, *raised)
     # `resume` would refuse a judge that has been mended.
     return command_on(database, "rescore" if is_rolled_out and has_errors else "resume", run.id)
+
+
+def _raised_budgets(run: Run, arms: Sequence[ArmSummary]) -> Iterator[str]:
+    """The flag that stopped it, with twice as much, or what the rest takes at the rate so far."""
+    terms, planned = run.terms, sum(arm.planned for arm in arms)
+    usages = [
+        u for arm in arms for u in (arm.usage_reported, *(j.usage for j in arm.judges.values()))
+    ]
+    tokens = sum((usage.input_tokens or 0) + (usage.output_tokens or 0) for usage in usages)
+    done = planned - sum(arm.pending for arm in arms)
+    for flag, budget, spent in (
+        ("--budget-tokens", terms.budget_tokens, tokens),
+        ("--budget-usd", terms.budget_usd, sum(arm.cost.usd or 0 for arm in arms)),
+        ("--budget-seconds", terms.budget_seconds, run.elapsed_s),
+    ):
+        if budget and f"({flag})" in (run.stop_reason or ""):
+            enough = max(2 * budget, 1.2 * spent * planned / (done or planned))
+            decimals = 1 - math.floor(math.log10(enough))
+            decimals = min(decimals, 0) if flag == "--budget-tokens" else decimals
+            yield from (flag, f"{round(enough, decimals):.{max(decimals, 0)}f}")

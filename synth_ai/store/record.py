@@ -94,6 +94,7 @@ class Terms:
     replay: str | None = None
     budget_tokens: int | None = None
     budget_usd: float | None = None
+    budget_seconds: float | None = None
     dataset: dict[str, Any] = field(default_factory=dict)
 
 
@@ -174,6 +175,10 @@ class Run:
     def models(self) -> dict[str, str | None]:
         """By the name of the arm."""
         return {arm.name: arm.model for arm in self.arms}
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in ("complete", "decided")
 
     @property
     def lock_name(self) -> str:

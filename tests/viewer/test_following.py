@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import shlex
+from pathlib import Path
 
 import pytest
 
-from tests.app_server import AppServer
+from tests.app_server import AppServer, costing
 from tests.databases import scored
-from tests.support import started, wait_until
+from tests.support import run_cli, started, wait_until
 from tests.viewer.driving import links_of, seeds_of, text_of, viewing
 from tests.viewer.samples import run_replies
 from tests.viewer.test_browser import follow, watched
@@ -63,3 +65,69 @@ def test_the_links_from_latest_stay_on_its_run():
         assert not [link for link in links if "latest" in link]
         second = viewer.get(next(link for link in links if "page=2" in link))
         assert seeds_of(second) == list(range(50, 60)) and "51 to 60 of 60" in text_of(second)
+
+
+def state_is(page, status):
+    page.locator("h1 + .pill").get_by_text(status, exact=True).wait_for()
+
+
+@pytest.mark.slow
+def test_a_page_follows_a_kill_a_resume_and_the_last_judging(browser, trace_db):
+    Path("slow.py").write_text(
+        "import os, time\ndef judge(payload):\n"
+        "    while not os.path.exists('go'):\n        time.sleep(0.02)\n    return 1\n"
+    )
+    Path("judged.toml").write_text('[eval.judges.slow]\npath = "slow.py"\n')
+    with (
+        Held(2) as app,
+        running(app, trace_db, "0-3", "--config", "judged.toml") as process,
+        viewing(trace_db) as client,
+        watched(browser, str(client.base_url)) as page,
+    ):
+        page.goto("/runs/latest")
+        state_is(page, "running")
+        assert "judging" not in page.locator("main").inner_text()
+        process.kill()
+        state_is(page, "interrupted")
+        assert "To go on: synth-ai resume" in page.locator("main").inner_text()
+        app.up_to = 4
+        with started("resume", "--trace-db", trace_db):
+            page.get_by_text("Only judging is left.").wait_for()
+            state_is(page, "running")
+            assert "only judging is left" in text_of(client.get("/"))
+            Path("go").touch()
+            state_is(page, "complete")
+
+
+@pytest.mark.slow
+def test_a_page_says_when_it_is_paused_or_stale(browser):
+    flags = ("--no-browser", "--trace-db", "s.db", "--port")
+    with Held(2) as app, running(app, "s.db", "0-3"), browser.new_context() as context:
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        notice = page.locator("#following")
+        with started("view", *flags, 0) as viewer:
+            address = viewer.stdout.readline().strip()
+            page.goto(f"{address}runs/latest")
+            page.get_by_role("searchbox").focus()
+            notice.get_by_text("Updates are paused").wait_for()
+            page.get_by_role("searchbox").blur()
+            notice.wait_for(state="hidden")
+        state_is(page, "last seen running")
+        assert "is stale" in notice.inner_text() and "does not answer" in notice.inner_text()
+        with started("view", *flags, address.rpartition(":")[2].strip("/")):
+            state_is(page, "running")
+            assert notice.is_hidden()
+
+
+@pytest.mark.parametrize(
+    ("flag", "spent", "raised"), [("--budget-usd", 0.5, "3.6"), ("--budget-tokens", 20, "140")]
+)
+def test_to_go_on_raises_the_budget_by_enough(flag, spent, raised):
+    with AppServer(lambda *_: costing(1, 5, 5, 0.25)) as app:
+        said = run_cli("eval", *app.flags, "--seeds", "0-11", flag, spent, expect=3).stderr
+        command = said.partition("To go on: synth-ai ")[2].strip()
+        assert command.endswith(f"{flag} {raised}")
+        with viewing("traces/v3/synth_ai.db") as viewer:
+            assert command in text_of(viewer.get("/runs/latest"))
+        assert "Eval complete: 12 ok" in run_cli(*shlex.split(command)).stdout

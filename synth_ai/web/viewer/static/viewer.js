@@ -27,29 +27,45 @@ function swap(main, fresh) {
 }
 
 async function fetched(address) {
-  const response = await fetch(address);
-  if (!response.ok) throw new Error(response.statusText);
-  return response.text();
+  const response = await fetch(address, { signal: AbortSignal.timeout(60000) }).catch(() => {
+    throw new Error("the viewer does not answer");
+  });
+  if (response.ok) return response.text();
+  throw new Error(response.status === 404 ? "it is no longer stored" : "it cannot be read now");
 }
+
+function tell(words, tone) {
+  const notice = document.getElementById("following");
+  if (notice.textContent === words) return;
+  Object.assign(notice, { textContent: words, hidden: !words, className: `notice small ${tone}` });
+}
+
+let updated = new Date();
 
 async function follow(last) {
   const main = document.querySelector("main[data-follow]");
   if (!main) return;
-  const isBusy = () => document.hidden || isTyping() || !getSelection().isCollapsed;
+  const isBusy = () => isTyping() || !getSelection().isCollapsed;
   const began = performance.now();
-  let pause = 2000;
   try {
-    const html = isBusy() ? last : await fetched(main.dataset.follow);
-    if (html !== last && !isBusy()) {
-      const fresh = new DOMParser().parseFromString(html, "text/html").querySelector("main");
-      if (fresh) swap(main, fresh);
-      last = html;
+    const html = document.hidden || isBusy() ? null : await fetched(main.dataset.follow);
+    if (isBusy()) tell("Updates are paused while you type or select.", "plain");
+    else if (html) {
+      const fresh = html !== last && new DOMParser().parseFromString(html, "text/html");
+      if (fresh) swap(main, fresh.querySelector("main"));
+      [last, updated] = [html, new Date()];
+      tell("");
     }
-  } catch {
-    pause = 10000; // The viewer or its database is away, and may come back.
+  } catch (error) {
+    // The viewer or its database may come back.
+    tell(`This page is stale, as of ${updated.toLocaleTimeString()}: ${error.message}.`, "warn");
+    for (const pill of all(".pill.live")) {
+      Object.assign(pill, { className: "pill plain", textContent: "last seen running" });
+    }
+    last = null;
   }
   // A large run is asked for less often, to leave the machine to the run itself.
-  setTimeout(follow, Math.max(pause, 5 * (performance.now() - began)), last);
+  setTimeout(follow, Math.min(Math.max(2000, 5 * (performance.now() - began)), 30000), last);
 }
 
 addEventListener("change", countPicks);
