@@ -50,6 +50,19 @@ def rollout_record(run: Run, slot: StoredSlot, reply: Reply) -> dict[str, Any]:
     }
 
 
+def task_fields(slot: StoredSlot, reply: Reply) -> dict[str, Any]:
+    """The stored metadata has only a task's scalars. The reply of a `@task_app` has all of it."""
+    return _fields("task", reply.task) | (slot.task or {})
+
+
+def info_fields(reply: Reply) -> dict[str, Any]:
+    return _fields("info", reply.info)
+
+
+def _fields(name: str, value: Any) -> dict[str, Any]:
+    return {} if value is None else value if isinstance(value, dict) else {name: value}
+
+
 class ShownCall(NamedTuple):
     id: str | None
     name: str

@@ -84,7 +84,7 @@ class Transcript:
         attempts: Sequence[dict[str, Any]],
         logs: Sequence[Log],
     ) -> None:
-        self.reply = reply
+        self.slot, self.reply = slot, reply
         played = [log for log in logs if log.attempt is not None]
         judged = {log.judge: log for log in logs if log.judge is not None}
         last = [(attempt["sitting"], attempt["log"]) for attempt in attempts[-1:]]

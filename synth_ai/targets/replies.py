@@ -207,6 +207,8 @@ class Reply:
     def _recorded_messages(self) -> list[Message]:
         messages = sequence(self._pipeline.get("messages") or self.data.get("messages"))
         history = sequence(self._trace.get("markov_blanket_message_history"))
+        if "task" in self._pipeline:  # A `@task_app` with no turns puts its task there.
+            history = [m for m in history if mapping(m).get("message_type") != "observation"]
         if not messages and history:
             return [_chat_message(item) for item in history if isinstance(item, dict)]
         if not messages and (calls := [e for e in self._events() if "llm_request" in e]):

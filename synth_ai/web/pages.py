@@ -17,7 +17,7 @@ from synth_ai.scoring import results as scoring
 from synth_ai.store.lookups import ScoreName
 from synth_ai.web import charts, words
 from synth_ai.web.links import measure_name
-from synth_ai.web.rollout import observed, pretty, readable
+from synth_ai.web.rollout import field_parts, observed, pretty, readable
 
 _HERE = "synth_ai.web"
 _FILTERS: tuple[Any, ...] = (
@@ -25,7 +25,7 @@ _FILTERS: tuple[Any, ...] = (
     *(words.seconds, words.bin_name, words.ago, words.moment, words.title_of),
     *(words.chosen_settings, plain.count, plain.one_line, p_text),
     *(words.compact, plain.brief, words.leading_score, ArmSummary.estimate_of),
-    *(pretty, readable, observed, scoring.notes_on),
+    *(pretty, readable, observed, field_parts, scoring.notes_on),
     *(
         judges.agreement_line,
         judges.labels_needed,

@@ -12,16 +12,19 @@ from typing import Any, NamedTuple
 from synth_ai import jsontext
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.thinking import split_thinking
-from synth_ai.jsontext import mapping
+from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.commands import SANDBOX
 from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause
 from synth_ai.report.rollouts import (
     ShownCall,
     ShownStep,
+    as_text,
     conversation_of,
+    info_fields,
     reply_of,
     steps_of,
+    task_fields,
     tool_calls_of,
 )
 from synth_ai.report.transcript import NumberedCall, ShownThread, Transcript
@@ -43,6 +46,7 @@ _LAID_OUT = re.compile(
 )
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool")
 _LEAST_FOLDED = 4
+_MOST_LISTED = 30
 
 
 class Part(NamedTuple):
@@ -90,6 +94,7 @@ class RolloutView:
         self.model = run.models[slot.arm]
         self.judges = [score for score in slot.scores if not score.is_metric]
         self.metrics = [score for score in slot.scores if score.is_metric]
+        self.task, self.info = task_fields(slot, self.reply), info_fields(self.reply)
         self.notes = list(remark_notes(slot.remarks or {}))
 
     @cached_property
@@ -186,6 +191,14 @@ def readable(value: Any) -> str:
 def observed(value: Any) -> list[Part]:
     """An observation or an action."""
     return [] if value is None else _with_images("code", readable(value))
+
+
+def field_parts(value: Any) -> list[Part]:
+    """Of a field of a task, or of `info`. A list of texts or numbers has a line for each."""
+    items = sequence(value)
+    if 0 < len(items) <= _MOST_LISTED and not any(isinstance(v, dict | list) for v in items):
+        value = "\n".join(f"• {as_text(item)}" for item in items)
+    return _with_images("text", value if isinstance(value, str) else readable(value))
 
 
 def _decoded(value: Any) -> Any:

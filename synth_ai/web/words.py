@@ -13,6 +13,7 @@ from synth_ai.report.plain import count
 from synth_ai.report.shapes import Bin
 from synth_ai.stats.intervals import Interval
 from synth_ai.store.record import Run
+from synth_ai.store.slots import StoredSlot
 
 UNKNOWN = "–"
 # A report is sent to others, who have no use for the paths of this machine.
@@ -124,7 +125,7 @@ def chosen_settings(run: Run) -> dict[str, Any]:
     }
 
 
-def tokens_of(usage: Totals) -> int | None:
+def tokens_of(usage: Totals | StoredSlot) -> int | None:
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
     return usage.input_tokens + usage.output_tokens

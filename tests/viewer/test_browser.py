@@ -141,6 +141,37 @@ def test_a_mistyped_condition_is_dropped_and_can_be_put_right(page):
     assert page.locator(".chip").all_inner_texts() == ["official=1", "seed<10"]
 
 
+@pytest.mark.slow
+def test_a_traceback_has_the_wide_column(page):
+    page.goto("/runs/weak/seeds/7")
+    traceback = page.get_by_text("Traceback (most recent call last)")
+    assert traceback.bounding_box()["width"] > 2 * page.locator("aside").bounding_box()["width"]
+
+
+@pytest.mark.slow
+def test_a_phone_shows_the_column_that_it_sorts_by(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    for sort, title, first in (
+        ("-[brevity]", "brevity", "0.333"),
+        ("-metric[latency]", "latency", "4.000"),
+        ("-cost", "Cost", "$0.0020"),
+        ("attempts", "Attempts", "1"),
+    ):
+        page.goto(f"/runs/weak/rollouts?sort={sort}")
+        assert page.locator("[aria-sort]:visible").inner_text() == title
+        assert first in page.locator("tbody").first.locator("td:visible").all_inner_texts()
+        assert page.locator("thead th:visible").count() == 4 and page.evaluate(CRAMPED) == []
+
+
+@pytest.mark.slow
+def test_a_phone_tells_arms_and_verdicts_in_words(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("/runs/markup")
+    assert page.locator("#groups tbody .named:visible").count() == 4
+    page.goto("/compare?run=weak&run=strong")
+    assert page.locator("#groups .pill:visible").all_inner_texts() == ["better"] * 2
+
+
 # Whatever scrolls sideways, and each label of a heat table that is broken or runs into another.
 CRAMPED = """() => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];

@@ -8,6 +8,7 @@ import pytest
 
 from synth_ai import evaluate, task_app
 from tests.app_server import AppServer, scored
+from tests.support import cli_json, run_cli
 from tests.viewer.driving import text_of, viewing
 from tests.viewer.samples import PIXEL, run_replies
 
@@ -100,3 +101,17 @@ def test_a_long_field_of_a_task_is_all_there():
     with AppServer(lambda *_: 1, size=1, metadata=lambda _: {"solution": solution}) as app:
         evaluate(url=app.origin, model="m", trace_db="s.db")
     assert "A step.\n#### 18" in pages()[0]
+
+
+def test_a_task_is_shown_whole_with_its_info_and_is_no_message():
+    @task_app("quiz", tasks=[{"choices": ["red", "green"], "shots": [PIXEL], "gold": "green"}])
+    def quiz(task, policy):
+        return {"score": 1, "info": {"read_as": "B"}}
+
+    evaluate(quiz, trace_db="s.db")
+    page, _ = pages()
+    assert "• red\n• green" in page and f'<img src="{PIXEL}"' in page and page.count("base64") == 1
+    assert re.search("(?s)<h2>Info</h2>.*read_as.*>B<", page) and "turn system" not in page
+    said = run_cli("show", "--seed", 0, "--trace-db", "s.db").stdout
+    assert 'choices=["red","green"]' in said and "Info: read_as=B" in said and "system" not in said
+    assert cli_json("show", "--seed", 0, "--trace-db", "s.db")["rollouts"][0]["messages"] == []

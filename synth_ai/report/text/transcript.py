@@ -8,7 +8,7 @@ from synth_ai import jsontext
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause, count, duration, number, one_line, printable
-from synth_ai.report.rollouts import rollout_record
+from synth_ai.report.rollouts import as_text, info_fields, rollout_record, task_fields
 from synth_ai.report.transcript import NumberedCall, ShownThread, ShownTurn, Transcript
 from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
@@ -58,9 +58,14 @@ def _lines(record: dict[str, Any], transcript: Transcript) -> Iterator[str]:
         f"Seed {record['seed']}, repeat {record['repeat']}, arm {record['arm']} "
         f"(model {record['model'] or '-'}): {record['status']}"
     )
-    if record["metadata"]:
-        pairs = (f"{key}={one_line(text_of(v), 60)}" for key, v in record["metadata"].items())
-        yield f"Task: {', '.join(pairs)}"
+    reply = transcript.reply
+    for title, fields in (
+        ("Task", task_fields(transcript.slot, reply)),
+        ("Info", info_fields(reply)),
+    ):
+        if fields:
+            pairs = (f"{key}={one_line(as_text(value), 60)}" for key, value in fields.items())
+            yield f"{title}: {', '.join(pairs)}"
     messages = [] if transcript.has_policy else record["messages"]
     for message in messages:
         yield ""
