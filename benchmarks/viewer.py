@@ -22,24 +22,26 @@ from pathlib import Path
 from benchmarks.speed import OURS, ROOT, run
 
 ROLLOUTS = 100_000
-MOST_SECONDS = 1
+PAGE_SECONDS, SEARCH_SECONDS = 1, 3
 MOST_GROWTH = 1.3
 FORMATS = ("jsonl", "chat", "csv", "junit", "markdown", "html")
 KEPT, ANEW = BOTH = ("with kept figures", "without")
-# Each page's name, address, something that it must say, and when it is held to the target.
+# Each page's name, address, and something that it must say.
 PAGES = (
-    ("A run", "/runs/plain", "of 100,000", BOTH),
-    ("A run with a judge and 20 groups", "/runs/judged", "Spearman", BOTH),
-    ("A run of two arms, with their comparison", "/runs/two-arms", "McNemar", BOTH),
-    ("Two arms, 4 repeats, 2 judges, 3 metrics, 20 groups", "/runs/heavy", "safety", [KEPT]),
-    ("Rollouts, page 1,000", "/runs/judged/rollouts?page=1000", "49,951 to 50,000", BOTH),
-    ("Rollouts sorted by a judge", "/runs/judged/rollouts?sort=-style&page=1000", "49,951", BOTH),
-    ("Rollouts of a group", "/runs/judged/rollouts?group_by=topic&group=t7", "of 5,000", BOTH),
-    ("Rollouts searched", "/runs/judged/rollouts?q=77777:+", ">77777<", BOTH),
-    ("Searched for a number that 40% hold", "/runs/judged/rollouts?q=7", "of 40,", []),
-    ("A rollout", "/runs/judged/rollouts/77777?at=77778", "Seed 77777", BOTH),
-    ("A comparison of two runs", "/compare?run=plain&run=judged", "Difference by topic", []),
-    ("The list, of 410,000 rollouts", "/", "two-arms", [KEPT]),
+    ("A run", "/runs/plain", "of 100,000"),
+    ("A run with a judge and 20 groups", "/runs/judged", "Spearman"),
+    ("A run of two arms, with their comparison", "/runs/two-arms", "McNemar"),
+    ("Two arms, 4 repeats, 2 judges, 3 metrics, 20 groups", "/runs/heavy", "safety"),
+    ("Rollouts, page 1,000", "/runs/judged/rollouts?page=1000", "49,951 to 50,000"),
+    ("Rollouts sorted by a judge", "/runs/judged/rollouts?sort=-style&page=1000", "49,951"),
+    ("Rollouts of a group", "/runs/judged/rollouts?group_by=topic&group=t7", "of 5,000"),
+    ("A search that one fits", "/runs/judged/rollouts?q=77777:+", ">77777<"),
+    ("A search for a number that 40% hold", "/runs/judged/rollouts?q=7", " of 4"),
+    ("A search for a word that nearly all hold", "/runs/judged/rollouts?q=LANTERN", " of 9"),
+    ("A search for a key of every reply", "/runs/judged/rollouts?q=content", "No rollout fits"),
+    ("A rollout", "/runs/judged/rollouts/77777?at=77778", "Seed 77777"),
+    ("A comparison of two runs", "/compare?run=plain&run=judged", "Difference by topic"),
+    ("The list, of 410,000 rollouts", "/", "two-arms"),
 )
 
 
@@ -72,15 +74,16 @@ def time_pages(store, rounds, mode):
             try:
                 origin = viewer.stdout.readline().decode().strip().rstrip("/")
                 visit(f"{origin}/icon.svg", "<svg")  # It has started.
-                for name, path, says, _ in PAGES:
+                for name, path, says in PAGES:
                     times[name].append((visit(origin + path, says), visit(origin + path, says)))
             finally:
                 viewer.terminate()
     missed = []
-    for name, _, _, held_in in PAGES:
+    for name, path, _ in PAGES:
         first, again = map(statistics.median, zip(*times[name], strict=True))
         print(f"{name}: {first:.2f} s at first, {again:.2f} s again", flush=True)
-        if mode in held_in and first > MOST_SECONDS:
+        is_held = path != "/" or mode == KEPT
+        if is_held and first > (SEARCH_SECONDS if "?q=" in path else PAGE_SECONDS):
             missed.append(name)
     return missed
 

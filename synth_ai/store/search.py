@@ -1,6 +1,5 @@
-"""Finding rollouts: filtered, searched, sorted and cut into pages."""
+"""Finding rollouts: filtered, sorted and cut into pages."""
 
-import json
 import operator
 from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
@@ -12,10 +11,8 @@ from sqlalchemy import (
     Double,
     Select,
     and_,
-    exists,
     func,
     literal,
-    or_,
     select,
     true,
 )
@@ -27,7 +24,7 @@ from synth_ai.store.lookups import ScoreName, has_error, value_of
 from synth_ai.store.tables import Int64
 
 _slots, _scores = tables.slots.c, tables.scores.c
-_replies, _tasks = tables.replies.c, tables.tasks.c
+_tasks = tables.tasks.c
 
 MEASURES: dict[str, ColumnElement[Any]] = {
     OFFICIAL: _slots.score,
@@ -62,7 +59,6 @@ class Selection:
     status: str | None = None
     cause: str | None = None
     erring_judge: str | None = None
-    search: str | None = None
     conditions: tuple[Condition, ...] = ()
     seeds: Container[int] | None = None
     positions: Container[int] | None = None
@@ -98,9 +94,9 @@ def find_rollouts(
     connection: Connection, run_id: str, selection: Selection, offset: int, limit: int
 ) -> Found:
     """Rollouts that lack the measure come last, whichever way it is sorted."""
-    tests = _tests(connection, selection)
+    tests = _tests(selection)
     query = _ordered(run_id, selection).where(*tests)
-    if selection.seeds is None and selection.positions is None and not selection.search:
+    if selection.seeds is None and selection.positions is None:
         counted = select(func.count()).where(_slots.run_id == run_id, *tests)
         total = connection.scalar(counted) or 0
         return Found(total, list(connection.scalars(query.offset(offset).limit(limit))))
@@ -110,7 +106,7 @@ def find_rollouts(
 
 def place_of(connection: Connection, run_id: str, selection: Selection, position: int) -> Place:
     """In the list as it is now. A rollout that has left it stands where it would be sorted."""
-    is_listed = and_(true(), *_tests(connection, selection)) | (_slots.position == position)
+    is_listed = and_(true(), *_tests(selection)) | (_slots.position == position)
     rows = stream(connection, _ordered(run_id, selection).where(is_listed))
     listed = [place for place, seed in rows if place == position or selection.has(place, seed)]
     at = listed.index(position)
@@ -157,7 +153,7 @@ def metadata_keys(connection: Connection, run_id: str, limit: int) -> list[str]:
     return list(keys)[:limit]
 
 
-def _tests(connection: Connection, selection: Selection) -> list[ColumnElement[bool]]:
+def _tests(selection: Selection) -> list[ColumnElement[bool]]:
     equal = (
         (_slots.arm, selection.arm),
         (_slots.status, selection.status),
@@ -169,32 +165,8 @@ def _tests(connection: Connection, selection: Selection) -> list[ColumnElement[b
         tests.append(OPERATORS[sign](_column(measure), number))
     if selection.erring_judge is not None:
         tests.append(has_error(ScoreName(selection.erring_judge)))
-    if selection.search:
-        tests.append(_mentions(connection, selection.search))
     return tests
 
 
 def _column(measure: Measure) -> ColumnElement[Any]:
     return MEASURES[measure] if isinstance(measure, str) else value_of(measure)
-
-
-def _mentions(connection: Connection, text: str) -> ColumnElement[bool]:
-    """A reply is stored as the JSON that the app sent, which may spell the text in two ways."""
-    # The databases fold only ASCII, and neither folds an escape.
-    cases = {text} if text.isascii() else {text, text.lower(), text.upper(), text.capitalize()}
-    spellings = {
-        json.dumps(case, ensure_ascii=way)[1:-1] for case in cases for way in (True, False)
-    }
-
-    def holds(column: ColumnElement[str], wanted: set[str]) -> ColumnElement[bool]:
-        # SQLite's LIKE ignores case by itself, and is quicker without the call to lower().
-        test = column.contains if connection.dialect.name == "sqlite" else column.icontains
-        return or_(*(test(each, autoescape=True) for each in wanted))
-
-    in_reply = exists().where(
-        _replies.run_id == _slots.run_id,
-        _replies.position == _slots.position,
-        _replies.number == _slots.attempts,
-        holds(_replies.body, spellings),
-    )
-    return holds(_slots.error, cases) | holds(_slots.error_kind, cases) | in_reply

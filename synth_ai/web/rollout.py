@@ -151,16 +151,6 @@ class RolloutView:
             return "(thinking, and no answer)"
         return f"{calls[-1].name}({calls[-1].arguments})" if calls else ""
 
-    def texts(self) -> Iterator[str]:
-        """What was said, seen and done, with the task and the failure."""
-        yield from (self.slot.error_kind or "", self.slot.error or "")
-        for turn in self.turns:
-            yield from (value for kind, value in turn.parts if kind != "image")
-            yield from (call.arguments for call in turn.calls)
-        seen = [value for step in self.steps for value in (step.observation, step.action)]
-        for each in (*seen, *(self.slot.task or {}).values()):
-            yield from (value for kind, value in observed(each) if kind != "image")
-
     @property
     def raw(self) -> str:
         return pretty(self.reply.data)

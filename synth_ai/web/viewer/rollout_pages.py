@@ -8,6 +8,7 @@ from starlette.responses import RedirectResponse, Response
 from synth_ai import jsontext
 from synth_ai.engine.matchups import score_named
 from synth_ai.errors import ConfigError
+from synth_ai.report.search import Excerpt, Search
 from synth_ai.report.transcript import NumberedCall
 from synth_ai.store.calls import logs_at
 from synth_ai.store.lookups import ScoreName
@@ -37,7 +38,13 @@ async def rollouts(visit: Visit) -> Response:
     except ConfigError as error:
         # Beside the form, where it can be put right.
         found, problem = Listed(Paging(1, 0), []), str(error)
-    return visit.page("rollouts.html", run=run, rollouts=found, problem=problem)
+    return visit.page(
+        "rollouts.html",
+        run=run,
+        rollouts=found,
+        problem=problem,
+        excerpts=await _excerpts(visit, run, [view.slot.position for view in found.views]),
+    )
 
 
 async def listed(
@@ -50,6 +57,11 @@ async def listed(
     slots = await read(slots_at, run.id, positions)
     views = [RolloutView(run, slot, []) for slot in slots]
     return Listed(paging, views, _columns(run, selection, visit.text("score")), selection)
+
+
+async def _excerpts(visit: Visit, run: Run, positions: list[int]) -> dict[int, Excerpt]:
+    search = visit.text("q")
+    return await visit.database.read(Search(search).excerpts, run, positions) if search else {}
 
 
 def _columns(run: Run, selection: Selection, score: str | None) -> list[ScoreName]:
@@ -73,6 +85,7 @@ async def rollout(visit: Visit) -> Response:
         run=run,
         view=await view_of(visit, run, slot),
         place=place,
+        excerpt=(await _excerpts(visit, run, [slot.position])).get(slot.position),
         list_page=(place.number - 1) // PAGE_SIZE + 1
         if place and place.number > PAGE_SIZE
         else None,

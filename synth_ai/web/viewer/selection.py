@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +10,7 @@ from sqlalchemy import Connection
 
 from synth_ai.errors import ConfigError
 from synth_ai.report.labels import NO_LABEL, Labels, read_labels
-from synth_ai.store.bulk import chunks
+from synth_ai.report.search import Search
 from synth_ai.store.failures import causes
 from synth_ai.store.figures import task_identities
 from synth_ai.store.lookups import ScoreName
@@ -22,17 +21,13 @@ from synth_ai.store.search import (
     Condition,
     Measure,
     Selection,
-    find_rollouts,
     metric_names,
 )
-from synth_ai.store.slots import REPLY_PAGE, slots_at
-from synth_ai.web.rollout import RolloutView
 from synth_ai.web.viewer.visit import Visit
 
 MAX_SEARCH = 200
 MAX_CONDITIONS = 20
 _MOST_METRICS = 1000
-_NUMBER = re.compile(r"-?[0-9.]+")
 _NAMED = re.compile(r"(metric)?\[(.*)\]", re.DOTALL)
 _CONDITION = re.compile(
     rf"((?:metric)?\[.*\]|[^<>=!]+?)\s*({'|'.join(OPERATORS)})=?\s*([^<>=]+)", re.DOTALL
@@ -64,9 +59,9 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
         find = partial(visit.database.read, _seeds_of_group, run.id, key, asked["group"])
         seeds = await visit.selections.get([run], ("group", key, asked["group"]), find)
     positions = None
-    if search and _NUMBER.fullmatch(search):
-        holding = partial(visit.database.read, partial(_holding, run, search))
-        positions, search = await visit.selections.get([run], ("number", search), holding), None
+    if search:
+        holding = partial(visit.database.read, Search(search).positions, run)
+        positions = await visit.selections.get([run], ("search", search), holding)
     if (cause := asked.get("like")) and asked.get("cause"):
         alike = await visit.database.read(_failed_alike, run, cause)
         positions = alike if positions is None else alike & positions
@@ -75,7 +70,6 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
         status=status,
         cause=asked.get("cause") or None,
         erring_judge=asked.get("judge_error") or None,
-        search=search,
         conditions=tuple(conditions),
         seeds=seeds,
         positions=positions,
@@ -120,17 +114,6 @@ async def _measure(visit: Visit, run: Run, text: str) -> Measure:
             f"This run has no `{name}`. It has: {', '.join([*MEASURES, *known[:40]])}."
         )
     return ScoreName(name, is_metric=bool(is_metric) or name not in run.judges)
-
-
-def _holding(run: Run, number: str, connection: Connection) -> set[int]:
-    """Most replies hold any short number somewhere, in a timing, an id or an image."""
-    found = find_rollouts(connection, run.id, Selection(search=number), 0, sys.maxsize)
-    return {
-        slot.position
-        for page in chunks(found.positions, REPLY_PAGE)
-        for slot in slots_at(connection, run.id, page)
-        if any(number in text for text in RolloutView(run, slot, []).texts())
-    }
 
 
 def _failed_alike(connection: Connection, run: Run, cause_id: str) -> set[int]:
