@@ -14,7 +14,7 @@ from synth_ai.report.model import Comparison, Flips
 from synth_ai.report.sides import labels_of, setting_changes
 from synth_ai.report.source import Source
 from synth_ai.report.verdicts import sentence
-from synth_ai.stats.arrays import np
+from synth_ai.stats.arrays import Ints, np
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
@@ -141,6 +141,12 @@ def compare(source: Source, matchups: Sequence[Matchup]) -> list[Comparison]:
     ]
     work_out = partial(_work_out, source, matchups)
     return source.keeper.get([baseline.run, arm.run], question, list[Comparison], work_out)
+
+
+def flipped_seeds(source: Source, matchup: Matchup, most: int) -> list[list[int]]:
+    """Those on which the arm fell and those on which it rose, the largest changes first."""
+    pairs = Pairing(source, matchup.baseline, matchup.arm).pairs()
+    return [_gaining(pairs, sense)[:most].tolist() for sense in (-1, 1)]
 
 
 def is_held_against(baseline: Side, arm: Side, score: str) -> bool:
@@ -300,10 +306,13 @@ def _could_be_overturned(test: _Test, family: Sequence[_Test], criteria: Criteri
 
 
 def _flips(pairs: Pairs, sense: int) -> Flips:
-    counts, listed = [], []
-    for gains in (sense * pairs.differences, -sense * pairs.differences):
-        has_moved = gains > 0
-        largest = (-gains[has_moved]).argsort(kind="stable")[:MOST_FLIPS_LISTED]
-        counts.append(int(has_moved.sum()))
-        listed.append(pairs.seeds[has_moved][largest].tolist())
-    return Flips(counts[0], counts[1], listed[0], listed[1])
+    better, worse = _gaining(pairs, sense), _gaining(pairs, -sense)
+    listed = (seeds[:MOST_FLIPS_LISTED].tolist() for seeds in (better, worse))
+    return Flips(len(better), len(worse), *listed)
+
+
+def _gaining(pairs: Pairs, sense: int) -> Ints:
+    gains = sense * pairs.differences
+    has_gained = gains > 0
+    seeds: Ints = pairs.seeds[has_gained][(-gains[has_gained]).argsort(kind="stable")]
+    return seeds

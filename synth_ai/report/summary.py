@@ -86,12 +86,7 @@ def _is_gated(run: Run) -> bool:
 async def _summarise(
     database: Database, run: Run, given: Mapping[str, Any] | None
 ) -> tuple[Summary, Shapes]:
-    sides, lost = own_sides(run), None
-    try:
-        matchups = await own_matchups(database, run)
-    except StoreError:
-        matchups = match_up(sides, sides)
-        lost = f"The baseline {run.terms.baseline} is no longer in this database."
+    sides, (matchups, lost) = own_sides(run), await standing_matchups(database, run)
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
@@ -126,6 +121,15 @@ async def _summarise(
         return summary, shapes
 
     return await read_figures(database, read)
+
+
+async def standing_matchups(database: Database, run: Run) -> tuple[list[Matchup], str | None]:
+    """The run's own, or else those among its arms, with the reason."""
+    try:
+        return await own_matchups(database, run), None
+    except StoreError:
+        lost = f"The baseline {run.terms.baseline} is no longer in this database."
+        return match_up(own_sides(run), own_sides(run)), lost
 
 
 async def matchups_named(database: Database, first: str, second: str | None) -> list[Matchup]:

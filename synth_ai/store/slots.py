@@ -139,6 +139,21 @@ def positions_of_seed(connection: Connection, run_id: str, arm: str, seed: int) 
     return connection.scalars(query.order_by(_slots.repeat)).all()
 
 
+def finished_seeds(connection: Connection, run_id: str, limit: int) -> Sequence[int]:
+    """The lowest of those that have a slot which is not pending."""
+    query = select(_slots.seed).where(_slots.run_id == run_id, _slots.status != "pending")
+    return connection.scalars(query.distinct().order_by(_slots.seed).limit(limit)).all()
+
+
+def finished_at_seeds(
+    connection: Connection, run_id: str, arms: Sequence[str], seeds: Sequence[int]
+) -> Sequence[Any]:
+    """The seed and position of each such slot, by repeat and arm."""
+    query = select(_slots.seed, _slots.position).where(_slots.status != "pending")
+    query = query.where(_slots.run_id == run_id, _slots.arm.in_(arms), _slots.seed.in_(seeds))
+    return connection.execute(query.order_by(_slots.repeat, _slots.arm)).all()
+
+
 def settled_among(connection: Connection, run_id: str, positions: Sequence[int]) -> Sequence[int]:
     query = select(_slots.position).where(_slots.run_id == run_id, _slots.status != "pending")
     return connection.scalars(query.where(_slots.position.in_(positions))).all()

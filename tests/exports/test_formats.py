@@ -266,12 +266,11 @@ def test_no_text_leaves_its_markdown_cell(text):
 
 def test_the_report_says_when_it_holds_only_some_transcripts(store):
     text = export(store, "html", "strong", "--limit", 5)
-    assert text.count('class="entry"') == 5 and "the first 5 of 60" in text
+    assert text.count('class="entry"') == 5 and "3 of the 60 that finished" in text
     assert set(re.findall('href="#([^"]*)"', text)) <= set(re.findall('id="([^"]*)"', text))
     assert str(store.parent) not in text
-    # Seed 3 failed in both arms, and the seventh transcript is only the first of its two.
-    assert 'href="#seed3"' not in export(store, "html", "markup", "--limit", 7)
-    assert 'href="#seed3"' in export(store, "html", "markup", "--limit", 8)
+    # Seed 3 failed in both arms, and the next seed would have only one of its two.
+    assert re.findall('data-seed="(.)"', export(store, "html", "markup", "--limit", 3)) == ["3"] * 2
     assert "Search the transcripts" not in export(store, "html", "strong", "--limit", 0)
 
 
