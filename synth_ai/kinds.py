@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from synth_ai.report.model import Summary
 from synth_ai.report.summary import summarise
+from synth_ai.report.text.screen import Window, screen_lines
 from synth_ai.report.text.terminal import SEED_ROWS, summary_lines
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -38,9 +39,14 @@ class RunKind:
 
         return UNTIMED
 
-    async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
-        """What the commands print."""
+    async def overview(
+        self, database: Database, run: Run, given: Mapping[str, Any], window: Window | None = None
+    ) -> Overview:
+        """What the commands print: to a terminal if there is a `window`, and else for scripts."""
         summary = await summarise(database, run, given)
+        if window:
+            lines = await screen_lines(database, run, summary, given, window)
+            return Overview(summary, summary.to_dict(), lines)
         positions = await database.read(positions_by_seed, run.id, SEED_ROWS)
         lines = summary_lines(summary, await database.read(slots_at, run.id, positions))
         return Overview(summary, summary.to_dict(), lines)

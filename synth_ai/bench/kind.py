@@ -14,6 +14,7 @@ from synth_ai.kinds import Overview, RunKind
 from synth_ai.report.model import Latency, Summary
 from synth_ai.report.plain import count, interval, number, one_line, printable, table
 from synth_ai.report.summary import summarise
+from synth_ai.report.text.screen import Window, screen_lines
 from synth_ai.report.text.terminal import summary_lines
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -37,8 +38,10 @@ class BenchKind(RunKind):
         check_layout(run, job)
         return job
 
-    async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
-        return await bench_overview(database, run, given)
+    async def overview(
+        self, database: Database, run: Run, given: Mapping[str, Any], window: Window | None = None
+    ) -> Overview:
+        return await bench_overview(database, run, given, window)
 
     def stopwatch(self, run: Run) -> Stopwatch:
         return BenchStopwatch(Design.of(run).warmup)
@@ -51,7 +54,9 @@ class BenchKind(RunKind):
         await write_files(database, run)
 
 
-async def bench_overview(database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
+async def bench_overview(
+    database: Database, run: Run, given: Mapping[str, Any], window: Window | None = None
+) -> Overview:
     summary, models = await summarise(database, run, given), await model_measures(database, run)
     design, warnings = Design.of(run), cautions(run, models)
     document = summary.to_dict() | {
@@ -69,7 +74,11 @@ async def bench_overview(database: Database, run: Run, given: Mapping[str, Any])
     }
     lines = [line for model in models for line in _tables(model, run)]
     lines += [line for warning in warnings for line in (f"Warning: {warning}", "")]
-    return Overview(summary, document, [*map(printable, lines), *summary_lines(_rest(summary))])
+    rest = _rest(summary)
+    ending = (
+        await screen_lines(database, run, rest, given, window) if window else summary_lines(rest)
+    )
+    return Overview(summary, document, [*map(printable, lines), *ending])
 
 
 def _rest(summary: Summary) -> Summary:

@@ -11,9 +11,11 @@ import click
 
 from synth_ai import jsontext
 from synth_ai.apps.discovery import Choose
+from synth_ai.cli.results import window_of
 from synth_ai.config.settings import Settings
 from synth_ai.redaction import Redactor, secrets_in
 from synth_ai.report.plain import printable
+from synth_ai.report.text.screen import Window
 
 
 class _Masked:
@@ -77,6 +79,10 @@ class Console:
     @property
     def chooser(self) -> Choose | None:
         return _ask if sys.stdin and sys.stdin.isatty() and self.log.isatty() else None
+
+    @property
+    def window(self) -> Window | None:
+        return None if self.as_json else window_of(self._results, scrolls=False)
 
     def hide_keys_of(self, settings: Settings) -> None:
         self._masked.keys += secrets_in(settings.model_dump())

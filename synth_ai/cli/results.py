@@ -1,13 +1,15 @@
 """What the commands share to read the store, print a result and exit with its code."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import click
 
 from synth_ai import jsontext
 from synth_ai.engine.matchups import find_sides
+from synth_ai.report.text.screen import Window
 from synth_ai.store.database import Database, open_database
 from synth_ai.store.record import Run
 from synth_ai.store.runs import find_run
@@ -22,6 +24,14 @@ def with_store(trace_db: str | None, action: Callable[[Database], Awaitable[T]])
             return await action(database)
 
     return asyncio.run(main())
+
+
+def window_of(stream: TextIO, *, scrolls: bool) -> Window | None:
+    """None unless the stream is a terminal."""
+    if not stream.isatty():
+        return None
+    columns, lines = os.get_terminal_size(stream.fileno())
+    return Window(columns or 80, None if scrolls else lines or 24)
 
 
 def print_result(as_json: bool, document: Any, lines: Iterable[str]) -> None:

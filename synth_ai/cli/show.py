@@ -1,5 +1,6 @@
 """`synth-ai show`."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,12 +31,13 @@ def command(
 
     RUN is an id, the start of one, a name, or `latest` (the default). RUN:ARM keeps one arm.
     """
-    from synth_ai.cli.results import print_result, run_and_arm, with_store
+    from synth_ai.cli.results import print_result, run_and_arm, window_of, with_store
     from synth_ai.errors import StoreError
     from synth_ai.kinds import kind_of
     from synth_ai.report.model import SCHEMA
     from synth_ai.report.rollouts import reply_of
     from synth_ai.report.text import transcript as text
+    from synth_ai.report.text.screen import screen_lines
     from synth_ai.report.text.terminal import summary_lines
     from synth_ai.report.transcript import Transcript
     from synth_ai.store.calls import logs_at
@@ -48,12 +50,13 @@ def command(
     async def show(database: Database) -> None:
         found, arm = await run_and_arm(database, run)
         if seed is None:
-            summary, document, lines = await kind_of(found).overview(
-                database, found, options.given(flags)
-            )
+            given, window = options.given(flags), window_of(sys.stdout, scrolls=True)
+            summary, document, lines = await kind_of(found).overview(database, found, given, window)
             if arm is not None:
                 summary = summary.of_arm(arm)
                 document, lines = summary.to_dict(), summary_lines(summary)
+                if window:
+                    lines = await screen_lines(database, found, summary, given, window)
             return print_result(as_json, document, lines)
         positions: Sequence[int] = []
         if seed in _STORABLE_SEEDS:

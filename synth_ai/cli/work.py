@@ -42,7 +42,7 @@ def work(
             progress = Progress(console.log, verbose=console.verbose, only_judges=only_judges)
             run, error = await action(job, store, host, progress)
             kind = kind_of(run)
-            summary, document, lines = await kind.overview(store, run, {})
+            summary, document, lines = await kind.overview(store, run, {}, console.window)
             has_result = error is None or any(arm.scored for arm in summary.arms)
             if has_result:
                 console.result(document, lines)

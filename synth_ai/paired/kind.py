@@ -7,6 +7,7 @@ from synth_ai.kinds import Overview, RunKind
 from synth_ai.paired.runner.output import write_records
 from synth_ai.paired.runner.stored_run import Experiment, stored_report
 from synth_ai.paired.terminal import report_lines, run_lines
+from synth_ai.report.text.screen import Window
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 
@@ -27,8 +28,10 @@ class PairedKind(RunKind):
 
         return restored_job(run, given)
 
-    async def overview(self, database: Database, run: Run, given: Mapping[str, Any]) -> Overview:
-        summary, document, lines = await super().overview(database, run, given)
+    async def overview(
+        self, database: Database, run: Run, given: Mapping[str, Any], window: Window | None = None
+    ) -> Overview:
+        summary, document, lines = await super().overview(database, run, given, window)
         report = await stored_report(database, run)
         # The report has no place for judges or groups, so the usual summary then follows it.
         rest = lines if run.judges or given else run_lines(summary, Experiment.of(run).output)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
+from synth_ai.inference.thinking import split_thinking
 from synth_ai.jsontext import finite, mapping, sequence
 from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
@@ -89,6 +90,15 @@ def conversation_of(reply: Reply) -> list[Message]:
                 for role, value in (("user", step.observation), ("assistant", step.action))
             ]
     return messages
+
+
+def last_answer(reply: Reply) -> str:
+    """Without its thinking. Failing that, the last call of a tool."""
+    parts = split_thinking(reply.completion or "")
+    if answers := [text for kind, text in parts if kind == "text" and text.strip()]:
+        return answers[-1].strip()
+    calls = [call for message in reply.messages for call in tool_calls_of(message)]
+    return f"{calls[-1].name}({calls[-1].arguments})" if calls else ""
 
 
 def steps_of(reply: Reply) -> list[ShownStep]:

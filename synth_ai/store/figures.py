@@ -153,6 +153,24 @@ def _is_of_arm(arm: str) -> ColumnElement[bool]:
     return own.scalar_subquery() == arm
 
 
+def seeds_by_mean(
+    connection: Connection,
+    run_id: str,
+    arms: Sequence[str],
+    score: ScoreName,
+    is_falling: bool,
+    limit: int,
+) -> Sequence[Any]:
+    """The `arm`, `seed` and `mean` of the first few."""
+    values = select(_slots.arm, _slots.seed, value_of(score).label("value"))
+    each = values.where(_slots.run_id == run_id, _slots.arm.in_(arms)).subquery().c
+    mean = _mean(each.value).label("mean")
+    query = select(each.arm, each.seed, mean).where(each.value.is_not(None))
+    query = query.group_by(each.arm, each.seed).limit(limit)
+    order = (mean.desc() if is_falling else mean, each.seed, each.arm)
+    return connection.execute(query.order_by(*order)).all()
+
+
 def lacks_scores(connection: Connection, run_id: str) -> bool | None:
     """Whether no scored slot has an official score. None until one is scored."""
     scored = select(_slots.position).where(_slots.run_id == run_id, _slots.status == "scored")

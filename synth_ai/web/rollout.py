@@ -22,6 +22,7 @@ from synth_ai.report.rollouts import (
     as_text,
     conversation_of,
     info_fields,
+    last_answer,
     reply_of,
     steps_of,
     task_fields,
@@ -143,13 +144,9 @@ class RolloutView:
         """What a list shows of it: the failure, else the last answer without its thinking."""
         if self.slot.status == "failed":
             return cause(self.slot.error_kind or "", self.slot.error or "")
-        parts = split_thinking(self.reply.completion or "")
-        if answers := [text for kind, text in parts if kind == "text" and text.strip()]:
-            return answers[-1].strip()
-        calls = [call for message in self.reply.messages for call in tool_calls_of(message)]
         if any(_turn(last).is_only_thinking for last in self.reply.messages[-1:]):
             return "(thinking, and no answer)"
-        return f"{calls[-1].name}({calls[-1].arguments})" if calls else ""
+        return last_answer(self.reply)
 
     @property
     def raw(self) -> str:

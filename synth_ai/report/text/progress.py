@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from synth_ai.engine.control import Observer
 from synth_ai.jsontext import mapping, sequence
-from synth_ai.report.plain import cause, count, duration, one_line
+from synth_ai.report.plain import cause, count, duration, number, one_line
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import ArmCounts
 from synth_ai.store.record import Run
@@ -75,6 +75,9 @@ class Progress(Observer):
             again = " (will be retried)" * (attempt.status == "pending")
             problem = one_line(cause(attempt.error_kind or "", attempt.error or ""), 300)
             self._say_problem(f"{self._name(slot)} error={problem}{again}")
+        elif attempt.status == "scored" and self._shows_each and self._live:
+            took = duration(attempt.latency_s)
+            self._say(f"{self._name(slot)} score={number(attempt.score)} in {took}")
         elif attempt.status == "scored" and self._shows_each:
             steps = Reply.parse(attempt.reply or "{}").steps
             calls = len(sequence(mapping(steps[0]).get("tool_calls"))) if steps else None
