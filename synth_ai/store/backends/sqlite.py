@@ -74,8 +74,11 @@ class SqliteFile:
             )
         self.name = str(path)
         self._path = path
+        self._is_read_only = path.exists() and not os.access(path.resolve().parent, os.W_OK)
         self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
+            _read_only_url(path)
+            if self._is_read_only
+            else URL.create("sqlite", database=str(path)),
             connect_args={"timeout": BUSY_SECONDS},
             max_overflow=-1,
         )
@@ -142,11 +145,26 @@ class SqliteFile:
                 f"Cannot write to {self.name}: the disk is full or failing ({error.orig}). "
                 "What was saved before is intact. Free some space and go on."
             )
+        if self._is_read_only and code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+            return (
+                f"{self.name} is in a read-only folder, and this has to write there ({error.orig}). "
+                "Copy it elsewhere, with any file of its name that ends in -wal."
+            )
         if code == sqlite3.SQLITE_NOTADB:
             return f"{self.name} is not a SQLite database. Check --trace-db."
         if code == sqlite3.SQLITE_BUSY:
             return f"Another program has kept {self.name} locked for {BUSY_SECONDS} s."
         return f"Cannot use the database {self.name}: {error.orig}."
+
+
+def _read_only_url(path: Path) -> URL:
+    """SQLite reads by way of two files beside the database, which it cannot make here.
+
+    Without a log, no program has the file open and it holds every commit, so neither is needed.
+    """
+    path = path.resolve()
+    mode = {"mode": "ro"} if Path(f"{path}-wal").exists() else {"immutable": "1"}
+    return URL.create("sqlite", database=path.as_uri(), query={"uri": "true", **mode})
 
 
 def is_trace_file(path: Path) -> bool:
