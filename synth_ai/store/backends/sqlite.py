@@ -147,7 +147,7 @@ class SqliteFile:
             )
         if self._is_read_only and code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
             return (
-                f"{self.name} is in a read-only folder, and this has to write there ({error.orig}). "
+                f"{self.name} is in a read-only folder, and this needs to write ({error.orig}). "
                 "Copy it elsewhere, with any file of its name that ends in -wal."
             )
         if code == sqlite3.SQLITE_NOTADB:
