@@ -34,8 +34,6 @@ from synth_ai.store.figures import ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import Judged
 
-_MOST_METRICS = 50
-
 _USUAL_K = (1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 50, 64, 100)
 
 
@@ -66,13 +64,15 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     times = np.sort(source.columns(side).latencies)
     axis = source.latency_range(run) if len(run.arms) > 1 and len(times) else None
     shapes = arm_shapes(official, official_range, times, axis)
-    scores = source.scores(side)
     judges = [ScoreName(name) for name in run.judges]
-    metrics = [score for score in scores if score.is_metric][:_MOST_METRICS]
+    metrics = source.metrics(side)
     summaries, counts = {}, source.counts(side)
     for score in (*judges, *metrics):
         judged, bounds = source.judged(side, score), score_range(run, score.name)
-        totals = scores.get(score) or ScoreCounts(score, 0, 0, None, None, Spent())
+        if score.is_metric:
+            totals = ScoreCounts(score, len(judged.results), 0, None, None, Spent())
+        else:
+            totals = source.judge_counts(side, score.name)
         usage = judge_costs(source, side, totals)
         summaries[score] = _judge(judged, totals, bounds, clusters, counts.scored, usage)
         if len(judged.own):

@@ -64,8 +64,8 @@ class Pairing:
         self._columns, self._raced = (source.columns(baseline), source.columns(arm)), raced
         self._matches: Mapping[int, int] | None = None
         if baseline.run.id != arm.run.id:
-            self._matches = source.matches(baseline.run, arm.run)
-            if not arm.run.app_info.hashes_tasks:
+            self._matches = source.renumbering(baseline.run, arm.run)
+            if self._matches is not None and not arm.run.app_info.hashes_tasks:
                 check_task_ids(source.connection, baseline, arm, self._matches)
         scores = self._shared(source.results(baseline), source.results(arm))
         if is_held_against(baseline, arm, source.criteria.score):

@@ -50,8 +50,7 @@ def arm_costs(source: Source, side: Side) -> ArmCosts:
 
 def _with_judges(source: Source, side: Side, usage: ArmUsage, reported: Totals) -> Cost:
     calls = [total for total in source.calls(side) if total.judge is not None]
-    scores = source.scores(side).values() if side.run.judges else ()
-    stated = [each for each in scores if not each.score.is_metric]
+    stated = [source.judge_counts(side, name) for name in side.run.judges]
     judges = _sum_of_known([_paid(calls).cost_usd, *(each.spent.cost_usd for each in stated)])
     lacks_cost = any(each.without_cost for each in stated) or any(
         total.without_cost for total in calls if total.status not in (FAILED, REPLAYED)

@@ -28,7 +28,9 @@ class Labels:
         seeds, codes, names = [self.seeds], [self._codes], self.names
         for some, texts in pages:
             seeds.append(seed_column(some))
-            codes.append(seed_column([names.setdefault(text, len(names)) for text in texts]))
+            for text in dict.fromkeys(texts):
+                names.setdefault(text, len(names))
+            codes.append(np.fromiter(map(names.__getitem__, texts), np.int64, len(texts)))
         self.seeds, self._codes = np.concatenate(seeds), np.concatenate(codes)
 
     def split(self, results: Results) -> dict[str, Results]:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from synth_ai import jsontext
 from synth_ai.jsontext import mapping, sequence
-from synth_ai.report.commands import command_message
+from synth_ai.report.commands import SANDBOX, command_message
 from synth_ai.report.plain import cause
 from synth_ai.report.rollouts import steps_of
 from synth_ai.store import texts
@@ -26,6 +26,8 @@ _STRUCTURE = {
     *("is_error", "image_url", "detail", "source", "input_audio", "file_data", "cache_control"),
     *("signature", "encrypted_content"),
 }
+# Without one of these keys, a reply's prompt and completion are among its messages.
+_STATING = {"trajectories", "prompt", "completion"}
 
 
 class Passage(NamedTuple):
@@ -124,12 +126,17 @@ def _of_task(stored: str) -> Iterator[tuple[str, str]]:
 def _of_reply(stored: str) -> Iterator[tuple[str, str]]:
     reply = Reply.parse(stored)
     yield from _of_messages(reply.messages)
-    yield from _of_messages(map(command_message, reply.commands))
-    for step in steps_of(reply):
+    for command in reply.commands:
+        yield SANDBOX, command_message(command)["content"]
+    for step in steps_of(reply) if reply.steps else ():
         called = [(call.name, call.arguments) for call in step.calls]
         yield from (("step", text) for text in _values([step.observation, step.action, called]))
-    for place in ("prompt", "completion", "task", "info"):
-        yield from ((place, text) for text in _values(getattr(reply, place)))
+    fields = {"task": reply.task, "info": reply.info}
+    if not _STATING.isdisjoint(reply.data):
+        fields = {"prompt": reply.prompt, "completion": reply.completion, **fields}
+    for place, value in fields.items():
+        if value is not None:
+            yield from ((place, text) for text in _values(value))
 
 
 def _of_call(request: str, answer: str | None) -> Iterator[tuple[str, str]]:

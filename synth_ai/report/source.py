@@ -1,6 +1,8 @@
 """What the parts of one summary share, so that the store is asked for it once."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from synth_ai.engine.matchups import Side, match_seeds, score_named
@@ -10,34 +12,48 @@ from synth_ai.report.labels import MAX_GROUPS, Labels, read_labels
 from synth_ai.stats.results import Results
 from synth_ai.store import figures
 from synth_ai.store.calls import CallTotal, call_totals
-from synth_ai.store.figures import ArmCounts, ScoreCounts
+from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
 from synth_ai.store.labels import Label, current_labels, draws_of
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
-from synth_ai.store.results import ArmResults, Judged
+from synth_ai.store.results import ArmResults, Judged, score_values
+from synth_ai.store.search import metric_names
 
 T = TypeVar("T")
+
+_MOST_METRICS = 50
+_METRICS_LOOKED_AT = 1000
+_SCORES_SHARED = 8
 
 
 class Source:
     def __init__(self, keeper: Keeper, criteria: Criteria) -> None:
         self.keeper, self.connection, self.criteria = keeper, keeper.connection, criteria
         self._answers: dict[Hashable, Any] = {}
+        self._twins: dict[str, str] = {}  # For a run's id, that of one with the very same tasks.
 
     def clusters(self, run: Run) -> Labels | None:
         return self._ask(read_labels, run.id, "cluster_by", self.criteria.cluster_by)
 
     def groups(self, run: Run) -> Labels | None:
         """None also where there are too many."""
-        labels = self._ask(read_labels, run.id, "group_by", self.criteria.group_by)
+        labels = self._ask(
+            read_labels, self._twins.get(run.id, run.id), "group_by", self.criteria.group_by
+        )
         return labels if labels and len(labels.names) <= MAX_GROUPS else None
 
     def counts(self, side: Side) -> ArmCounts:
         return self._ask(figures.arm_counts, side.run.id)[side.arm]
 
-    def scores(self, side: Side) -> dict[ScoreName, ScoreCounts]:
-        only_arm = side.arm if len(side.run.arms) > 1 else None
-        return {each.score: each for each in self._ask(figures.score_counts, side.run.id, only_arm)}
+    def judge_counts(self, side: Side, judge: str) -> ScoreCounts:
+        score, only_arm = ScoreName(judge), side.arm if len(side.run.arms) > 1 else None
+        found = self._ask(figures.score_counts, side.run.id, only_arm, score)
+        return found[0] if found else ScoreCounts(score, 0, 0, None, None, Spent())
+
+    def metrics(self, side: Side) -> list[ScoreName]:
+        names = self._ask(metric_names, side.run.id, _METRICS_LOOKED_AT)
+        has = partial(figures.has_score, self.connection, side.run.id, side.arm)
+        return list(islice(filter(has, (ScoreName(name, True) for name in names)), _MOST_METRICS))
 
     def calls(self, side: Side) -> list[CallTotal]:
         return [total for total in self._ask(call_totals, side.run.id) if total.arm == side.arm]
@@ -52,7 +68,11 @@ class Source:
         return self._ask(figures.latency_range, run.id)
 
     def columns(self, side: Side) -> ArmResults:
-        return self._ask(ArmResults, side.run.id, side.arm)
+        run = side.run
+        share = lru_cache(_SCORES_SHARED if len(run.arms) > 1 else 0)
+        read = partial(score_values, self.connection, run.id)
+        values_of = self._once((score_values, run.id), lambda: share(read))
+        return self._ask(ArmResults, run.id, side.arm, values_of)
 
     def judged(self, side: Side, score: ScoreName) -> Judged:
         """Only the score that the criteria name is held on to, since there may be fifty."""
@@ -65,6 +85,14 @@ class Source:
         if (score := score_named(side.run, self.criteria.score)) == ScoreName():
             return self.columns(side).official
         return self.judged(side, score).results
+
+    def renumbering(self, baseline: Run, run: Run) -> Mapping[int, int] | None:
+        """The `matches`, or None where each seed is known to be the same task in both."""
+        is_exact = baseline.app_info.hashes_tasks and run.app_info.hashes_tasks
+        if is_exact and self._ask(figures.have_same_tasks, baseline.id, run.id):
+            self._twins[baseline.id] = run.id
+            return None
+        return self.matches(baseline, run)
 
     def matches(self, baseline: Run, run: Run) -> Mapping[int, int]:
         key = (match_seeds, baseline.id, run.id)

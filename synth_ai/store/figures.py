@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import (
     ColumnElement,
@@ -116,7 +116,9 @@ def latency_range(connection: Connection, run_id: str) -> tuple[float, float]:
     return low, high
 
 
-def score_counts(connection: Connection, run_id: str, arm: str | None = None) -> list[ScoreCounts]:
+def score_counts(
+    connection: Connection, run_id: str, arm: str | None = None, only: ScoreName | None = None
+) -> list[ScoreCounts]:
     query = select(
         _scores.name,
         _scores.is_metric,
@@ -130,11 +132,18 @@ def score_counts(connection: Connection, run_id: str, arm: str | None = None) ->
     ).where(_scores.run_id == run_id)
     if arm is not None:
         query = query.where(_is_of_arm(arm))
+    if only is not None:
+        query = query.filter_by(**only._asdict())
     query = query.group_by(_scores.name, _scores.is_metric).order_by(_scores.name)
     return [
         ScoreCounts._make((ScoreName(*row[:2]), *row[2:6], _spent(*row[8:]), *row[6:8]))
         for row in connection.execute(query)
     ]
+
+
+def has_score(connection: Connection, run_id: str, arm: str, score: ScoreName) -> bool:
+    query = select(_scores.position).filter_by(run_id=run_id, **score._asdict())
+    return connection.scalar(query.where(_is_of_arm(arm)).limit(1)) is not None
 
 
 def detail_counts(
@@ -210,7 +219,7 @@ def task_values(
     connection: Connection, run_id: str, key: str
 ) -> Iterator[tuple[list[int], list[Any]]]:
     """Pages of rising seeds, each with their values under this key of `task_columns`, or None."""
-    texts = [func.coalesce(_tasks[name].cast(Text), "{}") for name in ("metadata", "taskset_row")]
+    texts = [func.coalesce(_tasks[name].cast(Text), "0") for name in ("metadata", "taskset_row")]
     query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id)
     query = query.order_by(_tasks.seed).limit(_PAGE)
     # A page is fetched and parsed as three long texts, which is much quicker than by the row.
@@ -221,14 +230,41 @@ def task_values(
     columns = connection.execute(first).one()
     while True:
         seeds, metadata, rows = (jsontext.loads(f"[{column or ''}]") for column in columns)
-        both = zip(metadata, rows, strict=True)
-        values = [row[key] if key in row else own.get(key) for own, row in both]
+        values = [own.get(key) if own else None for own in metadata]
+        if any(rows):
+            both = zip(values, rows, strict=True)
+            values = [row.get(key, value) if row else value for value, row in both]
         if seeds != sorted(seeds):  # SQL does not promise an aggregate the order of its rows.
             seeds, values = map(list, zip(*sorted(zip(seeds, values, strict=True)), strict=True))
         yield seeds, seeds if key == "seed" else values
         if len(seeds) < _PAGE:
             return
         columns = connection.execute(later, {"after": seeds[-1]}).one()
+
+
+def have_same_tasks(connection: Connection, one: str, other: str) -> bool:
+    """Whether two runs have the same seeds, each with the same key and hash."""
+    theirs = tables.tasks.alias().c
+    is_alike = theirs.key.is_not_distinct_from(_tasks.key) & (theirs.hash == _tasks.hash)
+    twin = select(is_alike).where(theirs.run_id == other, theirs.seed == _tasks.seed)
+    unlike = select(_tasks.seed).where(_tasks.run_id == one, twin.scalar_subquery().is_not(True))
+    sizes = {
+        connection.scalar(select(func.count()).where(_tasks.run_id == r)) for r in (one, other)
+    }
+    return len(sizes) == 1 and connection.scalar(unlike.limit(1)) is None
+
+
+def same_seeds(
+    connection: Connection, baseline_id: str, run_id: str, seeds: Sequence[int]
+) -> dict[int, int]:
+    """For a few seeds of a run, the baseline's seed: that of the same key, or else the same."""
+    query = select(_tasks.seed, _tasks.key).where(_tasks.key.is_not(None))
+    own = query.where(_tasks.run_id == run_id, _tasks.seed.in_(seeds))
+    keys = {row.seed: row.key for row in connection.execute(own)}
+    alike = query.where(_tasks.run_id == baseline_id, _tasks.key.in_(keys.values()))
+    theirs = {row.key: row.seed for row in connection.execute(alike)} if keys else {}
+    found = {seed: theirs.get(keys[seed]) if seed in keys else seed for seed in seeds}
+    return {seed: other for seed, other in found.items() if other is not None}
 
 
 def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
@@ -240,6 +276,15 @@ def task_identities(connection: Connection, run_id: str) -> Iterator[Any]:
 def pages(connection: Connection, query: Select[Any], size: int = _PAGE) -> Iterator[Sequence[Any]]:
     with connection.execute(query, execution_options={"yield_per": size}) as result:
         yield from result.partitions()
+
+
+def plain_rows(connection: Connection, query: Select[Any]) -> Iterator[tuple[Any, ...]]:
+    """Tuples of numbers, in half the time of SQLAlchemy's rows."""
+    if connection.dialect.name != "sqlite":
+        yield from map(tuple, stream(connection, query))
+        return
+    with connection.execute(query) as result:
+        yield from cast(Iterator[tuple[Any, ...]], result.cursor)
 
 
 def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:

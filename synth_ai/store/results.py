@@ -1,17 +1,20 @@
 """Reading an arm's results as columns of numbers, once for every figure."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, select
+from sqlalchemy import Connection, Select, select
 
 from synth_ai.stats.arrays import Floats, Ints, np
 from synth_ai.stats.results import Results, seed_column
 from synth_ai.store import tables
-from synth_ai.store.figures import pages
-from synth_ai.store.lookups import ScoreName, has_error, value_of
+from synth_ai.store.figures import plain_rows
+from synth_ai.store.kept import slot_count
+from synth_ai.store.lookups import ScoreName
 
-_slots = tables.slots.c
+_slots, _scores = tables.slots.c, tables.scores.c
 
 
 @dataclass
@@ -24,16 +27,27 @@ class Judged:
 
 
 class ArmResults:
-    """Every query gives a row for each scored slot, in one order, so that the columns line up.
+    """Columns with a row for each scored slot. NULL is read as NaN, which the store never holds.
 
-    NULL is read as NaN, which the store never holds.
+    `values_of` stands in for `score_values`, so that a run's arms can share what it reads.
     """
 
-    def __init__(self, connection: Connection, run_id: str, arm: str) -> None:
-        self._connection = connection
+    def __init__(
+        self,
+        connection: Connection,
+        run_id: str,
+        arm: str,
+        values_of: Callable[[ScoreName], Floats] | None = None,
+    ) -> None:
+        self._connection, self._run_id = connection, run_id
+        self._values_of = values_of or partial(score_values, connection, run_id)
         self._of_arm = (_slots.run_id == run_id, _slots.arm == arm)
-        self._seeds, self._official, self._latencies = self._read(
-            (_slots.seed, np.int64), (_slots.score, float), (_slots.latency_s, float)
+        used = _slots.input_tokens + _slots.output_tokens
+        query = self._scored(
+            *_slots["position", "seed", "score", "latency_s"], used, _slots.cost_usd
+        )
+        self._positions, self._seeds, self._official, self._latencies, *self._spent = _columns(
+            connection, query, "i4,i8,f8,f8,f8,f8"
         )
         self.official = self._results(self._official, self.seeds_with("failed"))
 
@@ -54,44 +68,38 @@ class ArmResults:
 
     def costs(self, is_timed: bool) -> list[Results]:
         """Tokens, dollars and seconds."""
-        used = _slots.input_tokens + _slots.output_tokens
-        # Up to 1.1.0, a timed run's latency included its grading.
-        seconds = value_of(ScoreName("e2el_ms", True)) / 1000 if is_timed else _slots.latency_s
-        columns = self._read((used, float), (_slots.cost_usd, float), (seconds, float))
-        return [self._results(column, seed_column()) for column in columns]
+        seconds = self._latencies
+        if is_timed:  # Up to 1.1.0, a timed run's latency included its grading.
+            seconds = self.values(ScoreName("e2el_ms", True)) / 1000
+        return [self._results(column, seed_column()) for column in (*self._spent, seconds)]
 
     def of(self, score: ScoreName) -> Results:
         return self.official if score == ScoreName() else self.judged(score).results
 
     def identities(self) -> tuple[Ints, Ints, Ints]:
         """The position, seed and repeat of each scored slot."""
-        positions, repeats = self._read((_slots.position, np.int64), (_slots.repeat, np.int64))
+        query = self._scored(_slots.position, _slots.repeat)
+        positions, repeats = _columns(self._connection, query, "i8,i8")
         return positions, self._seeds, repeats
 
     def values(self, score: ScoreName) -> Floats:
         """One for each scored slot."""
-        column: Floats = self._read((value_of(score), float))[0]
+        column: Floats = (
+            self._official if score == ScoreName() else self._values_of(score)[self._positions]
+        )
         return column
 
     def judged(self, score: ScoreName) -> Judged:
         own = self.values(score)
         failed = self.official.failed_seeds
         if np.isnan(own).any():
-            erring = self._scored(_slots.seed).where(has_error(score))
-            failed = np.append(failed, seed_column(self._connection.scalars(erring).all()))
+            query = select(_scores.position).filter_by(run_id=self._run_id, **score._asdict())
+            erring = self._connection.scalars(query.where(_scores.error.is_not(None))).all()
+            failed = np.append(failed, self._seeds[np.isin(self._positions, erring)])
         has_both = ~(np.isnan(own) | np.isnan(self._official))
         return Judged(self._results(own, failed), self._official[has_both], own[has_both])
 
-    def _read(self, *columns: tuple[ColumnElement[Any], type]) -> list[Any]:
-        """An array of the given type for each."""
-        expressions, types = zip(*columns, strict=True)
-        parts = [[np.empty(0, kind)] for kind in types]
-        for page in pages(self._connection, self._scored(*expressions)):
-            for part, values in zip(parts, zip(*page, strict=True), strict=True):
-                part.append(np.array(values, part[0].dtype))
-        return list(map(np.concatenate, parts))
-
-    def _scored(self, *columns: ColumnElement[Any]) -> Select[Any]:
+    def _scored(self, *columns: Any) -> Select[Any]:
         query = select(*columns).select_from(tables.slots).where(*self._of_arm)
         return query.where(_slots.status == "scored").order_by(_slots.seed, _slots.repeat)
 
@@ -100,3 +108,18 @@ class ArmResults:
         if is_known.all():
             return Results(self._seeds, column, failed_seeds)
         return Results(self._seeds[is_known], column[is_known], failed_seeds)
+
+
+def score_values(connection: Connection, run_id: str, score: ScoreName) -> Floats:
+    """A judge's or metric's value at each position of the run."""
+    query = select(_scores.position, _scores.value).filter_by(run_id=run_id, **score._asdict())
+    positions, known = _columns(connection, query, "i4,f8")
+    values = np.full(slot_count(connection, run_id), np.nan)
+    values[positions] = known
+    return values
+
+
+def _columns(connection: Connection, query: Select[Any], types: str) -> list[Any]:
+    """An array for each of the query's columns, of these NumPy types."""
+    rows = np.fromiter(plain_rows(connection, query), np.dtype(types))
+    return [np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()]

@@ -1,21 +1,21 @@
 """A comparison, and the two transcripts of one of its seeds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
 
 from synth_ai.bench.kind import BenchFigures
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.matchups import Matchup, Side, find_sides, match_seeds, score_named
+from synth_ai.engine.matchups import Matchup, Side, find_sides, score_named
 from synth_ai.errors import StoreError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import Summary
 from synth_ai.report.plain import brief
 from synth_ai.report.summary import UnknownScore, matchups_named, sides_of, summarise_comparison
 from synth_ai.stats.moments import mean
+from synth_ai.store.figures import same_seeds
 from synth_ai.store.record import Run
 from synth_ai.store.search import Repeat, repeats_of
 from synth_ai.store.slots import slots_at
@@ -35,7 +35,6 @@ class _Compared:
     matchups: list[Matchup]
     criteria: Criteria
     summary: Summary
-    matches: Mapping[int, int] | None  # The baseline's seed for each of the arms', across runs.
 
 
 class Half(NamedTuple):
@@ -174,11 +173,7 @@ async def _compared(visit: Visit) -> _Compared:
         summary = await summarise_comparison(database, matchups, given)
         advice = "This compares the official scores. `synth-ai rescore` can add a judge to a run."
         summary.notes.insert(0, f"{error} {advice}")
-    matches = None
-    if earlier.id != run.id:
-        match = partial(database.read, match_seeds, earlier, run)
-        matches = await visit.selections.get([earlier, run], "matches", match)
-    return _Compared(matchups, Criteria.of(run, given), summary, matches)
+    return _Compared(matchups, Criteria.of(run, given), summary)
 
 
 async def _by_id(visit: Visit, reference: str, run: Run) -> str:
@@ -190,9 +185,9 @@ async def _halves(
     visit: Visit, compared: _Compared, place: int, seeds: Sequence[int], repeat: int | None = None
 ) -> dict[int, list[Half]]:
     """The baseline's half and the arm's, for each of the arm's seeds that has both."""
-    read, matches = visit.database.read, compared.matches
-    theirs = {s: s if matches is None else matches[s] for s in seeds if not matches or s in matches}
-    sides, score = compared.matchups[place][:2], compared.summary.score
+    read, (baseline, arm, _) = visit.database.read, compared.matchups[place]
+    theirs = await read(same_seeds, baseline.run.id, arm.run.id, seeds)
+    sides, score = (baseline, arm), compared.summary.score
     before, after = [
         await read(repeats_of, side.run.id, side.arm, list(own), score_named(side.run, score))
         for side, own in zip(sides, (theirs.values(), theirs), strict=True)

@@ -10,6 +10,7 @@ import sys
 import threading
 import webbrowser
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from synth_ai.errors import ConfigError
@@ -21,6 +22,8 @@ from synth_ai.web.viewer.app import create_app
 from synth_ai.web.viewer.visit import compile_templates
 
 log = logging.getLogger(__name__)
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # A page of a large run makes many, and few in a cycle.
 
 
 def serve_viewer(
@@ -48,8 +51,10 @@ def serve_viewer(
         if opens_browser and _has_screen():
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         compile_templates()
+        import_module("numpy")
         # What is loaded by now stays to the end, so the collector need not walk it again and again.
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         serve(
             create_app(location, access, labels_by),
             listener,
