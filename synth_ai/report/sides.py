@@ -26,7 +26,9 @@ def labels_of(sides: Sequence[Side]) -> dict[str, str]:
     if len({side.run.id for side in sides}) == 1:
         return {reference: side.arm for reference, side in distinct.items()}
     models = [side.run.models[side.arm] or "" for side in sides]
-    forms = zip(*(_forms(side, models) for side in distinct.values()), strict=True)
+    forms = list(zip(*(_forms(side, models) for side in distinct.values()), strict=True))
+    if len({side.run.name for side in sides}) == 1 and any(len(s.run.arms) > 1 for s in sides):
+        forms = forms[2:]  # Without a date, they would read as arms of one run.
     labels = next(form for form in forms if len(set(form)) == len(distinct))
     return dict(zip(distinct, labels, strict=True))
 
