@@ -122,4 +122,4 @@ def score_values(connection: Connection, run_id: str, score: ScoreName) -> Float
 def _columns(connection: Connection, query: Select[Any], types: str) -> list[Any]:
     """An array for each of the query's columns, of these NumPy types."""
     rows = np.fromiter(plain_rows(connection, query), np.dtype(types))
-    return [np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()]
+    return [rows[name].copy() for name in rows.dtype.names or ()]
