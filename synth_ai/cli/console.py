@@ -84,6 +84,10 @@ class Console:
     def window(self) -> Window | None:
         return None if self.as_json else window_of(self._results, scrolls=False)
 
+    @property
+    def is_of_a_suite(self) -> bool:
+        return self._error_file is not None
+
     def hide_keys_of(self, settings: Settings) -> None:
         self._masked.keys += secrets_in(settings.model_dump())
 
