@@ -86,14 +86,16 @@ class Search:
             if may_hold(request) or (answer and may_hold(answer)):
                 yield position, _of_call(request, answer)
         for judge in run.judges:
-            for position, reason, error in texts.judgements(connection, run_id, judge, among):
-                yield position, [(judge, error or reason)]
+            for position, said in texts.judgements(connection, run_id, judge, among):
+                if self._pattern.search(_folded(said)):
+                    yield position, [(judge, said)]
         for position, kind, error, detail in texts.failed_attempts(connection, run_id, among):
             yield position, [("attempt", cause(kind, error or "")), ("attempt", detail or "")]
 
     def _may_hold(self, stored: str) -> bool:
         """JSON spells letters and digits as they are, or else with `\\u`."""
-        return "\\u" in stored or all(map(_folded(stored).__contains__, self._words))
+        folded = _folded(stored)
+        return all(map(folded.__contains__, self._words)) or ("\\" in folded and "\\u" in folded)
 
     def _first_of(self, passages: Iterable[tuple[str, str]]) -> Passage | None:
         for place, text in passages:

@@ -278,10 +278,12 @@ def pages(connection: Connection, query: Select[Any], size: int = _PAGE) -> Iter
         yield from result.partitions()
 
 
-def plain_rows(connection: Connection, query: Select[Any]) -> Iterator[tuple[Any, ...]]:
-    """Tuples of numbers, in half the time of SQLAlchemy's rows."""
+def plain_rows(
+    connection: Connection, query: Select[Any], size: int = _PAGE
+) -> Iterator[tuple[Any, ...]]:
+    """Of numbers and plain `Text`, as tuples, in half the time of SQLAlchemy's rows."""
     if connection.dialect.name != "sqlite":
-        yield from map(tuple, stream(connection, query))
+        yield from map(tuple, chain.from_iterable(pages(connection, query, size)))
         return
     with connection.execute(query) as result:
         yield from cast(Iterator[tuple[Any, ...]], result.cursor)

@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import tables
-from synth_ai.store.figures import pages, stream
+from synth_ai.store.figures import pages, plain_rows
 from synth_ai.store.lookups import ScoreName, has_error, value_of
 from synth_ai.store.tables import Int64
 
@@ -100,14 +100,16 @@ def find_rollouts(
         counted = select(func.count()).where(_slots.run_id == run_id, *tests)
         total = connection.scalar(counted) or 0
         return Found(total, list(connection.scalars(query.offset(offset).limit(limit))))
-    positions = [place for place, seed in stream(connection, query) if selection.has(place, seed)]
+    positions = [
+        place for place, seed in plain_rows(connection, query) if selection.has(place, seed)
+    ]
     return Found(len(positions), positions[offset : offset + limit])
 
 
 def place_of(connection: Connection, run_id: str, selection: Selection, position: int) -> Place:
     """In the list as it is now. A rollout that has left it stands where it would be sorted."""
     is_listed = and_(true(), *_tests(selection)) | (_slots.position == position)
-    rows = stream(connection, _ordered(run_id, selection).where(is_listed))
+    rows = plain_rows(connection, _ordered(run_id, selection).where(is_listed))
     listed = [place for place, seed in rows if place == position or selection.has(place, seed)]
     at = listed.index(position)
     return Place(at + 1, len(listed), *[None, *listed, None][at : at + 3 : 2])
@@ -115,10 +117,12 @@ def place_of(connection: Connection, run_id: str, selection: Selection, position
 
 def _ordered(run_id: str, selection: Selection) -> Select[Any]:
     key = _column(selection.sort)
-    # The plan rotates the arms from seed to seed, which would make a list hard to read.
-    ties = (_slots.repeat, _slots.arm) if selection.sort == "seed" else (_slots.position,)
     query = select(_slots.position, _slots.seed).where(_slots.run_id == run_id)
-    return query.order_by((key.desc() if selection.descending else key.asc()).nulls_last(), *ties)
+    order = key.desc() if selection.descending else key.asc()
+    if selection.sort == "seed":
+        # The plan rotates the arms from seed to seed, which would make a list hard to read.
+        return query.order_by(order, _slots.repeat, _slots.arm)
+    return query.order_by(order.nulls_last(), _slots.position)
 
 
 def repeats_of(

@@ -28,6 +28,7 @@ metadata = MetaData()
 Int64 = BigInteger().with_variant(Integer(), "sqlite")
 
 _ESCAPED = "\ufdd0"  # A Unicode noncharacter, set aside for a program's own use.
+_ESCAPED_START = _ESCAPED + '"'
 _UNSTORABLE = re.compile(f"[\0\ud800-\udfff]|^{_ESCAPED}")
 
 
@@ -61,9 +62,14 @@ class AnyText(TypeDecorator[str]):
         return _ESCAPED + json.dumps(value) if _UNSTORABLE.search(value) else value
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        if isinstance(value, str) and value.startswith(_ESCAPED + '"'):
-            return str(json.loads(value[1:]))
-        return value
+        return restored(value)
+
+
+def restored(stored: str | None) -> str | None:
+    """An AnyText value, from what the database holds."""
+    if isinstance(stored, str) and stored.startswith(_ESCAPED_START):
+        return str(json.loads(stored[1:]))
+    return stored
 
 
 class JsonText(TypeDecorator[Any]):

@@ -1,14 +1,15 @@
-"""The stored texts of a run's rollouts, as they are stored, for a search to read through."""
+"""The stored texts of a run's rollouts, with JSON left unparsed, for a search to read through."""
 
 from collections.abc import Collection, Iterator
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any
 
-from sqlalchemy import Connection, Select, Text, select
+from sqlalchemy import Connection, Select, Text, func, select
 
 from synth_ai.store import tables
-from synth_ai.store.figures import pages
+from synth_ai.store.figures import plain_rows
 from synth_ai.store.lookups import of_last_attempt
+from synth_ai.store.tables import restored
 
 Among = Collection[int] | None  # Positions, or None for all.
 
@@ -20,9 +21,10 @@ _attempts, _calls = tables.attempts.c, tables.calls.c
 
 def replies(connection: Connection, run_id: str, among: Among) -> Iterator[Any]:
     """Every slot's position, seed, kind of error, error and reply."""
-    columns = _slots["position", "seed", "error_kind", "error"]
-    query = select(*columns, of_last_attempt(tables.replies.c.body))
-    return _rows(connection, query, _slots, run_id, among)
+    texts = (*_slots["error_kind", "error"], of_last_attempt(tables.replies.c.body))
+    query = select(_slots.position, _slots.seed, *(text.cast(Text) for text in texts))
+    for position, seed, kind, error, reply in _rows(connection, query, _slots, run_id, among):
+        yield position, seed, kind and restored(kind), error and restored(error), restored(reply)
 
 
 def tasks(connection: Connection, run_id: str, among: Among) -> Iterator[Any]:
@@ -35,18 +37,19 @@ def tasks(connection: Connection, run_id: str, among: Among) -> Iterator[Any]:
 
 
 def judgements(connection: Connection, run_id: str, judge: str, among: Among) -> Iterator[Any]:
-    """The position, reason and error of each that has either."""
-    query = select(*_scores["position", "reason", "error"]).filter_by(name=judge, is_metric=False)
-    query = query.where(_scores.reason.is_not(None) | _scores.error.is_not(None))
-    return _rows(connection, query, _scores, run_id, among)
+    """The position of each that has an error or a reason, with that."""
+    said = func.coalesce(_scores.error, _scores.reason).cast(Text)
+    query = select(_scores.position, said).where(said.is_not(None), _scores.name == judge)
+    rows = _rows(connection, query.where(_scores.is_metric.is_(False)), _scores, run_id, among)
+    return ((position, restored(text)) for position, text in rows)
 
 
 def failed_attempts(connection: Connection, run_id: str, among: Among) -> Iterator[Any]:
     """The position, kind of error, error and detail of each."""
-    query = select(*_attempts["position", "error_kind", "error", "detail"])
-    return _rows(
-        connection, query.where(_attempts.error_kind.is_not(None)), _attempts, run_id, among
-    )
+    texts = (text.cast(Text) for text in _attempts["error_kind", "error", "detail"])
+    query = select(_attempts.position, *texts).where(_attempts.error_kind.is_not(None))
+    rows = _rows(connection, query, _attempts, run_id, among)
+    return ((position, *map(restored, said)) for position, *said in rows)
 
 
 def calls(
@@ -67,4 +70,4 @@ def _rows(
     query = query.where(columns.run_id == run_id)
     if among is not None:
         query = query.where(columns.position.in_(among))
-    return chain.from_iterable(pages(connection, query, _ROWS_AT_ONCE))
+    return plain_rows(connection, query, _ROWS_AT_ONCE)

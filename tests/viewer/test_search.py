@@ -68,7 +68,7 @@ def model(request):
 def picky(payload):
     if payload["seed"] == 9:
         raise ValueError("no opinion")
-    return {"score": 1, "reason": "Too terse." if payload["seed"] == 8 else "Good."}
+    return {"score": 1, "reason": "Too terse.\0" if payload["seed"] == 8 else "Good."}
 
 
 def run_said(trace_db):

@@ -1,6 +1,7 @@
 """The list of a run's rollouts, and one of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
@@ -51,6 +52,8 @@ async def listed(
     visit: Visit, run: Run, selection: Selection, page: int, size: int = PAGE_SIZE
 ) -> Listed:
     read = visit.database.read
+    if len(run.arms) == 1 and selection.arm is None:  # An index then has the seeds in order.
+        selection = replace(selection, arm=run.arms[0].name)
     total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
     if (paging := Paging(page, total, size)).number < page:
         _, positions = await read(find_rollouts, run.id, selection, paging.start, size)
