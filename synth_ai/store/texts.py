@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from itertools import groupby
 from typing import Any
 
-from sqlalchemy import Connection, Select, Text, func, select
+from sqlalchemy import Connection, Select, Text, select
 
 from synth_ai.store import tables
 from synth_ai.store.figures import plain_rows
@@ -37,11 +37,14 @@ def tasks(connection: Connection, run_id: str, among: Among) -> Iterator[Any]:
 
 
 def judgements(connection: Connection, run_id: str, judge: str, among: Among) -> Iterator[Any]:
-    """The position of each that has an error or a reason, with that."""
-    said = func.coalesce(_scores.error, _scores.reason).cast(Text)
-    query = select(_scores.position, said).where(said.is_not(None), _scores.name == judge)
-    rows = _rows(connection, query.where(_scores.is_metric.is_(False)), _scores, run_id, among)
-    return ((position, restored(text)) for position, text in rows)
+    """The position of each that has an error or a reason, with each of those."""
+    query = select(_scores.position, _scores.error.cast(Text), _scores.reason.cast(Text))
+    query = query.filter_by(name=judge, is_metric=False)
+    for position, error, reason in _rows(connection, query, _scores, run_id, among):
+        if error:
+            yield position, restored(error)
+        if reason:
+            yield position, restored(reason)
 
 
 def failed_attempts(connection: Connection, run_id: str, among: Among) -> Iterator[Any]:

@@ -13,6 +13,7 @@ import pytest
 from rich.cells import cell_len
 
 from tests.support import COMMAND, run_cli
+from tests.viewer.samples import run_replies
 
 pytestmark = pytest.mark.slow
 
@@ -69,3 +70,13 @@ def test_show_has_what_the_screen_left_out_and_a_pipe_gets_the_lines_for_scripts
     shown = at_a_terminal("show")
     assert shown.count("\ntopic ") == 13 and "\nm7 " in shown and "Prompt" not in shown
     assert run_cli("show").stdout.startswith("Eval complete: 58 ok, 2 failed;")
+
+
+def test_the_worst_seeds_go_by_the_chosen_score_and_leave_out_the_best(trace_db):
+    run_replies(trace_db, [0.5, 1, 0.25], judges={"place": lambda payload: payload["seed"]})
+    for flags, worst in (
+        ([], [("2", "0.250"), ("0", "0.500")]),
+        (["--score", "place", "--lower-is-better"], [("2", "2.000"), ("1", "1.000")]),
+    ):
+        shown = at_a_terminal("show", "--trace-db", trace_db, *flags)
+        assert re.findall(r"\n(\d) +([\d.]+)", shown.partition("Worst seeds")[2]) == worst

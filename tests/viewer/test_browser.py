@@ -142,8 +142,10 @@ def test_a_mistyped_condition_is_dropped_and_can_be_put_right(page):
 
 
 @pytest.mark.slow
-def test_a_traceback_has_the_wide_column(page):
-    page.goto("/runs/weak/seeds/7")
+@pytest.mark.parametrize("seed", [7, 9], ids=["the app's", "a judge's"])
+def test_a_traceback_has_the_wide_column(page, seed):
+    page.goto(f"/runs/weak/seeds/{seed}")
+    page.locator(".traceback").evaluate("details => details.open = true")
     traceback = page.get_by_text("Traceback (most recent call last)")
     assert traceback.bounding_box()["width"] > 2 * page.locator("aside").bounding_box()["width"]
 

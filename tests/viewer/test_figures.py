@@ -10,6 +10,7 @@ from synth_ai.report.labels import NO_LABEL, Labels, read_labels
 from synth_ai.report.shapes import score_bins
 from synth_ai.stats.results import Results, seed_column
 from synth_ai.store.database import open_database
+from synth_ai.store.figures import have_same_tasks, same_seeds
 from synth_ai.store.record import Run
 from synth_ai.store.runs import Task, create_run
 from synth_ai.web.charts import Scale
@@ -46,6 +47,23 @@ def test_labels_are_read_across_pages_gaps_and_types(trace_db):
     assert labelled == {-3: "from the taskset", **expected}
     others = [-9, -2, 4, 2601, 2**62 + 1]
     assert groups_of(found, others) == {NO_LABEL: others}
+
+
+def test_runs_share_their_seeds_only_if_each_is_the_same_task(trace_db):
+    tasks = {"one": "ab", "same": "ab", "swapped": "ba", "fewer": "a", "edited": "aB"}
+
+    def ask(connection):
+        for name, texts in tasks.items():
+            rows = [Task(seed, text.lower(), text, None, None) for seed, text in enumerate(texts)]
+            create_run(connection, Run("eval", None, None, [], {}, id=name), rows, [])
+        alike = [name for name in tasks if have_same_tasks(connection, name, "one")]
+        return alike, [same_seeds(connection, name, "one", [0, 1]) for name in ("swapped", "fewer")]
+
+    async def answers():
+        async with open_database(trace_db) as database:
+            return await database.write(ask)
+
+    assert asyncio.run(answers()) == (["one", "same"], [{0: 1, 1: 0}, {0: 0}])
 
 
 def groups_of(labels, seeds):

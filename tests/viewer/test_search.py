@@ -37,6 +37,7 @@ SEARCHES = {
     "whispered": {7: "whispered"},
     "too terse": {8: "Too terse"},
     "no opinion": {9: "no opinion"},
+    "in picky": {9: "in picky"},
     "last words": {10: "Last words"},
     "on fire": {10: "on fire"},
     "choice 3": {3: "choice 3"},

@@ -165,8 +165,10 @@ def test_the_arm_of_each_side_can_be_chosen():
     async def app(task, policy):
         return policy.model == "z"
 
-    for name in ("n1", "n2"):
-        evaluate(app, model=list("xyz"), seeds="all", name=name, trace_db="s.db")
+    def run(name):
+        return evaluate(app, model=list("xyz"), seeds="all", name=name, trace_db="s.db").run_id
+
+    first, _ = run("n1"), run("n2")
 
     def choose(page, side, arm):
         choices = re.search(f'(?s)aria-label="{side}">.*?</nav>', page.text)[0]
@@ -179,6 +181,8 @@ def test_the_arm_of_each_side_can_be_chosen():
         page = choose(viewer.get("/compare?run=n1&run=n2"), "Baseline", "x")
         assert compared(page) == [(f"n2:{arm}", "n1:x") for arm in "xyz"]
         assert compared(choose(page, "Arm", "z")) == [("n2:z", "n1:x")]
+        namesakes = text_of(viewer.get(f"/compare?run={first}:x&run={run('n1')}:z"))
+        assert re.search(r"n1:z \([^)]+\) against n1:x \(", namesakes)
         page = choose(viewer.get("/compare?run=n1"), "Baseline", "z")
         assert compared(page) == [("x", "z"), ("y", "z")]
         assert compared(choose(page, "Arm", "y")) == [("y", "z")]
