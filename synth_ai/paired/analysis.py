@@ -60,7 +60,7 @@ def _compare_tasks(matches: Matches, name: str, read: Read | None) -> Json:
     is_success = name == SUCCESS
     test = paired_test(
         [after - before for before, after in means.values()],
-        binary=is_success and pairs == len(means),
+        binary=is_success,
         span=1.0 if is_success else None,
     )
     verdict = _verdict(test, 1 if is_success else -1)
@@ -92,7 +92,7 @@ def _could_overturn(matches: Matches, by_task: dict[str, list[Sides]], verdict: 
             mean([b - a for a, b in sides] + [fill] * (protocol.repeats - len(sides)))
             for sides in known
         ]
-        if _verdict(paired_test(differences, binary=False, span=1.0), 1) != verdict:
+        if _verdict(paired_test(differences, binary=True, span=1.0), 1) != verdict:
             return True
     return False
 

@@ -67,11 +67,11 @@ def test_a_model_judge_spends_from_the_budget_and_rescore_tries_its_errors_again
     verdict = says('{"reason": "fine", "score": 1}', tokens=(95, 5))
     with (
         AppServer(lambda *_: costing(1, 0, 0) | {"completion": "an answer"}) as server,
-        ModelServer(says("I cannot assess this.", tokens=(95, 5)), verdict) as model,
+        ModelServer(*[says("I cannot assess this.", tokens=(95, 5))] * 2, verdict) as model,
     ):
         judge = {"name": "j", "builtin": "llm", "prompt": "Is it good?", "inference_url": model.url}
-        stopped = run(server, judges=[judge], budget_tokens=300)
-        assert (stopped.status, len(model.requests)) == ("incomplete", 3)
+        stopped = run(server, judges=[judge], budget_tokens=400)
+        assert (stopped.status, len(model.requests)) == ("incomplete", 4)
         assert (stopped.arms[0].judges["j"].n, stopped.arms[0].judges["j"].errors) == (2, 1)
         assert "I cannot assess this." in str(cli_json("show", "--seed", 0)["rollouts"])
         again = cli_json("rescore", "--set", "budget_tokens=none", expect=None)["arms"][0]

@@ -125,5 +125,7 @@ def test_one_arm_can_be_shown_and_exported(server):
     shown = strict_json(run_cli("show", "latest:m", "--seed", "1", "--json").stdout)
     assert [(each["arm"], each["seed"]) for each in shown["rollouts"]] == [("m", 1)]
     assert "covers every arm" in run_cli("export", "latest:m", "-o", "r.md", expect=2).stderr
-    assert "covers every arm" in run_cli("show", "latest:m", expect=2).stderr
+    assert [
+        arm["name"] for arm in strict_json(run_cli("show", "latest:m", "--json").stdout)["arms"]
+    ] == ["m"]
     assert "has no seed" in run_cli("show", "--seed", 2**70, expect=1).stderr

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -73,7 +74,7 @@ def test_the_figures_that_a_run_ends_with_answer_the_same_question_only(run_app,
     arms = {"bad": {"model": "bad"}, "good": {"model": "good"}}
     summary = run_app(arms=arms, group_by="parity", judges={"halves": halves})
     change(trace_db, SPOIL)
-    assert vars(shown(trace_db)) == vars(summary)
+    assert asdict(shown(trace_db)) == asdict(summary)
     assert summary.comparisons[0].delta == pytest.approx(5 / 7)
     assert shown(trace_db, fail_under=0.5).gates[0].passed is False
     for given in ({"group_by": None}, {"cluster_by": "parity"}, {"score": "halves"}):
