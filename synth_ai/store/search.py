@@ -1,21 +1,30 @@
-"""Finding rollouts: filtered, searched, sorted and cut into pages."""
+"""Finding rollouts: filtered, sorted and cut into pages."""
 
-import json
 import operator
 from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Double, Select, exists, func, literal, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Double,
+    Select,
+    and_,
+    func,
+    literal,
+    select,
+    true,
+)
 
 from synth_ai.defaults import OFFICIAL
 from synth_ai.store import tables
-from synth_ai.store.figures import pages
+from synth_ai.store.figures import pages, plain_rows
 from synth_ai.store.lookups import ScoreName, has_error, value_of
 from synth_ai.store.tables import Int64
 
 _slots, _scores = tables.slots.c, tables.scores.c
-_replies, _tasks = tables.replies.c, tables.tasks.c
+_tasks = tables.tasks.c
 
 MEASURES: dict[str, ColumnElement[Any]] = {
     OFFICIAL: _slots.score,
@@ -50,17 +59,30 @@ class Selection:
     status: str | None = None
     cause: str | None = None
     erring_judge: str | None = None
-    search: str | None = None
     conditions: tuple[Condition, ...] = ()
     seeds: Container[int] | None = None
     positions: Container[int] | None = None
     sort: Measure = "seed"
     descending: bool = False
 
+    def has(self, position: int, seed: int) -> bool:
+        """Whether a rollout is among the `seeds` and the `positions`."""
+        is_of_seed = self.seeds is None or seed in self.seeds
+        return is_of_seed and (self.positions is None or position in self.positions)
+
 
 class Found(NamedTuple):
     total: int
     positions: list[int]
+
+
+class Place(NamedTuple):
+    """Of a rollout in a list, with the positions of its neighbours."""
+
+    number: int  # From 1.
+    total: int
+    before: int | None
+    after: int | None
 
 
 class Repeat(NamedTuple):
@@ -72,27 +94,35 @@ def find_rollouts(
     connection: Connection, run_id: str, selection: Selection, offset: int, limit: int
 ) -> Found:
     """Rollouts that lack the measure come last, whichever way it is sorted."""
-    tests = [_slots.run_id == run_id, *_tests(connection, selection)]
+    tests = _tests(selection)
+    query = _ordered(run_id, selection).where(*tests)
+    if selection.seeds is None and selection.positions is None:
+        counted = select(func.count()).where(_slots.run_id == run_id, *tests)
+        total = connection.scalar(counted) or 0
+        return Found(total, list(connection.scalars(query.offset(offset).limit(limit))))
+    positions = [
+        place for place, seed in plain_rows(connection, query) if selection.has(place, seed)
+    ]
+    return Found(len(positions), positions[offset : offset + limit])
+
+
+def place_of(connection: Connection, run_id: str, selection: Selection, position: int) -> Place:
+    """In the list as it is now. A rollout that has left it stands where it would be sorted."""
+    is_listed = and_(true(), *_tests(selection)) | (_slots.position == position)
+    rows = plain_rows(connection, _ordered(run_id, selection).where(is_listed))
+    listed = [place for place, seed in rows if place == position or selection.has(place, seed)]
+    at = listed.index(position)
+    return Place(at + 1, len(listed), *[None, *listed, None][at : at + 3 : 2])
+
+
+def _ordered(run_id: str, selection: Selection) -> Select[Any]:
     key = _column(selection.sort)
-    # The plan rotates the arms from seed to seed, which would make a list hard to read.
-    ties = (_slots.repeat, _slots.arm) if selection.sort == "seed" else (_slots.position,)
-    query: Select[Any] = (
-        select(_slots.position, _slots.seed)
-        .where(*tests)
-        .order_by((key.desc() if selection.descending else key.asc()).nulls_last(), *ties)
-    )
-    seeds, places = selection.seeds, selection.positions
-    if seeds is None and places is None and not selection.search:
-        total = connection.scalar(select(func.count()).select_from(tables.slots).where(*tests))
-        return Found(total or 0, list(connection.scalars(query.offset(offset).limit(limit))))
-    # Counted here, so that the replies are searched once.
-    total, positions = 0, []
-    for page in pages(connection, query):
-        kept = [place for place, seed in page if seeds is None or seed in seeds]
-        kept = kept if places is None else [place for place in kept if place in places]
-        positions += kept[max(offset - total, 0) : max(offset + limit - total, 0)]
-        total += len(kept)
-    return Found(total, positions)
+    query = select(_slots.position, _slots.seed).where(_slots.run_id == run_id)
+    order = key.desc() if selection.descending else key.asc()
+    if selection.sort == "seed":
+        # The plan rotates the arms from seed to seed, which would make a list hard to read.
+        return query.order_by(order, _slots.repeat, _slots.arm)
+    return query.order_by(order.nulls_last(), _slots.position)
 
 
 def repeats_of(
@@ -127,7 +157,7 @@ def metadata_keys(connection: Connection, run_id: str, limit: int) -> list[str]:
     return list(keys)[:limit]
 
 
-def _tests(connection: Connection, selection: Selection) -> list[ColumnElement[bool]]:
+def _tests(selection: Selection) -> list[ColumnElement[bool]]:
     equal = (
         (_slots.arm, selection.arm),
         (_slots.status, selection.status),
@@ -139,32 +169,8 @@ def _tests(connection: Connection, selection: Selection) -> list[ColumnElement[b
         tests.append(OPERATORS[sign](_column(measure), number))
     if selection.erring_judge is not None:
         tests.append(has_error(ScoreName(selection.erring_judge)))
-    if selection.search:
-        tests.append(_mentions(connection, selection.search))
     return tests
 
 
 def _column(measure: Measure) -> ColumnElement[Any]:
     return MEASURES[measure] if isinstance(measure, str) else value_of(measure)
-
-
-def _mentions(connection: Connection, text: str) -> ColumnElement[bool]:
-    """A reply is stored as the JSON that the app sent, which may spell the text in two ways."""
-    # The databases fold only ASCII, and neither folds an escape.
-    cases = {text} if text.isascii() else {text, text.lower(), text.upper(), text.capitalize()}
-    spellings = {
-        json.dumps(case, ensure_ascii=way)[1:-1] for case in cases for way in (True, False)
-    }
-
-    def holds(column: ColumnElement[str], wanted: set[str]) -> ColumnElement[bool]:
-        # SQLite's LIKE ignores case by itself, and is quicker without the call to lower().
-        test = column.contains if connection.dialect.name == "sqlite" else column.icontains
-        return or_(*(test(each, autoescape=True) for each in wanted))
-
-    in_reply = exists().where(
-        _replies.run_id == _slots.run_id,
-        _replies.position == _slots.position,
-        _replies.number == _slots.attempts,
-        holds(_replies.body, spellings),
-    )
-    return holds(_slots.error, cases) | holds(_slots.error_kind, cases) | in_reply

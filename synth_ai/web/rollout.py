@@ -12,16 +12,20 @@ from typing import Any, NamedTuple
 from synth_ai import jsontext
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.thinking import split_thinking
-from synth_ai.jsontext import mapping
+from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.commands import SANDBOX
 from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause
 from synth_ai.report.rollouts import (
     ShownCall,
     ShownStep,
+    as_text,
     conversation_of,
+    info_fields,
+    last_answer,
     reply_of,
     steps_of,
+    task_fields,
     tool_calls_of,
 )
 from synth_ai.report.transcript import NumberedCall, ShownThread, Transcript
@@ -34,9 +38,16 @@ from synth_ai.targets.replies import Message, text_of
 _IMAGE_START = "data:image/(?:png|jpe?g|gif|webp);base64,"
 _INLINE_IMAGE = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/=\s]+")
 _IMAGE_IN_TEXT = re.compile(rf"{_IMAGE_START}[A-Za-z0-9+/]{{32,}}=*")
-_LAID_OUT = re.compile(r"^(```|\t|  +\S|[^a-z\n]{3,}\n[^a-z\n]{3,}$)", re.MULTILINE)
+_NO_WORDS = r"(?:[^\w\n]|[A-Z0-9_]){3,}"
+_TABLE_ROW = r"[^|\n]*\|[^|\n]*\|.*"
+# A fence, an indented line, a box, or two lines of a grid or of a table.
+_LAID_OUT = re.compile(
+    rf"^(?:```|\t|  +\S|[\u2500-\u257f]|{_NO_WORDS}\n{_NO_WORDS}$|{_TABLE_ROW}\n{_TABLE_ROW})",
+    re.MULTILINE,
+)
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool")
 _LEAST_FOLDED = 4
+_MOST_LISTED = 30
 
 
 class Part(NamedTuple):
@@ -84,6 +95,7 @@ class RolloutView:
         self.model = run.models[slot.arm]
         self.judges = [score for score in slot.scores if not score.is_metric]
         self.metrics = [score for score in slot.scores if score.is_metric]
+        self.task, self.info = task_fields(slot, self.reply), info_fields(self.reply)
         self.notes = list(remark_notes(slot.remarks or {}))
 
     @cached_property
@@ -132,23 +144,9 @@ class RolloutView:
         """What a list shows of it: the failure, else the last answer without its thinking."""
         if self.slot.status == "failed":
             return cause(self.slot.error_kind or "", self.slot.error or "")
-        parts = split_thinking(self.reply.completion or "")
-        if answers := [text for kind, text in parts if kind == "text" and text.strip()]:
-            return answers[-1].strip()
-        calls = [call for message in self.reply.messages for call in tool_calls_of(message)]
         if any(_turn(last).is_only_thinking for last in self.reply.messages[-1:]):
             return "(thinking, and no answer)"
-        return f"{calls[-1].name}({calls[-1].arguments})" if calls else ""
-
-    def texts(self) -> Iterator[str]:
-        """What was said, seen and done, with the task and the failure."""
-        yield from (self.slot.error_kind or "", self.slot.error or "")
-        for turn in self.turns:
-            yield from (value for kind, value in turn.parts if kind != "image")
-            yield from (call.arguments for call in turn.calls)
-        seen = [value for step in self.steps for value in (step.observation, step.action)]
-        for each in (*seen, *(self.slot.task or {}).values()):
-            yield from (value for kind, value in observed(each) if kind != "image")
+        return last_answer(self.reply)
 
     @property
     def raw(self) -> str:
@@ -182,11 +180,38 @@ def observed(value: Any) -> list[Part]:
     return [] if value is None else _with_images("code", readable(value))
 
 
+def field_parts(value: Any) -> list[Part]:
+    """Of a field of a task, or of `info`. A list of texts or numbers has a line for each."""
+    items = sequence(value)
+    if 0 < len(items) <= _MOST_LISTED and not any(isinstance(v, dict | list) for v in items):
+        value = "\n".join(f"• {as_text(item)}" for item in items)
+    return _with_images("text", value if isinstance(value, str) else readable(value))
+
+
 def _decoded(value: Any) -> Any:
+    """The JSON in a text, unless writing it out again would change a number or lose a key."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        with suppress(ValueError):
-            return jsontext.loads(value)
+        with suppress(ValueError, RecursionError):
+            if not jsontext.is_too_deep(decoded := _FAITHFUL.decode(value)):
+                return decoded
     return value
+
+
+def _same_number(text: str) -> Any:
+    if repr(number := json.loads(text)) != text:
+        raise ValueError(text)
+    return number
+
+
+def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return fields
+
+
+_FAITHFUL = json.JSONDecoder(
+    parse_float=_same_number, parse_int=_same_number, object_pairs_hook=_distinct_keys
+)
 
 
 def _with_images(kind: str, text: str) -> list[Part]:
@@ -234,7 +259,7 @@ def _turn(message: Message) -> Turn:
 
 def _laid_out(part: Part) -> Part:
     kind, value = part
-    is_code = kind == "text" and value.isascii() and _LAID_OUT.search(value)
+    is_code = kind == "text" and _LAID_OUT.search(value)
     return Part("code" if is_code else kind, value.strip("\n"))
 
 

@@ -1,21 +1,22 @@
 """A comparison, and the two transcripts of one of its seeds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
 
 from synth_ai.bench.kind import BenchFigures
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.matchups import Matchup, Side, find_sides, match_seeds, score_named
+from synth_ai.engine.matchups import Matchup, Side, find_sides, score_named
 from synth_ai.errors import StoreError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import Summary
 from synth_ai.report.plain import brief
 from synth_ai.report.summary import UnknownScore, matchups_named, sides_of, summarise_comparison
 from synth_ai.stats.moments import mean
+from synth_ai.store.figures import same_seeds
+from synth_ai.store.record import Run
 from synth_ai.store.search import Repeat, repeats_of
 from synth_ai.store.slots import slots_at
 from synth_ai.web.links import Links
@@ -34,7 +35,6 @@ class _Compared:
     matchups: list[Matchup]
     criteria: Criteria
     summary: Summary
-    matches: Mapping[int, int] | None  # The baseline's seed for each of the arms', across runs.
 
 
 class Half(NamedTuple):
@@ -49,7 +49,7 @@ class Half(NamedTuple):
 
 
 async def comparison(visit: Visit) -> Response:
-    if "run" not in visit.request.query_params:
+    if "run" not in visit.asked:
         return await _order_picked(visit)
     compared = await _compared(visit)
     sides, run = sides_of(compared.matchups), compared.matchups[0].arm.run
@@ -141,7 +141,7 @@ async def _bench_of_sides(visit: Visit, sides: Sequence[Side]) -> BenchFigures:
 
 async def _order_picked(visit: Visit) -> Response:
     """Of two runs that were ticked, the older is the baseline."""
-    picked = visit.request.query_params.getlist("pick")
+    picked = visit.asked.getlist("pick")
     if len(picked) != 2:
         raise Problem(400, "Pick two runs", "Tick two runs in the list, and then press Compare.")
     try:
@@ -154,7 +154,7 @@ async def _order_picked(visit: Visit) -> Response:
 
 async def _compared(visit: Visit) -> _Compared:
     database, given = visit.database, visit.measuring()
-    references = visit.request.query_params.getlist("run")
+    references = visit.asked.getlist("run")
     if len(references) not in (1, 2):
         raise Problem(400, "Pick two runs", "A comparison is of two runs, or of one run's arms.")
     try:
@@ -163,6 +163,8 @@ async def _compared(visit: Visit) -> _Compared:
     except StoreError as error:
         raise Problem(404, "No such run", str(error)) from None
     earlier, run = matchups[0].baseline.run, matchups[0].arm.run
+    named = zip(references, (earlier, run)[-len(references) :], strict=True)
+    visit.asked.setlist("run", [await _by_id(visit, *each) for each in named])
 
     try:
         summary = await summarise_comparison(database, matchups, given)
@@ -171,20 +173,21 @@ async def _compared(visit: Visit) -> _Compared:
         summary = await summarise_comparison(database, matchups, given)
         advice = "This compares the official scores. `synth-ai rescore` can add a judge to a run."
         summary.notes.insert(0, f"{error} {advice}")
-    matches = None
-    if earlier.id != run.id:
-        match = partial(database.read, match_seeds, earlier, run)
-        matches = await visit.selections.get([earlier, run], "matches", match)
-    return _Compared(matchups, Criteria.of(run, given), summary, matches)
+    return _Compared(matchups, Criteria.of(run, given), summary)
+
+
+async def _by_id(visit: Visit, reference: str, run: Run) -> str:
+    sides = await find_sides(visit.database, reference)
+    return sides[0].reference if len(sides) < len(run.arms) else run.id
 
 
 async def _halves(
     visit: Visit, compared: _Compared, place: int, seeds: Sequence[int], repeat: int | None = None
 ) -> dict[int, list[Half]]:
     """The baseline's half and the arm's, for each of the arm's seeds that has both."""
-    read, matches = visit.database.read, compared.matches
-    theirs = {s: s if matches is None else matches[s] for s in seeds if not matches or s in matches}
-    sides, score = compared.matchups[place][:2], compared.summary.score
+    read, (baseline, arm, _) = visit.database.read, compared.matchups[place]
+    theirs = await read(same_seeds, baseline.run.id, arm.run.id, seeds)
+    sides, score = (baseline, arm), compared.summary.score
     before, after = [
         await read(repeats_of, side.run.id, side.arm, list(own), score_named(side.run, score))
         for side, own in zip(sides, (theirs.values(), theirs), strict=True)

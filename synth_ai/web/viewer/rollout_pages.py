@@ -1,6 +1,7 @@
 """The list of a run's rollouts, and one of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
@@ -8,11 +9,12 @@ from starlette.responses import RedirectResponse, Response
 from synth_ai import jsontext
 from synth_ai.engine.matchups import score_named
 from synth_ai.errors import ConfigError
+from synth_ai.report.search import Excerpt, Search
 from synth_ai.report.transcript import NumberedCall
 from synth_ai.store.calls import logs_at
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
-from synth_ai.store.search import Condition, Selection, find_rollouts, measure_of
+from synth_ai.store.search import Condition, Selection, find_rollouts, measure_of, place_of
 from synth_ai.store.slots import StoredSlot, attempts_of, slots_at
 from synth_ai.web.rollout import RolloutView
 from synth_ai.web.viewer.selection import selection_of, whole_number
@@ -37,19 +39,32 @@ async def rollouts(visit: Visit) -> Response:
     except ConfigError as error:
         # Beside the form, where it can be put right.
         found, problem = Listed(Paging(1, 0), []), str(error)
-    return visit.page("rollouts.html", run=run, rollouts=found, problem=problem)
+    return visit.page(
+        "rollouts.html",
+        run=run,
+        rollouts=found,
+        problem=problem,
+        excerpts=await _excerpts(visit, run, [view.slot.position for view in found.views]),
+    )
 
 
 async def listed(
     visit: Visit, run: Run, selection: Selection, page: int, size: int = PAGE_SIZE
 ) -> Listed:
     read = visit.database.read
+    if len(run.arms) == 1 and selection.arm is None:  # An index then has the seeds in order.
+        selection = replace(selection, arm=run.arms[0].name)
     total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
+    if (paging := Paging(page, total, size)).number < page:
+        _, positions = await read(find_rollouts, run.id, selection, paging.start, size)
     slots = await read(slots_at, run.id, positions)
     views = [RolloutView(run, slot, []) for slot in slots]
-    return Listed(
-        Paging(page, total, size), views, _columns(run, selection, visit.text("score")), selection
-    )
+    return Listed(paging, views, _columns(run, selection, visit.text("score")), selection)
+
+
+async def _excerpts(visit: Visit, run: Run, positions: list[int]) -> dict[int, Excerpt]:
+    search = visit.text("q")
+    return await visit.database.read(Search(search).excerpts, run, positions) if search else {}
 
 
 def _columns(run: Run, selection: Selection, score: str | None) -> list[ScoreName]:
@@ -62,24 +77,21 @@ def _columns(run: Run, selection: Selection, score: str | None) -> list[ScoreNam
 
 
 async def rollout(visit: Visit) -> Response:
-    """With `at`, its place in a list, the links to its neighbours keep to that list."""
+    """With `at`, it came from a list, and the links to its neighbours keep to that list."""
     run = await visit.run()
-    slot, at = await _slot(visit, run), visit.number("at")
-    before = after = total = None
-    if at:
-        selection, start = await selection_of(visit, run), max(at - 2, 0)
-        total, near = await visit.database.read(find_rollouts, run.id, selection, start, 3)
-        places = dict(enumerate(near, start + 1))
-        before, after = places.get(at - 1), places.get(at + 1)
+    slot, place = await _slot(visit, run), None
+    if visit.number("at"):
+        selection = await selection_of(visit, run)
+        place = await visit.database.read(place_of, run.id, selection, slot.position)
     return visit.page(
         "rollout_page.html",
         run=run,
         view=await view_of(visit, run, slot),
-        at=at,
-        total=total,
-        before=before,
-        after=after,
-        list_page=(at - 1) // PAGE_SIZE + 1 if at and at > PAGE_SIZE else None,
+        place=place,
+        excerpt=(await _excerpts(visit, run, [slot.position])).get(slot.position),
+        list_page=(place.number - 1) // PAGE_SIZE + 1
+        if place and place.number > PAGE_SIZE
+        else None,
     )
 
 

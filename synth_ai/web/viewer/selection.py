@@ -2,14 +2,15 @@
 
 import math
 import re
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from sqlalchemy import Connection
 
 from synth_ai.errors import ConfigError
 from synth_ai.report.labels import NO_LABEL, Labels, read_labels
-from synth_ai.store.bulk import chunks
+from synth_ai.report.search import Search
 from synth_ai.store.failures import causes
 from synth_ai.store.figures import task_identities
 from synth_ai.store.lookups import ScoreName
@@ -20,17 +21,13 @@ from synth_ai.store.search import (
     Condition,
     Measure,
     Selection,
-    find_rollouts,
     metric_names,
 )
-from synth_ai.store.slots import REPLY_PAGE, slots_at
-from synth_ai.web.rollout import RolloutView
 from synth_ai.web.viewer.visit import Visit
 
 MAX_SEARCH = 200
 MAX_CONDITIONS = 20
 _MOST_METRICS = 1000
-_NUMBER = re.compile(r"-?[0-9.]+")
 _NAMED = re.compile(r"(metric)?\[(.*)\]", re.DOTALL)
 _CONDITION = re.compile(
     rf"((?:metric)?\[.*\]|[^<>=!]+?)\s*({'|'.join(OPERATORS)})=?\s*([^<>=]+)", re.DOTALL
@@ -38,9 +35,9 @@ _CONDITION = re.compile(
 
 
 async def selection_of(visit: Visit, run: Run) -> Selection:
-    """Raises ConfigError for what cannot be read."""
-    asked = visit.request.query_params
-    tests = [text.strip() for text in asked.getlist("where") if text.strip()]
+    """Less any condition or order that cannot be read. Raises ConfigError past a limit."""
+    asked = visit.asked
+    tests = [text for text in asked.getlist("where") if text.strip()]
     search, sort = visit.text("q"), visit.text("sort") or "seed"
     if len(tests) > MAX_CONDITIONS or any(len(t) > MAX_SEARCH for t in (search or "", *tests)):
         raise ConfigError(
@@ -50,14 +47,21 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
     status = visit.text("status")
     if status not in (None, "scored", "failed", "pending"):
         raise ConfigError("A status is scored, failed or pending.")
+    conditions = []
+    for text in tests:
+        with _or_dropped(visit, "where", text):
+            conditions.append(await _condition(visit, run, text.strip()))
+    order: tuple[Measure, bool] = ("seed", False)
+    with _or_dropped(visit, "sort", sort):
+        order = (await _measure(visit, run, sort.removeprefix("-")), sort.startswith("-"))
     seeds = None
     if "group" in asked and (key := asked.get("group_by")):
         find = partial(visit.database.read, _seeds_of_group, run.id, key, asked["group"])
         seeds = await visit.selections.get([run], ("group", key, asked["group"]), find)
     positions = None
-    if search and _NUMBER.fullmatch(search):
-        holding = partial(visit.database.read, partial(_holding, run, search))
-        positions, search = await visit.selections.get([run], ("number", search), holding), None
+    if search:
+        holding = partial(visit.database.read, Search(search).positions, run)
+        positions = await visit.selections.get([run], ("search", search), holding)
     if (cause := asked.get("like")) and asked.get("cause"):
         alike = await visit.database.read(_failed_alike, run, cause)
         positions = alike if positions is None else alike & positions
@@ -66,18 +70,25 @@ async def selection_of(visit: Visit, run: Run) -> Selection:
         status=status,
         cause=asked.get("cause") or None,
         erring_judge=asked.get("judge_error") or None,
-        search=search,
-        conditions=tuple([await _condition(visit, run, text) for text in tests]),
+        conditions=tuple(conditions),
         seeds=seeds,
         positions=positions,
-        sort=await _measure(visit, run, sort.removeprefix("-")),
-        descending=sort.startswith("-"),
+        sort=order[0],
+        descending=order[1],
     )
 
 
 def whole_number(text: str) -> int | None:
     """If it is one that the store can hold."""
     return int(text) if re.fullmatch("-?[0-9]{1,19}", text) and abs(int(text)) < 2**63 else None
+
+
+@contextmanager
+def _or_dropped(visit: Visit, name: str, value: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        visit.drop(name, value, str(error))
 
 
 async def _condition(visit: Visit, run: Run, text: str) -> Condition:
@@ -103,17 +114,6 @@ async def _measure(visit: Visit, run: Run, text: str) -> Measure:
             f"This run has no `{name}`. It has: {', '.join([*MEASURES, *known[:40]])}."
         )
     return ScoreName(name, is_metric=bool(is_metric) or name not in run.judges)
-
-
-def _holding(run: Run, number: str, connection: Connection) -> set[int]:
-    """Most replies hold any short number somewhere, in a timing, an id or an image."""
-    found = find_rollouts(connection, run.id, Selection(search=number), 0, sys.maxsize)
-    return {
-        slot.position
-        for page in chunks(found.positions, REPLY_PAGE)
-        for slot in slots_at(connection, run.id, page)
-        if any(number in text for text in RolloutView(run, slot, []).texts())
-    }
 
 
 def _failed_alike(connection: Connection, run: Run, cause_id: str) -> set[int]:
