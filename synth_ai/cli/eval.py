@@ -43,8 +43,8 @@ from synth_ai.cli.options import setting, switch
 def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **flags: Any) -> None:
     """Run a task app, judge the replies and store everything.
 
-    APP is an id, an alias, a .py file, or `dataset` for a file of questions. A flag beats the
-    config file's key of the same name.
+    APP is an id, an alias, a .py file, `dataset` for a file of questions, inspect:FILE.py@TASK or
+    openenv:URL. A flag beats the config file's key of the same name.
     """
     from pathlib import Path
 
