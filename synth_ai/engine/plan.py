@@ -68,6 +68,7 @@ def describe_app(job: Job, setup: Setup) -> AppInfo:
         hashes_tasks=catalog.hashes_tasks,
         split=setup.arms[0].split,
         score_range=catalog.score_range,
+        scorer=catalog.taskset.get("scorer"),
         rubric=setup.redactor.tree(mapping(catalog.info.get("rubrics"))),
     )
 

@@ -369,8 +369,7 @@ class Scheduler:
         then = None
         if reply and reading.text:
             for name, value in reply.metrics.items():
-                error = "not a finite number" if value is None else None
-                sitting.writer.add_score(Score(slot.position, name, True, value, error=error))
+                sitting.writer.add_score(Score.of_metric(slot.position, name, value))
             finished = Finished(
                 slot.position, slot.arm, slot.seed, slot.repeat, slot.task, reading.text, reply
             )

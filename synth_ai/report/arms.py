@@ -69,10 +69,10 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     summaries, counts = {}, source.counts(side)
     for score in (*judges, *metrics):
         judged, bounds = source.judged(side, score), score_range(run, score.name)
-        if score.is_metric:
+        if score.is_metric and len(judged.results) == counts.scored:  # So it has no error.
             totals = ScoreCounts(score, len(judged.results), 0, None, None, Spent())
         else:
-            totals = source.judge_counts(side, score.name)
+            totals = source.score_counts(side, score)
         usage = judge_costs(source, side, totals)
         summaries[score] = _judge(judged, totals, bounds, clusters, counts.scored, usage)
         if len(judged.own):

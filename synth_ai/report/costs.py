@@ -10,6 +10,7 @@ from synth_ai.report.source import Source
 from synth_ai.store import figures
 from synth_ai.store.calls import FAILED, MADE, REPLAYED, CallTotal
 from synth_ai.store.figures import ScoreCounts, Spent
+from synth_ai.store.lookups import ScoreName
 
 
 class ArmCosts(NamedTuple):
@@ -50,7 +51,7 @@ def arm_costs(source: Source, side: Side) -> ArmCosts:
 
 def _with_judges(source: Source, side: Side, usage: ArmUsage, reported: Totals) -> Cost:
     calls = [total for total in source.calls(side) if total.judge is not None]
-    stated = [source.judge_counts(side, name) for name in side.run.judges]
+    stated = [source.score_counts(side, ScoreName(name)) for name in side.run.judges]
     judges = _sum_of_known([_paid(calls).cost_usd, *(each.spent.cost_usd for each in stated)])
     lacks_cost = any(each.without_cost for each in stated) or any(
         total.without_cost for total in calls if total.status not in (FAILED, REPLAYED)

@@ -45,6 +45,12 @@ def doubts_of_grader(connection: Connection, side: Side, arm: ArmSummary) -> Ite
 
 
 def unlike_graders(baseline: Run, run: Run) -> Iterator[str]:
+    theirs, own = baseline.app_info.scorer, run.app_info.scorer
+    if theirs and own and theirs != own:
+        yield (
+            f"Warning: The official score is that of `{theirs}` in run {baseline.id} and of "
+            f"`{own}` in run {run.id}, so the difference may be the scorer's."
+        )
     if not baseline.app_id == run.app_id == DATASET_APP:
         return
     one, other = _rules(baseline), _rules(run)

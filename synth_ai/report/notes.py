@@ -10,6 +10,7 @@ from synth_ai.inference.errors import NOT_REPLAYED
 from synth_ai.report.model import ArmSummary, Summary
 from synth_ai.report.plain import count, dollars, number, one_line
 from synth_ai.store import remarks
+from synth_ai.store.calls import CallTotal
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 
@@ -79,6 +80,15 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
     has_budget = run.terms.budget_tokens or run.terms.budget_usd
     if has_budget and arm.scored and arm.usage_reported.input_tokens is None:
         yield "No tokens were reported, so the budget has counted none."
+
+
+def idle_roles(run: Run, arm: ArmSummary, totals: Sequence[CallTotal]) -> Iterator[str]:
+    """A misspelt role may leave its part to the model under test."""
+    own = run.settings.get("arms", {}).get(arm.name, {})
+    called = {total.role for total in totals if not total.judge}
+    for role in run.settings.get("roles", {}) | own.get("roles", {}):
+        if called and role not in called and arm.scored and not arm.pending:
+            yield f"The role `{role}` was never called. Is that the name that the app uses?"
 
 
 def remark_notes(said: Mapping[str, int]) -> Iterator[str]:

@@ -69,7 +69,9 @@ def _settings(side: Side) -> dict[str, Any]:
     options = {judge["name"]: judge.get("options") for judge in stored["judges"]}
     own = mapping(mapping(stored["arms"]).get(side.arm))
     tables = (shared, {"judges": options}, own, {"model": side.run.models[side.arm]})
-    return {key: value for table in tables for key, value in _leaves(table)}
+    found = {key: value for table in tables for key, value in _leaves(table)}
+    found["split"] = found.pop("env_config.split", found["split"])  # It is the one that counts.
+    return found
 
 
 def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

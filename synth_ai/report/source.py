@@ -45,8 +45,8 @@ class Source:
     def counts(self, side: Side) -> ArmCounts:
         return self._ask(figures.arm_counts, side.run.id)[side.arm]
 
-    def judge_counts(self, side: Side, judge: str) -> ScoreCounts:
-        score, only_arm = ScoreName(judge), side.arm if len(side.run.arms) > 1 else None
+    def score_counts(self, side: Side, score: ScoreName) -> ScoreCounts:
+        only_arm = side.arm if len(side.run.arms) > 1 else None
         found = self._ask(figures.score_counts, side.run.id, only_arm, score)
         return found[0] if found else ScoreCounts(score, 0, 0, None, None, Spent())
 

@@ -54,6 +54,12 @@ class Score(NamedTuple):
     cost_usd: float | None = None
     details: dict[str, Any] | None = None
 
+    @classmethod
+    def of_metric(cls, position: int, name: str, value: float | None) -> "Score":
+        return cls(
+            position, name, True, value, error=None if value is not None else "not a finite number"
+        )
+
     @property
     def is_abstention(self) -> bool:
         return self.value is None and self.error is None and not self.is_metric

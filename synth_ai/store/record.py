@@ -53,6 +53,7 @@ class AppInfo:
     split: str | None = None
     score_range: tuple[float, float] | None = None
     rubric: dict[str, Any] = field(default_factory=dict)
+    scorer: str | None = None  # What gives the official score, where the app names it.
 
 
 @dataclass(frozen=True)

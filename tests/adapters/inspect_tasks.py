@@ -114,6 +114,19 @@ def several():
     return Task(sums(), scorer=[includes(), f1(), shape(), match(location="exact")])
 
 
+@scorer(metrics=[mean()])
+def mumble():
+    async def score(state, target):
+        return Score(value="junk" if state.metadata["n"] else "C")
+
+    return score
+
+
+@task
+def unreadable():
+    return Task(sums(3), scorer=[includes(), mumble()])
+
+
 @task
 def dict_first():
     return Task(sums(3), scorer=shape(), headline_metric="shape.n")

@@ -18,6 +18,7 @@ LOGS = {
     "weak.eval": SHUFFLED | {"model": served("weak")},
     "strong.json": SHUFFLED | {"model": served("strong"), "log_format": "json"},
     "tools.eval": {"tasks": "tasks.py@tools", "model": served("weak")},
+    "unreadable.eval": {"tasks": "tasks.py@unreadable", "model": served("weak")},
     "faulty.eval": {"tasks": "tasks.py@faulty", "model": served("weak")},
 }
 
@@ -63,6 +64,20 @@ def test_two_logs_compare_with_each_other_and_with_a_run_made_here():
     again = strict_json(run_cli("import", "weak.eval", "--json").stdout)["runs"]
     assert [(run["run_id"], run["is_new"]) for run in again] == [(weak, False)]
     assert query("SELECT count(*) FROM runs") == [(3,)]
+
+
+def test_unreadable_scores_another_scorer_and_an_idle_role_do_not_pass_in_silence():
+    [old] = imported("unreadable.eval")
+    gate = ("--score", "mumble", "--fail-under", 0.9)
+    assert "2 of 3 rollouts have no mumble" in run_cli("compare", old, *gate, expect=3).stdout
+    place_tasks(".")
+    with ModelServer(answer) as server:
+        flags = ("--model", "weak", "--inference-url", server.url, "--seeds", "all")
+        run_cli("eval", "inspect:tasks.py@unreadable", *flags, *gate, expect=3)
+        more = ("--baseline", old, "--set", "roles.usr.model=strong")
+        said = run_cli("eval", "inspect:tasks.py@spread", *flags, *more).stdout
+    assert f"`includes` in run {old} and of `match`" in said
+    assert "`usr` was never called" in said and "split default ->" not in said
 
 
 def test_a_named_run_shows_rescores_and_exports_but_does_not_resume(trace_db):

@@ -1,6 +1,7 @@
 """Intervals, arms, verdicts, early stopping and gates, through whole runs."""
 
 import asyncio
+import math
 import random
 import re
 from collections import Counter
@@ -309,3 +310,12 @@ def test_one_lost_pair_could_overturn_a_race_that_stopped_at_its_threshold():
 
     [result] = run(scripted(score, 600), stop_when_decided=True, concurrency=1).comparisons
     assert (result.verdict, result.lost_pairs, result.lost_could_overturn) == ("better", 1, True)
+
+
+@pytest.mark.parametrize("numbers", [0, 1])
+def test_a_metric_that_is_no_number_is_an_error_that_holds_up_its_gate(numbers):
+    app = scripted(
+        lambda _, seed, __: {"score": 1, "metrics": {"m": 1 if seed < numbers else math.nan}}, 4
+    )
+    summary = run(app, "a", score="m", fail_under=0.5)
+    assert summary.arms[0].metrics["m"].errors == 4 - numbers and not summary.gates[0].decided

@@ -144,7 +144,8 @@ def _app(app_id: str, variants: Mapping[str, _Variant], *, has_judges: bool) -> 
 
     def describe_taskset(split: str | None = None) -> dict[str, Any]:
         size = {"size": len(keys), "bounded": True}
-        return {**plain.describe_taskset(split), **size, "content_hash": content}
+        own = {"content_hash": content, "scorer": scores.first_scorer(first.built.spec)}
+        return {**plain.describe_taskset(split), **size, **own}
 
     def provide_task_instances(seeds: Sequence[int], split: str | None = None) -> list[Any]:
         infos: list[dict[str, Any]] = plain.provide_task_instances(seeds, split)

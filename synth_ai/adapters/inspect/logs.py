@@ -47,7 +47,9 @@ def read_log(file: Path, name: str | None, redactor: Redactor) -> Imported:
     slots = [PlannedSlot(DEFAULT_ARM, tasks[each].seed, epoch - 1) for each, epoch in places]
     run, results = _run(log, name, epochs, redactor), Batch()
     for position, (place, slot) in enumerate(zip(places, slots, strict=True)):
-        if sample := logged.get(place):
+        sample = logged.get(place)
+        # Inspect cancels the samples in flight when it gives up, which is no fault of theirs.
+        if sample and not (sample.error and scores.fault_of(sample.error).kind == "CancelledError"):
             _add(results, run, position, slot, sample, spec, redactor)
     outcomes = [[each.position, each.score, each.error] for each in results.attempts]
     run.extra = {RESULTS: jsontext.fingerprint(outcomes), "log": str(file.absolute())}
@@ -83,7 +85,9 @@ def _run(log: EvalLog, name: str | None, epochs: int, redactor: Redactor) -> Run
         arms=[RunArm(DEFAULT_ARM, spec.model)],
         settings=settings.model_dump() | {"split": split},
         origin=Origin(folder=os.getcwd()),
-        app_info=AppInfo(hashes_tasks=True, split=split, score_range=(0, 1)),
+        app_info=AppInfo(
+            hashes_tasks=True, split=split, score_range=(0, 1), scorer=scores.first_scorer(spec)
+        ),
         retry_failed=False,
         id=run_id_for(f"{INSPECT_APP} {spec.eval_id}"),
         status="complete",
@@ -158,7 +162,7 @@ def _add(
         )
     )
     if reply:
-        batch.scores += [Score(position, name, True, it) for name, it in reply.metrics.items()]
+        batch.scores += [Score.of_metric(position, *each) for each in reply.metrics.items()]
         labels = {"eval_seed": slot.seed, "model": spec.model, "arm": slot.arm}
         labels["repeat"] = slot.repeat
         batch.traces[position] = derive_trace(run.id, position, labels, reply, {})

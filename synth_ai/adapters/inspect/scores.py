@@ -1,5 +1,6 @@
 """A finished sample's scores as ours, and what our mean of them does not say."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ def result_of(sample: EvalSample, spec: EvalSpec) -> dict[str, Any]:
     """As a `@task_app` returns it. The score is None if the first scorer gave no number."""
     scores, official = sample.scores or {}, None
     metrics: dict[str, float | None] = {}
-    first = _first_scorer(spec) or next(iter(scores), None)
+    first = first_scorer(spec) or next(iter(scores), None)
     for name, score in scores.items():
         if isinstance(score.value, Mapping):
             metrics |= {f"{name}.{key}": _number(value) for key, value in score.value.items()}
@@ -44,7 +45,8 @@ def result_of(sample: EvalSample, spec: EvalSpec) -> dict[str, Any]:
         elif name == first:
             official = _number(score.value)
         else:
-            metrics[name] = _number(score.value)
+            value = _number(score.value)
+            metrics[name] = math.nan if value is None else value  # An error, which gates count.
     info = {
         "scores": {
             name: to_jsonable(score.model_dump(exclude_none=True, exclude={"history"}))
@@ -63,7 +65,7 @@ def result_of(sample: EvalSample, spec: EvalSpec) -> dict[str, Any]:
 
 def why_unscored(sample: EvalSample, spec: EvalSpec) -> Fault:
     scores = sample.scores or {}
-    name = _first_scorer(spec) or next(iter(scores), None)
+    name = first_scorer(spec) or next(iter(scores), None)
     if name not in scores:
         return Fault("unscored", "The first scorer gave the sample no score.", "")
     score = scores[name]
@@ -78,18 +80,18 @@ def warnings_on(sample: EvalSample, spec: EvalSpec) -> Iterator[str]:
         yield f"The task's {sample.limit.type} limit ended the sample, which was then scored."
     for name, score in (sample.scores or {}).items():
         if isinstance(score.value, Mapping):
-            if name == _first_scorer(spec):
+            if name == first_scorer(spec):
                 key = _leading_key(spec, name, score.value)
                 yield f"`{name}` gives several values, of which `{key}` is the official score."
-        elif name != _first_scorer(spec) and _number(score.value) is None:
-            yield f"`{name}` gave no number, so its metric leaves the rollout out."
+        elif name != first_scorer(spec) and _number(score.value) is None:
+            yield f"`{name}` gave no number, which is an error of its metric."
 
 
 def caution_on(spec: EvalSpec) -> str | None:
     """None if the figure that Inspect leads with is the mean of the official score."""
     if not spec.scorers:
         return None
-    headline, first = spec.headline_metric or HeadlineMetric(), _first_scorer(spec)
+    headline, first = spec.headline_metric or HeadlineMetric(), first_scorer(spec)
     ours = "The official score here is the plain mean of the first scorer's values."
     if headline.scorer not in (None, first):
         return f"The task's headline is of the scorer `{headline.scorer}`, a metric here. {ours}"
@@ -106,7 +108,7 @@ def caution_on(spec: EvalSpec) -> str | None:
     return None
 
 
-def _first_scorer(spec: EvalSpec) -> str | None:
+def first_scorer(spec: EvalSpec) -> str | None:
     return (spec.scorers[0].score_name or _short(spec.scorers[0].name)) if spec.scorers else None
 
 
