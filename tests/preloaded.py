@@ -15,10 +15,10 @@ import tempfile
 import threading
 from importlib import import_module
 
-import synth_ai
 from synth_ai.cli import main
 
 EXTRAS = {"asyncpg", "math_verify", "ray"}
+NEEDS_A_PEER = "synth_ai.adapters.inspect"
 LOADED_ON_USE = (
     "anyio._backends._asyncio",
     "encodings.utf_8_sig",
@@ -30,10 +30,17 @@ LOADED_ON_USE = (
 )
 
 
+def names_under(package):
+    for found in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
+        if found.name != NEEDS_A_PEER:
+            yield found.name
+            yield from names_under(found.name) if found.ispkg else ()
+
+
 def preload():
     hidden = dict.fromkeys(EXTRAS)
     sys.modules.update(hidden)  # They are slow to import, and few commands need them.
-    ours = [found.name for found in pkgutil.walk_packages(synth_ai.__path__, "synth_ai.")]
+    ours = list(names_under("synth_ai"))
     modules = []
     for name in (*ours, *LOADED_ON_USE):
         with contextlib.suppress(ImportError):
