@@ -9,6 +9,7 @@ IMPORTED = "imported"  # The kind of a run that another harness made.
 FIRST_SCORER_VERSION = 100  # That of a stored [eval.dataset] which names none.
 WRONG_WITH_GOLD = "wrong_with_gold"  # Its metric for a wrong reply in which the gold stands.
 TIMINGS = ("ttft_ms", "tpot_ms", "e2el_ms")  # Its metrics in a `bench` run.
+FINISHED = ("complete", "decided")  # The statuses of a run that has nothing left to do.
 DEFAULT_ARM = "default"  # The name of the only arm of a run that names none.
 PAIRWISE = "pairwise"
 EVEN = 0.5  # What a pairwise judge gives a tie, and so the baseline against itself.

@@ -66,7 +66,7 @@ class Evaluation(Summary):
         if not exit_code(self):
             return self
         reasons = [gate.message for gate in self.gates if not gate.passed]
-        if self.status not in ("complete", "decided"):
+        if not self.is_finished:
             reasons = [f"The run is {self.status}. {self.stop_reason or ''}".strip()]
         reason = " ".join(reasons) or f"Too many replies lack the score `{self.score}`."
         raise EvalFailed(f"{printable(reason)}\n\n{self}")

@@ -11,6 +11,6 @@ from synth_ai.cli import options
 def command(reference: str, trace_db: str | None) -> None:
     """Accept a regression, so that its suite or run can be the baseline `last`."""
     from synth_ai.cli.results import with_store
-    from synth_ai.suites.last import accept
+    from synth_ai.suites.baselines import accept
 
     click.echo(with_store(trace_db, lambda database: accept(database, reference)))

@@ -63,7 +63,7 @@ def sample(run: str, count: int | None, again: bool, output: str, trace_db: str 
         some = f"{counted(len(positions), 'rollout')} of run {found.id}"
         fewer = ", which is all that were left" * (len(positions) < wanted)
         _say(f"Still to be labelled: {some}." if again else f"Drew {some}{fewer}.")
-        if found.status not in ("complete", "decided") and not again:
+        if not found.is_finished and not again:
             _say(f"Warning: The run is {found.status}. If it goes on, the draw must be topped up.")
         read_back = command_on(database, "labels", "import", "FILE" if output == "-" else output)
         _say(f"Fill in `label` and run `{read_back}`, or use `synth-ai view --label`.")

@@ -65,6 +65,8 @@ def command(
 
     from synth_ai.report.codes import INTERRUPTED
     from synth_ai.store.database import open_database
+    from synth_ai.store.runs import LATEST
+    from synth_ai.store.suites import find_suite
     from synth_ai.suites.file import read_suite
     from synth_ai.suites.run import Sitting, file_to_resume, plan_suite
     from synth_ai.tomlfiles import trace_db_location
@@ -86,7 +88,7 @@ def command(
             if written and not (resume or show):
                 suite, own = await plan_suite(database, written, given), written
             else:
-                suite = await _stored(database, written.name if written else file)
+                suite = await find_suite(database, written.name if written else file or LATEST)
             was_interrupted = False
             if not show:
                 with contextlib.chdir(suite.folder if os.path.isdir(suite.folder) else "."):
@@ -129,13 +131,6 @@ def _check_usage(
         raise click.UsageError("--dry-run has no result, so it takes no --output or --show.")
     if any(Path(each).suffix.lower() not in _SUFFIXES for each in outputs):
         raise click.UsageError("--output must end in .json, .md or .xml.")
-
-
-async def _stored(database: "Database", reference: str | None) -> "Suite":
-    from synth_ai.store.runs import LATEST
-    from synth_ai.store.suites import find_suite
-
-    return await find_suite(database, reference or LATEST)
 
 
 async def _report(database: "Database", suite: "Suite", outputs: list[str], as_json: bool) -> int:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -28,16 +29,28 @@ def priced(usage: Spend, model: str | None, settings: Settings) -> Spend:
     return usage
 
 
-def spent_by(connection: Connection, run_id: str) -> tuple[int, float]:
-    """The tokens and the dollars that count against a budget."""
-    paid = (each for each in calls.call_totals(connection, run_id) if each.status != calls.REPLAYED)
+class StoredSpend(NamedTuple):
+    """What counts against a budget."""
+
+    tokens: int
+    usd: float
+    has_rollouts_usage: bool  # Not only judges'.
+
+
+def spent_by(connection: Connection, run_id: str) -> StoredSpend:
+    stated = figures.spent_without_calls(connection, run_id)
+    totals = calls.call_totals(connection, run_id)
+    paid = (each for each in totals if each.status != calls.REPLAYED)
     spends = [
-        Spend(*figures.spent_without_calls(connection, run_id)),
+        Spend(*stated),
         *(Spend(each.input_tokens, each.output_tokens, each.cost_usd) for each in paid),
         *(Spend(*judge.spent) for judge in figures.score_counts(connection, run_id)),
     ]
-    tokens = sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in spends)
-    return tokens, sum(each.cost_usd or 0.0 for each in spends)
+    return StoredSpend(
+        sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in spends),
+        sum(each.cost_usd or 0.0 for each in spends),
+        any(stated) or any(not total.judge for total in totals),
+    )
 
 
 class Budget:
@@ -68,10 +81,7 @@ class Budget:
                 raise problem
         if problem := self.saw_nothing(arms.values()):
             raise problem
-        self._tokens, self._usd = spent_by(connection, run_id)
-        self._has_seen_usage = any(figures.spent_without_calls(connection, run_id)) or any(
-            not total.judge for total in calls.call_totals(connection, run_id)
-        )
+        self._tokens, self._usd, self._has_seen_usage = spent_by(connection, run_id)
 
     def charge(self, usage: Spend) -> None:
         """From any thread."""

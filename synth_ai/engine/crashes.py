@@ -36,7 +36,7 @@ def testament(database: Database, run: Run) -> tuple[str, str]:
 
 def settle_note(database: Database, run: Run, *, is_stuck: bool) -> None:
     """At the end of a sitting."""
-    if run.status in ("complete", "decided"):
+    if run.is_finished:
         forget_crash(database, run)
     elif is_stuck and not database.is_throwaway:
         leave_note(str(note_of(database, run)), "The app blocked its event loop for good")

@@ -95,7 +95,7 @@ async def replayed_run(run: Run, database: Database) -> Run | None:
 async def refuse_if_replayed(database: Database, source: Run) -> None:
     """A replay copies each call as it uses it, so it needs its source until it has ended."""
     for run in await list_runs(database):
-        if run.terms.replay != source.id or run.status in ("complete", "decided"):
+        if run.terms.replay != source.id or run.is_finished:
             continue
         arms = await database.read(arm_counts, run.id)
         if run.status != "incomplete" or any(counts.pending for counts in arms.values()):

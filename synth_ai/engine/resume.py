@@ -23,7 +23,7 @@ from synth_ai.engine.run import Ending, Work, work_on
 from synth_ai.engine.seeds import TaskSpool, check_size, choose_seeds
 from synth_ai.engine.setup import Setup, set_up, set_up_judges
 from synth_ai.engine.stopwatch import UNTIMED, Stopwatch
-from synth_ai.engine.stored_job import REPORTING, follow_move
+from synth_ai.engine.stored_job import follow_move
 from synth_ai.errors import ConfigError
 from synth_ai.job import Job, changed_modules
 from synth_ai.judges.loader import Judge
@@ -32,7 +32,7 @@ from synth_ai.runtime.host import Host
 from synth_ai.runtime.sandbox.settings import SandboxSettings
 from synth_ai.store import batches, figures
 from synth_ai.store.database import Database
-from synth_ai.store.record import Change, Run
+from synth_ai.store.record import REPORTING, Change, Run
 from synth_ai.store.runs import PlannedSlot, Task, extend_run, find_run, save_run
 from synth_ai.store.slots import repeats_by_seed, tasks_after
 from synth_ai.targets.target import SEEDS_AT_ONCE

@@ -24,16 +24,11 @@ from synth_ai.jsontext import dumps
 from synth_ai.redaction import MASK
 from synth_ai.runtime.envfiles import load_env_files, load_nearest_dotenv
 from synth_ai.runtime.watch import exits_replaced
-from synth_ai.store.record import AppInfo, Origin, Run
+from synth_ai.store.record import REPORTING, AppInfo, Origin, Run
 
 log = logging.getLogger(__name__)
 
 _FOR_JUDGING = ("judges", "env_file", "prices")
-# How results are read and gated, which `rescore` may change.
-REPORTING = (
-    *("score", "score_range", "lower_is_better", "corrected", "group_by", "cluster_by"),
-    *("fail_under", "fail_on_regression", "margin", "max_error_rate"),
-)
 _FOR_ROLLOUTS = frozenset(
     {
         *("app_id", "dataset", "url", "command", "seeds", "split", "metadata", "metadata_sql"),

@@ -66,7 +66,7 @@ def pass_mark(export: Export) -> float | None:
 
 def _checks(summary: Summary, title: str) -> list[TestCase]:
     group = f"{title}.run"
-    has_ended = summary.status in ("complete", "decided")
+    has_ended = summary.is_finished
     why = f"The run is {summary.status}. {summary.stop_reason or ''}".strip()
     checks = [TestCase(group, "complete", None, None if has_ended else "error", why)]
     seen = Counter[str]()

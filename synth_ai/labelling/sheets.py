@@ -8,6 +8,7 @@ from synth_ai import jsontext
 from synth_ai.export.csv import cell
 from synth_ai.report.blind import reading_of
 from synth_ai.report.summary import iso_time
+from synth_ai.store.bulk import chunks
 from synth_ai.store.database import Database
 from synth_ai.store.labels import draws_of, label_history
 from synth_ai.store.record import Run
@@ -40,8 +41,8 @@ async def write_sample(
     database: Database, run: Run, positions: Sequence[int], file: TextIO, *, is_csv: bool
 ) -> None:
     sheet = Sheet(file, (*_NAMING, "prompt", "conversation", "completion", "label"), is_csv=is_csv)
-    for start in range(0, len(positions), REPLY_PAGE):
-        for slot in await database.read(slots_at, run.id, positions[start : start + REPLY_PAGE]):
+    for page in chunks(positions, REPLY_PAGE):
+        for slot in await database.read(slots_at, run.id, page):
             sheet.add((*_name_of(run, slot), *reading_of(slot), None))
 
 
@@ -53,8 +54,7 @@ async def write_labels(
     if not with_history:
         labels = list({label.position: label for label in labels}.values())
     sheet = Sheet(file, (*_NAMING, "label", "by", "at", "drawn"), is_csv=is_csv)
-    for start in range(0, len(labels), REPLY_PAGE):
-        page = labels[start : start + REPLY_PAGE]
+    for page in chunks(labels, REPLY_PAGE):
         slots = await database.read(slots_at, run.id, [label.position for label in page])
         for label, slot in zip(page, slots, strict=True):
             value = int(label.value) if label.value.is_integer() else label.value

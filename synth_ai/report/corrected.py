@@ -8,7 +8,7 @@ from typing import Any
 from synth_ai.engine.matchups import Matchup, score_range
 from synth_ai.errors import DataError
 from synth_ai.report.comparison import Pairing, verdict_of
-from synth_ai.report.labelled import Labelled
+from synth_ai.report.labelled import labelled_of
 from synth_ai.report.model import CORRECTED, Comparison
 from synth_ai.report.source import Source
 from synth_ai.report.verdicts import sentence
@@ -87,7 +87,7 @@ def _can_correct(source: Source, run: Run) -> bool:
 def _corrections(source: Source, matchup: Matchup) -> tuple[Correction, Correction] | None:
     """Of the baseline and the arm, on the seeds that both have. None without labels alike."""
     baseline, arm, judge = matchup.baseline, matchup.arm, source.criteria.score
-    before, after = (Labelled(source, side).rollouts(judge) for side in (baseline, arm))
+    before, after = (labelled_of(source, side).rollouts(judge) for side in (baseline, arm))
     if baseline.run.id != arm.run.id:
         own = {theirs: seed for seed, theirs in source.matches(baseline.run, arm.run).items()}
         before = before.of(seed_column(own))

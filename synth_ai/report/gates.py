@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import FINISHED, OFFICIAL
 from synth_ai.errors import StoreError
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.model import ArmSummary, Comparison, Corrected, Gate, JudgeSummary
@@ -36,7 +36,7 @@ def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
     """Why too little of the score is there to gate on. `status` is that of the arm's run."""
     errors, unjudged = _missing_scores(arm, criteria)
     # A run that stops when decided leaves rollouts out on purpose.
-    pending = 0 if status in ("complete", "decided") else arm.pending
+    pending = 0 if status in FINISHED else arm.pending
     failed = arm.failed
     out_of = arm.scored + failed if status == "decided" else arm.planned
     if pending or unjudged:
@@ -55,7 +55,7 @@ def gap_in(arm: ArmSummary, criteria: Criteria, status: str) -> str | None:
 def gap_in_baseline(arm: ArmSummary, criteria: Criteria, run: Run) -> str | None:
     """An earlier run may have had failures, but it and its judge must have done their work."""
     allowed = max(criteria.max_error_rate, run.terms.max_error_rate)
-    if run.status not in ("complete", "decided") and arm.pending / arm.planned > allowed:
+    if not run.is_finished and arm.pending / arm.planned > allowed:
         return (
             f"{arm.pending:,} of the baseline's {arm.planned:,} rollouts are still to be run, "
             f"which `synth-ai resume {run.id}` does"
@@ -77,8 +77,7 @@ def threshold_gates(
     for arm, gap in zip(arms, gaps, strict=True):
         what = f"The {'corrected ' * criteria.corrected}{criteria.score} mean"
         what += f" of {arm.label}" if named else ""
-        estimate = _corrected(arm, criteria) or arm.estimate_of(criteria.score)
-        estimate = None if _lack_of_labels(arm, criteria) else estimate
+        estimate = arm.figure_of(criteria.score, criteria.corrected)
         mean = estimate.mean if estimate else None
         if gap:
             so_far = "" if mean is None else f" is {mean:.6g} so far, but"
@@ -119,13 +118,8 @@ def regression_gates(
         yield Gate(REGRESSION, passed, f"{message}.", decided=not gap)
 
 
-def _corrected(arm: ArmSummary, criteria: Criteria) -> Corrected | None:
-    judge = arm.judges.get(criteria.score)
-    return judge.corrected if judge and criteria.corrected else None
-
-
 def _lack_of_labels(arm: ArmSummary, criteria: Criteria) -> str | None:
-    if not criteria.corrected or _corrected(arm, criteria):
+    if not criteria.corrected or isinstance(arm.figure_of(criteria.score, True), Corrected):
         return None
     return f"{arm.label} has too few labels drawn at random, which `synth-ai labels sample` draws"
 

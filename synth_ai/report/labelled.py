@@ -54,6 +54,10 @@ class Labelled:
         )
 
 
+def labelled_of(source: Source, side: Side) -> Labelled:
+    return source.once((Labelled, side.reference), lambda: Labelled(source, side))
+
+
 def are_graded(labels: Mapping[int, Label], bounds: Interval) -> bool:
     """Of all a run's labels, so that its arms share a scale. On one from 1 up, 1 is no pass."""
     values = {label.value for label in labels.values()}
@@ -64,7 +68,7 @@ def add_labels(source: Source, side: Side, arm: ArmSummary) -> None:
     run = side.run
     if not (arm.scored and (source.labels(run) or source.draws(run))):
         return
-    labelled = Labelled(source, side)
+    labelled = labelled_of(source, side)
     sample, is_labelled = labelled.sample, labelled.is_labelled
     arm.labels = LabelCounts(
         labelled=int(is_labelled.sum()),
@@ -123,7 +127,7 @@ def _stray_labels(source: Source, side: Side) -> Iterator[str]:
     every = np.array([label.value for label in source.labels(side.run).values()])
     for low, high in (*(score_range(side.run, name) for name in side.run.current_judges), (0, 1)):
         if len(every) and ((low <= every) & (every <= high)).mean() >= _USUAL:
-            labelled = Labelled(source, side)
+            labelled = labelled_of(source, side)
             is_stray = (labelled.labels < low) | (labelled.labels > high)
             if is_stray.any():
                 value, seed = labelled.labels[is_stray][0], labelled.seeds[is_stray][0]

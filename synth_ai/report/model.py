@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from synth_ai import jsontext
-from synth_ai.defaults import OFFICIAL
+from synth_ai.defaults import FINISHED, OFFICIAL
 from synth_ai.stats.intervals import Interval
 
 SCHEMA = 1
@@ -220,6 +220,11 @@ class ArmSummary:
             return self.official
         return self.judges.get(score) or self.metrics.get(score)
 
+    def figure_of(self, score: str, is_corrected: bool) -> Estimate | Corrected | None:
+        """What rankings, tables and gates go by. A judge has no corrected one without labels."""
+        judge = self.judges.get(score)
+        return judge.corrected if judge and is_corrected else self.estimate_of(score)
+
 
 @dataclass
 class Flips:
@@ -337,6 +342,10 @@ class Summary:
     lacks_score: bool = False
     corrected: bool = False  # The comparisons and gates go by labels.
     ranking: list[Ranked] = field(default_factory=list)  # With three or more arms.
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in FINISHED
 
     def of_arm(self, name: str) -> Self:
         """The gates and notes stay those of the whole run."""

@@ -58,8 +58,7 @@ def _is_whole(arm: ArmSummary, score: str) -> bool:
 
 
 def unranked(arm: ArmSummary, score: str, is_corrected: bool) -> Ranked:
-    judge = arm.judges.get(score)
-    found = judge.corrected if judge and is_corrected else arm.estimate_of(score)
+    found = arm.figure_of(score, is_corrected)
     cost = arm.usage.cost_usd
     return Ranked(
         arm=arm.name,

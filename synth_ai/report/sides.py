@@ -9,14 +9,10 @@ from synth_ai.jsontext import mapping
 from synth_ai.report.model import SettingChange
 from synth_ai.report.plain import brief
 from synth_ai.report.rollouts import as_text
-from synth_ai.store.record import Run
+from synth_ai.store.record import REPORTING, Run
 
 # These say how results are kept or read, and change none.
-_WITHOUT_EFFECT = {
-    *("name", "trace_db", "env_file", "arms", "baseline", "score", "score_range", "corrected"),
-    *("lower_is_better", "group_by", "cluster_by", "fail_under", "fail_on_regression"),
-    *("margin", "max_error_rate"),
-}
+_WITHOUT_EFFECT = {"name", "trace_db", "env_file", "arms", "baseline", *REPORTING}
 _DATES = ("%Y-%m-%d %H:%M UTC", "%Y-%m-%d %H:%M:%S UTC")
 
 

@@ -71,14 +71,14 @@ class Source:
         run = side.run
         share = lru_cache(_SCORES_SHARED if len(run.arms) > 1 else 0)
         read = partial(score_values, self.connection, run.id)
-        values_of = self._once((score_values, run.id), lambda: share(read))
+        values_of = self.once((score_values, run.id), lambda: share(read))
         return self._ask(ArmResults, run.id, side.arm, values_of)
 
     def judged(self, side: Side, score: ScoreName) -> Judged:
         """Only the score that the criteria name is held on to, since there may be fifty."""
         if score != score_named(side.run, self.criteria.score):
             return self.columns(side).judged(score)
-        return self._once(side.reference, lambda: self.columns(side).judged(score))
+        return self.once(side.reference, lambda: self.columns(side).judged(score))
 
     def results(self, side: Side) -> Results:
         """Of the score that the criteria name."""
@@ -96,12 +96,12 @@ class Source:
 
     def matches(self, baseline: Run, run: Run) -> Mapping[int, int]:
         key = (match_seeds, baseline.id, run.id)
-        return self._once(key, lambda: match_seeds(self.connection, baseline, run))
+        return self.once(key, lambda: match_seeds(self.connection, baseline, run))
 
     def _ask(self, query: Callable[..., T], *arguments: Hashable) -> T:
-        return self._once((query, *arguments), lambda: query(self.connection, *arguments))
+        return self.once((query, *arguments), lambda: query(self.connection, *arguments))
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._answers:
             self._answers[key] = make()
         answer: T = self._answers[key]

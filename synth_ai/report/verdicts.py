@@ -10,6 +10,10 @@ def p_text(p_value: float | None) -> str:
     return "<0.0001" if p_value < 0.0001 else f"{p_value:.4f}"
 
 
+def p_clause(p_value: float | None) -> str:
+    return f"p = {p_text(p_value)}".replace("= <", "< ")
+
+
 def sentence(result: Comparison) -> str:
     arm, baseline = result.arm_label, result.baseline_label
     if result.method == CORRECTED and result.delta is None:
@@ -24,7 +28,7 @@ def sentence(result: Comparison) -> str:
         if result.ci:
             evidence += f", 95% interval {interval(result.ci, result.digits)}"
         if result.p_value is not None:
-            evidence += f", p = {p_text(result.p_value)}".replace("= <", "< ")
+            evidence += f", {p_clause(result.p_value)}"
         evidence += f", over {count(result.pairs, 'seed')}"
         if result.labels:
             evidence += f", corrected by {count(result.labels, 'label')}"

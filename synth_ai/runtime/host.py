@@ -64,7 +64,7 @@ class Host:
 
 def run_hosted(main: Callable[[Host], Awaitable[T]]) -> T:
     """Run `main` on the engine's thread, and users' coroutines on this one."""
-    if _has_running_loop():
+    if has_running_loop():
         return _run_beside_a_running_loop(main)
     loop = new_loop()
     host = Host(UserLoop(loop))
@@ -92,7 +92,7 @@ async def arun_hosted(main: Callable[[Host], Awaitable[T]]) -> T:
         return result.result()
 
 
-def _has_running_loop() -> bool:
+def has_running_loop() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:

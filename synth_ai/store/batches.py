@@ -60,10 +60,6 @@ class Score(NamedTuple):
             position, name, True, value, error=None if value is not None else "not a finite number"
         )
 
-    @property
-    def is_abstention(self) -> bool:
-        return self.value is None and self.error is None and not self.is_metric
-
 
 @dataclass
 class Batch:

@@ -8,10 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, Self, TypeVar
 
-from synth_ai.defaults import DATASET_APP, OFFICIAL, TIMINGS
+from synth_ai.defaults import DATASET_APP, FINISHED, OFFICIAL, TIMINGS
 
 T = TypeVar("T")
 
+# How results are read and gated, which `rescore` may change.
+REPORTING = (
+    *("score", "score_range", "lower_is_better", "corrected", "group_by", "cluster_by"),
+    *("fail_under", "fail_on_regression", "margin", "max_error_rate"),
+)
 _KEPT_IN_EXTRA = (
     "extended_at",
     "lacks_scores",
@@ -179,7 +184,7 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        return self.status in ("complete", "decided")
+        return self.status in FINISHED
 
     @property
     def lock_name(self) -> str:

@@ -1,7 +1,6 @@
-"""The baseline `last`: the newest complete run or suite, less regressions that nobody accepted."""
+"""The baseline `last`: the newest complete run, less regressions that nobody accepted."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 
 from synth_ai.config.arms import resolve_arms
@@ -13,16 +12,13 @@ from synth_ai.engine.plan import Plan, plan_eval
 from synth_ai.engine.run import Ending, start_run
 from synth_ai.engine.seeds import TaskSpool
 from synth_ai.engine.setup import Setup
-from synth_ai.errors import ConfigError
 from synth_ai.job import Job
 from synth_ai.report.gates import REGRESSION
 from synth_ai.report.summary import own_gates
 from synth_ai.runtime.host import Host
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
-from synth_ai.store.runs import find_run, list_runs, save_run
-from synth_ai.store.suites import Suite, find_suite, list_suites, save_suite
-from synth_ai.suites.summary import runs_of, summarise_suite
+from synth_ai.store.runs import list_runs
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +60,10 @@ async def start_eval(job: Job, database: Database, host: Host, observer: Observe
     search = Search(job.settings)
     for run in stored:
         is_alike = run.name == name and (name or app_id in (None, run.app_id))
-        if not (is_alike and run.kind == "eval" and run.status in ("complete", "decided")):
+        if not (is_alike and run.kind == "eval" and run.is_finished):
             continue
         if not run.is_accepted and await has_regressed(database, run):
-            _say_passed_over(database, "Run", run.id)
+            say_passed_over(database, "Run", run.id)
             continue
         was_gated = run.terms.fail_on_regression or run.lacks_baseline or run.is_accepted
         search.offer(run, bool(was_gated))
@@ -108,57 +104,6 @@ async def has_regressed(database: Database, run: Run) -> bool:
     return any(gate.name == REGRESSION and gate.outcome == "failed" for gate in gates)
 
 
-async def last_runs(
-    database: Database, name: str, evals: Mapping[str, Settings]
-) -> tuple[Suite | None, dict[str, Run]]:
-    """The baseline of each eval that has one, and the newest suite that they come from."""
-    searches = {key: Search(settings) for key, settings in evals.items()}
-    sources: dict[str, Suite] = {}
-    for suite in await list_suites(database, name):
-        if all(search.is_over for search in searches.values()):
-            break
-        runs = await runs_of(database, suite)
-        if (has_failed := suite.has_regressed) is None:  # Its runs may have been resumed alone.
-            if sum(run.status == "complete" for run in runs.values()) < len(suite.parts):
-                continue
-            has_failed = (await summarise_suite(database, suite)).has_regressed
-        if has_failed and not suite.is_accepted:
-            if not sources:
-                _say_passed_over(database, "Suite", suite.id)
-            continue
-        for part in (part for part in suite.parts if part.name in runs.keys() & searches):
-            was_gated = part.fail_on_regression or suite.is_accepted
-            if searches[part.name].offer(runs[part.name], was_gated):
-                sources[part.name] = suite
-    newest = max(sources.values(), key=lambda suite: suite.created_at, default=None)
-    return newest, {key: search.found for key, search in searches.items() if search.found}
-
-
-async def accept(database: Database, reference: str) -> str:
-    """A suite, a run, or the suite that has the run. Gives a sentence that says which."""
-    suites = await list_suites(database)
-    if any(suite.name == reference or suite.id.startswith(reference) for suite in suites):
-        return await _accept_suite(database, await find_suite(database, reference))
-    run = await find_run(database, reference)
-    for suite in suites:
-        if any(part.run_id == run.id for part in suite.parts):
-            return await _accept_suite(database, suite)
-    if run.status not in ("complete", "decided"):
-        raise ConfigError(f"Run {run.id} is {run.status}, and only a complete one is a baseline.")
-    async with database.exclusive(run.lock_name):
-        run.is_accepted = True
-        await database.write(save_run, run)
-    return f"Run {run.id} is accepted."
-
-
-async def _accept_suite(database: Database, suite: Suite) -> str:
-    if (status := (await summarise_suite(database, suite)).status) != "complete":
-        raise ConfigError(f"Suite {suite.id} is {status}, and only a complete one is a baseline.")
-    suite.is_accepted = True
-    await database.write(save_suite, suite)
-    return f"Suite {suite.id} is accepted."
-
-
-def _say_passed_over(database: Database, what: str, reference: str) -> None:
+def say_passed_over(database: Database, what: str, reference: str) -> None:
     command = command_on(database, "accept", reference)
     log.info("%s %s regressed, and is no baseline until `%s`.", what, reference, command)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.report.codes import GATE_FAILED, INCOMPLETE
+from synth_ai.report.codes import code_of
 from synth_ai.report.model import SCHEMA, Gate
 from synth_ai.stats.intervals import Interval
 
@@ -84,9 +84,7 @@ class SuiteSummary:
 
     @property
     def exit_code(self) -> int:
-        if self.status != "complete" or not all(gate.decided for gate in self.gates):
-            return INCOMPLETE
-        return 0 if all(gate.passed for gate in self.gates) else GATE_FAILED
+        return code_of(self.gates, is_whole=self.status == "complete")
 
     def to_dict(self) -> dict[str, Any]:
         fields = jsontext.loads(jsontext.dumps(dataclasses.asdict(self)))

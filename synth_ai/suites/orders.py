@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from synth_ai.report.codes import GATE_FAILED, INCOMPLETE
 from synth_ai.runtime.children import exit_problem, kill_child, run_process, start_child
 from synth_ai.validation import Table
 
@@ -67,7 +68,7 @@ class Foreman:
             finally:
                 kill_child(child)
                 self._child = None
-            if child.returncode in (0, 3, 4) or self.is_interrupted:
+            if child.returncode in (0, INCOMPLETE, GATE_FAILED) or self.is_interrupted:
                 return _message(errors.name)
             return _message(errors.name) or f"Its process {exit_problem(child.returncode)}."
 

@@ -19,8 +19,9 @@ from synth_ai.redaction import MASK, Redactor, secrets_in
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.store.suites import Part, Suite, find_suite, list_suites, save_suite
+from synth_ai.suites.baselines import last_runs
 from synth_ai.suites.file import BUDGETS, SuiteFile, read_suite
-from synth_ai.suites.last import LAST, last_runs
+from synth_ai.suites.last import LAST
 from synth_ai.suites.orders import Action, Foreman, Order, problem_in_check
 from synth_ai.suites.summary import runs_of, summarise_suite
 from synth_ai.validation import Table
@@ -147,10 +148,12 @@ class Sitting:
         return foreman.is_interrupted
 
     async def _budget_left(self, others: Sequence[Run]) -> dict[str, float]:
+        if not any(getattr(self.file.budget, key) for key in BUDGETS):
+            return {}
         spends = [await self.database.read(spent_by, run.id) for run in others]
         used = (
-            sum(tokens for tokens, _ in spends),
-            sum(dollars for _, dollars in spends),
+            sum(each.tokens for each in spends),
+            sum(each.usd for each in spends),
             sum(run.elapsed_s for run in others),
         )
         whole = ((key, getattr(self.file.budget, key)) for key in BUDGETS)

@@ -17,7 +17,7 @@ from synth_ai.report.gates import REGRESSION
 from synth_ai.report.model import ArmSummary, Comparison, Gate, Summary
 from synth_ai.report.plain import count, interval
 from synth_ai.report.summary import iso_time, summarise
-from synth_ai.report.verdicts import p_text
+from synth_ai.report.verdicts import p_clause
 from synth_ai.stats.paired import holm
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -113,16 +113,17 @@ def decide(contests: Sequence[Contest]) -> None:
             passed = gate.passed or verdict != "worse"
             how = "not shown to be worse" if passed else "worse"
             by = f" by more than {criteria.margin:g}" * bool(criteria.margin)
-            p = f"p = {p_text(p_value)}".replace("= <", "< ")
-            evidence = f"{result.delta:+.3g} {interval(result.ci)}, {p} over all cells"
+            evidence = (
+                f"{result.delta:+.3g} {interval(result.ci)}, {p_clause(p_value)} over all cells"
+            )
             than = "its baseline" if result.arm != cell.arm else result.baseline_label
             gate = Gate(gate.name, passed, f"{cell.column} is {how} than {than}{by} ({evidence}).")
         cell.gates += [gate] if gate else []
 
 
 def cell_of(arm: ArmSummary, criteria: Criteria) -> Cell:
-    estimate, judge = arm.estimate_of(criteria.score), arm.judges.get(criteria.score)
-    shown = judge.corrected if criteria.corrected and judge else estimate
+    estimate = arm.estimate_of(criteria.score)
+    shown = arm.figure_of(criteria.score, criteria.corrected)
     return Cell(
         arm=arm.name,
         column=arm.model or arm.name if arm.name == DEFAULT_ARM else arm.name,

@@ -15,6 +15,7 @@ from synth_ai.adapters.inspect import samples, scores
 from synth_ai.adapters.inspect.dataset import Samples, check_alike, settle
 from synth_ai.adapters.inspect.evaluation import CannotRun, Evaluation
 from synth_ai.adapters.inspect.models import PROVIDER, Cast, cast_of
+from synth_ai.adapters.inspect.samples import OWN_SPLIT
 from synth_ai.adapters.inspect.tasks import Built, Recipe, build, find_task
 from synth_ai.apps.loader import LoadedApp
 from synth_ai.config.arms import Arm, resolve_arms
@@ -31,7 +32,6 @@ from synth_ai.task.policy import Policy
 
 log = logging.getLogger(__name__)
 
-OWN_SPLIT = "default"  # Every run has a split, and this one leaves the choice to the task.
 _STAND_INS = {
     "scorer": "The model under test also graded its own answers. Give the task's grader a model "
     "of its own, usually in [eval.roles.grader].",

@@ -16,6 +16,7 @@ from inspect_ai.log import EvalLog, EvalSample, EvalSpec, read_eval_log
 from synth_ai import jsontext
 from synth_ai.adapters.imported import RESULTS, Imported, run_id_for
 from synth_ai.adapters.inspect import events, samples, scores
+from synth_ai.adapters.inspect.samples import OWN_SPLIT
 from synth_ai.config.settings import Settings
 from synth_ai.defaults import DEFAULT_ARM, IMPORTED, INSPECT_APP
 from synth_ai.engine.desk import call_status
@@ -72,7 +73,7 @@ def _read(file: Path) -> EvalLog:
 
 def _run(log: EvalLog, name: str | None, epochs: int, redactor: Redactor) -> Run:
     spec, stats = log.eval, log.stats
-    app_id, split = f"{INSPECT_APP}:{spec.task}", str(spec.task_args.get("split") or "default")
+    app_id, split = f"{INSPECT_APP}:{spec.task}", str(spec.task_args.get("split") or OWN_SPLIT)
     arguments = redactor.tree(to_jsonable(spec.task_args_passed))
     settings = Settings(
         app_id=app_id, name=name, model=spec.model, repeats=epochs, env_config=arguments

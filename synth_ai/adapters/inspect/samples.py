@@ -12,6 +12,7 @@ from synth_ai import jsontext
 from synth_ai.task._tasks import task_hash
 from synth_ai.task.json import to_jsonable
 
+OWN_SPLIT = "default"  # Every run has a split, and this one leaves the choice to the task.
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 

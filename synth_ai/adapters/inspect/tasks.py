@@ -27,6 +27,7 @@ from synth_ai.apps.modules import explained, import_file
 from synth_ai.errors import AppError, SynthError
 from synth_ai.inference.calls import POLICY
 from synth_ai.runtime import janitor
+from synth_ai.runtime.host import has_running_loop
 from synth_ai.tomlfiles import find_path, nearest
 
 _FORMS = "inspect:FILE.py@TASK, or inspect:PACKAGE/TASK as in inspect:inspect_evals/gsm8k"
@@ -156,11 +157,7 @@ def _check(task: Task, name: str, cast: models.Cast) -> None:
 
 
 def _run(coroutine: Any) -> Any:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # Under `aevaluate`, or in a notebook.
+    if has_running_loop():  # Under `aevaluate`, or in a notebook.
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(asyncio.run, coroutine).result()
     return asyncio.run(coroutine)

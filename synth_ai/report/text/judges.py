@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from synth_ai.report.model import Agreement, Corrected, JudgeSummary, Preference
 from synth_ai.report.plain import count, interval, number
-from synth_ai.report.verdicts import p_text
+from synth_ai.report.verdicts import p_clause
 
 _SEEDS_LISTED = 12
 
@@ -34,9 +34,8 @@ def labels_needed(found: Corrected) -> str:
 
 def preference_line(found: Preference) -> str:
     verdict = "not settled" if found.verdict == "inconclusive" else found.verdict
-    p_value = f"p = {p_text(found.p_value)}".replace("= <", "< ")
     rate = f"{number(found.win_rate)} {interval(found.ci)}"
-    return f"Win rate against {found.baseline}: {rate}, {verdict} ({p_value})"
+    return f"Win rate against {found.baseline}: {rate}, {verdict} ({p_clause(found.p_value)})"
 
 
 def preference_counts(found: Preference) -> str:

@@ -63,11 +63,10 @@ def _ranked_lines(summary: Summary) -> list[str]:
 
 
 def comparison_lines(summary: Summary) -> list[str]:
-    rows, is_corrected = [], summary.corrected
+    rows = []
     for arm in summary.arms:
         estimate = arm.estimate_of(summary.score) or Estimate(0, 0, None, None, None)
-        judge = arm.judges.get(summary.score) if is_corrected else None
-        shown = judge.corrected if judge and judge.corrected else estimate
+        shown = arm.figure_of(summary.score, summary.corrected) or estimate
         mean = number(shown.mean) + " (corrected)" * (shown is not estimate)
         rows.append(
             [
