@@ -78,6 +78,17 @@ def _end(*links):
         link.close()
 
 
+class Countdown:
+    """Drops the message at which `left` runs out."""
+
+    def __init__(self, how):
+        self.how, self.left = how, 0
+
+    def __call__(self, _):
+        self.left -= 1
+        return self.how if self.left == 0 else None
+
+
 def on_commits(how):
     """Drops the first COMMIT after each one that got through: so every transaction, once."""
     should_drop = False

@@ -15,7 +15,7 @@ from synth_ai.store.database import open_database
 from synth_ai.tracing_v3 import EnvironmentEvent, SessionTracer, TimeRecord
 from tests.app_server import AppServer, costing, never
 from tests.databases import scored, sql
-from tests.postgres.proxy import AFTER, BEFORE, SILENTLY, Proxy, on_commits
+from tests.postgres.proxy import AFTER, BEFORE, SILENTLY, Countdown, Proxy, on_commits
 from tests.support import cli_json, run_cli, started, wait_until
 
 EACH_WAY = pytest.mark.parametrize("how", [BEFORE, AFTER, SILENTLY])
@@ -33,23 +33,17 @@ def add_row(connection, number):
 @EACH_WAY
 def test_a_write_takes_effect_once_wherever_it_is_cut(postgres_db, how):
     sql(postgres_db, "CREATE TABLE t (n integer)")
-    left = 0
-
-    def cut_when_due(_):
-        nonlocal left
-        left -= 1
-        return how if left == 0 else None
+    cut = Countdown(how)
 
     async def main(proxy):
-        nonlocal left
         async with open_database(proxy.url) as database, database.exclusive("work"):
             for place in range(1, 12):
-                left = place
+                cut.left = place
                 assert await database.write(add_row, place) == place
-                left = 0
+                cut.left = 0
                 assert await database.is_held("work")
 
-    with Proxy(postgres_db, cut_when_due) as proxy:
+    with Proxy(postgres_db, cut) as proxy:
         asyncio.run(main(proxy))
     assert proxy.drops >= 4  # BEGIN, the write's number, the row and COMMIT.
     assert sql(postgres_db, "SELECT n FROM t ORDER BY n") == [(n,) for n in range(1, 12)]
@@ -184,3 +178,21 @@ def test_an_outage_that_lasts_ends_the_run_once_and_resumably(postgres_db, monke
             evaluate(url=app.origin, model="m", trace_db=proxy.url)
         assert cli_json("resume", "--trace-db", postgres_db)["arms"][0]["scored"] == 5
     assert app.tries == {0: 1, 1: 1, 2: 1, 3: 2, 4: 1}
+
+
+@EACH_WAY
+def test_a_lock_is_given_up_wherever_its_release_is_cut(postgres_db, how):
+    cut = Countdown(how)
+
+    async def main(proxy):
+        for place in range(1, 8):
+            async with open_database(proxy.url) as database:
+                async with database.exclusive("work"):
+                    cut.left = place
+                cut.left = 0
+            async with open_database(postgres_db) as other, other.exclusive("work"):
+                pass
+
+    with Proxy(postgres_db, cut) as proxy:
+        asyncio.run(main(proxy))
+    assert proxy.drops >= 4  # BEGIN, the holder's row, the lock and COMMIT.

@@ -34,6 +34,7 @@ _HEARTBEAT_SECONDS = 0.5
 # How long a lock that was not given up is kept for its holder to come back.
 _GRACE_SECONDS = 3
 _RESET_SECONDS = 1
+_RELEASE_TRIES = 3
 _DEADLOCK = "40P01"
 _NUMBER_WRITE = text(f"""
     INSERT INTO {writers.name} AS w VALUES (:writer, :number)
@@ -114,10 +115,15 @@ class PostgresServer:
                 heartbeat.cancel()  # It may be waiting for the server to come back.
             async with self._writing:
                 heartbeat.cancel()
-                if self._writer:
-                    release = partial(locks.release, name=name, writer=self._id)
-                    with contextlib.suppress(StoreError):
-                        await self._on_writer(release)
+                await self._release(name)
+
+    async def _release(self, name: str) -> None:
+        """A dropped session may keep the lock until a new one ends it. No outage is waited out."""
+        release = partial(locks.release, name=name, writer=self._id)
+        for _ in range(_RELEASE_TRIES):
+            with contextlib.suppress(StoreError):
+                await self._on_writer(release)
+                break
 
     async def _acquire(self, name: str) -> None:
         if await self.read(partial(locks.last_holder, name=name)) not in (None, self._id):
