@@ -161,7 +161,8 @@ class AppCatalog(Catalog):
     ) -> list[dict[str, Any]]:
         """For an app that has `given` one object for all of them, as it takes one seed or none."""
         infos = await self._task_infos(seeds[:1])
-        if infos == [given] and not any(map(given.get, _OF_A_TASK)):
+        # An empty `task_metadata` says nothing of the other tasks.
+        if infos == [given] and given.keys().isdisjoint(_OF_A_TASK):
             return [{}] * len(seeds)
         for start in range(1, len(seeds), _ASKED_AT_ONCE):
             some = (self._task_infos([seed]) for seed in seeds[start : start + _ASKED_AT_ONCE])
