@@ -97,7 +97,7 @@ def command(
                         own = file_to_resume(
                             suite, written.path if written else None, given | place, allow_changed
                         )
-                    sitting = Sitting(database, suite, own, given, allow_changed)
+                    sitting = Sitting(database, suite, own, allow_changed)
                     await sitting.check()
                     if dry_run:
                         click.echo("Every eval can be started.", err=True)

@@ -106,7 +106,6 @@ class Sitting:
     database: Database
     suite: Suite
     file: SuiteFile
-    flags: Table  # Those of this command, which are all that a stored run is given anew.
     allow_changed: bool = False
 
     async def check(self) -> None:
@@ -166,7 +165,7 @@ class Sitting:
         given: Table = {"fail_on_regression": False}
         given |= {key: min(each, default="none") for key, each in caps.items()}
         if action == "resume":
-            given = {k: v for k, v in self.flags.items() if k not in ("name", "trace_db")} | given
+            given = {key: value for key, value in self.file.shared.items() if key in PACING} | given
         else:
             baseline = part.baseline or (LAST if part.is_rolling else None)
             given = self.file.shared | given | {"baseline": baseline}

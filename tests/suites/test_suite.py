@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import json
 import math
 import shutil
 import signal
@@ -107,6 +108,20 @@ def test_one_budget_covers_the_whole_suite(server):
     assert len(server.requests) == paid
     run_cli("suite", "suite.toml", "--resume", "--budget-tokens", "none")
     assert len(server.requests) == 180
+
+
+@pytest.mark.slow
+def test_a_started_eval_takes_new_pacing_from_the_file(server):
+    def pacing():
+        [(stored,)] = query("SELECT settings FROM runs")
+        return [json.loads(stored)[key] for key in ("timeout", "retries")]
+
+    write(server.url, "a", 'model = "small"\ntimeout = 50\nretries = 1')
+    run_cli("suite", "suite.toml", "--budget-tokens", 50, expect=3)
+    assert pacing() == [50, 1]
+    write(server.url, "a", 'model = "small"\ntimeout = 70\nretries = 4')
+    run_cli("suite", "--resume", "--budget-tokens", "none", "--retries", 5)
+    assert pacing() == [70, 5]
 
 
 @pytest.mark.slow
