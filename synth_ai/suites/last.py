@@ -86,10 +86,11 @@ async def start_after(
             return await start_run(rolling, database, host, observer)
         except Incomparable as error:
             why = str(error).removesuffix(".")
+    unstopped = " and `stop_when_decided` is not used" if job.settings.stop_when_decided else ""
 
     async def plan(job: Job, setup: Setup, tasks: TaskSpool) -> Plan:
         planned = await plan_eval(job, setup, tasks)
-        planned.run.lacks_baseline = f"{why}, so no regression is looked for this time."
+        planned.run.lacks_baseline = f"{why}, so no regression is looked for{unstopped} this time."
         return planned
 
     unset = {"baseline": None, "fail_on_regression": False, "stop_when_decided": False}

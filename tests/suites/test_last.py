@@ -41,6 +41,13 @@ def test_last_is_the_newest_good_run_of_that_name(server):
     assert line["points"][0]["cells"][0]["mean"] == pytest.approx(0.4)
 
 
+def test_with_no_earlier_run_it_says_that_it_cannot_stop_early(server):
+    write(server.url)
+    first = night(server, "--stop-when-decided")
+    assert "`stop_when_decided` is not used" in first["notes"][0]
+    assert first["arms"][0]["scored"] == 30
+
+
 def test_a_run_that_is_called_last_is_meant(server):
     write(server.url)
     night(server, name="last")
