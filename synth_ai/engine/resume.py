@@ -161,14 +161,15 @@ async def _taken(database: Database, run_id: str) -> AsyncIterator[Run]:
 async def _changed_seeds(database: Database, run: Run, setup: Setup) -> list[Task]:
     """The tasks that are no longer what the run stored, as they are now."""
     changed, after = [], None
-    while stored := await database.read(tasks_after, run.id, after, SEEDS_AT_ONCE):
+    while page := await database.read(tasks_after, run.id, after, SEEDS_AT_ONCE):
+        stored = [task for task in page if task.hash is not None]
         now = await setup.catalogs[0].tasks([task.seed for task in stored])
         changed += [
             new._replace(metadata=setup.redactor.tree(new.metadata))
             for old, new in zip(stored, now, strict=True)
-            if old.hash not in (None, new.hash)
+            if old.hash != new.hash
         ]
-        after = stored[-1].seed
+        after = page[-1].seed
     return changed
 
 

@@ -16,7 +16,7 @@ from synth_ai.errors import ConfigError, DataError
 from synth_ai.runtime.threads import run_in_thread
 from synth_ai.store.bulk import chunks
 from synth_ai.store.runs import Task
-from synth_ai.targets.target import FIXED_COLUMNS, SEEDS_AT_ONCE, Catalog
+from synth_ai.targets.target import ASKED_AT_ONCE, FIXED_COLUMNS, SEEDS_AT_ONCE, Catalog
 from synth_ai.textfiles import MIB
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,12 @@ async def choose_seeds(setup: Setup, settings: Settings, tasks: TaskSpool) -> li
     else:
         seeds = _cut(seeds, settings)
         check_size(len(seeds) * settings.repeats, settings)
+        is_needed = settings.group_by or settings.cluster_by or setup.judges
+        if len(seeds) > SEEDS_AT_ONCE and not is_needed:
+            places = (n * (len(seeds) - 1) // (ASKED_AT_ONCE - 1) for n in range(ASKED_AT_ONCE))
+            sample = [seeds[place] for place in places]
+            for each in setup.catalogs:
+                each.sample = sample
         await collect_tasks(setup, seeds, tasks)
     for setting, key in (("group_by", settings.group_by), ("cluster_by", settings.cluster_by)):
         if key:

@@ -95,7 +95,7 @@ async def _summarise(
         summary.notes += filter(None, [lost if run.terms.baseline else run.lacks_baseline])
         summary.notes += _arm_notes(source, sides, summary.arms)
         earlier = [side for side in sides_of(matchups) if side.run.id != run.id]
-        theirs = _describe(source, earlier)[0].arms if earlier else []
+        theirs = _describe_baselines(source, earlier).arms if earlier else []
         _forget_own_contests(earlier, theirs, matchups)
         for side, arm in zip(earlier, theirs, strict=True):
             name = labels_of(sides_of(matchups))[side.reference]
@@ -173,7 +173,7 @@ async def summarise_comparison(
         source = Source(keeper, criteria)
         comparisons = _compare(source, matchups)
         summary, _ = _describe(source, sides[own])
-        other, _ = _describe(source, sides[: own.start])
+        other = _describe_baselines(source, sides[: own.start])
         _forget_own_contests(sides[: own.start], other.arms, matchups)
         for each in [summary] if criteria.score in sides[-1].run.rivals else [other, summary]:
             if problem := _unknown_score(each.arms, criteria.score):
@@ -198,6 +198,15 @@ async def summarise_comparison(
 
 def iso_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def _describe_baselines(source: Source, sides: Sequence[Side]) -> Summary:
+    """Pairs are grouped by the later run's tasks, so a baseline's need not have the key."""
+    try:
+        return _describe(source, sides)[0]
+    except ConfigError:
+        ungrouped = replace(source.criteria, group_by=None, cluster_by=None)
+        return _describe(Source(source.keeper, ungrouped), sides)[0]
 
 
 def _describe(source: Source, sides: Sequence[Side]) -> tuple[Summary, Shapes]:

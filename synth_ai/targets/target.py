@@ -1,6 +1,7 @@
 """A target, and what it says of itself and of its tasks."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,12 +14,18 @@ from synth_ai.store.runs import Task
 from synth_ai.targets.outcomes import Failure, Outcome
 from synth_ai.task._context import RolloutContext
 
+log = logging.getLogger(__name__)
+
 SEEDS_AT_ONCE = 200
+ASKED_AT_ONCE = 16  # Of an app that describes one seed at a time.
 ID_LISTS = {"scenario_id": "scenario_ids", "loop_id": "loop_ids", "thread_id": "thread_ids"}
 FIXED_COLUMNS = ("seed", *ID_LISTS, "difficulty")
 _TRIES = 3
-_ASKED_AT_ONCE = 16
 _OF_A_TASK = ("task_metadata", "task_key", "task_hash")
+_UNASKED = (
+    "%s describes one task at a time, and %d from all over the run were alike, so the run keeps no "
+    "task metadata. With a filter, --group-by, --cluster-by or a judge, each task is asked for."
+)
 
 
 class Catalog:
@@ -37,6 +44,8 @@ class Catalog:
         self.hashes_tasks = False
         # Whether the target holds a rollout to the hash that its request names.
         self.checks_tasks = False
+        # Seeds from all over a run that can do without its tasks' metadata, should that be slow.
+        self.sample: Sequence[int] = ()
 
     async def tasks(self, seeds: Sequence[int]) -> list[Task]:
         """One task for each of at most SEEDS_AT_ONCE seeds."""
@@ -95,7 +104,7 @@ class AppCatalog(Catalog):
         self._split = split
         self._timeout = timeout
         self._undescribed: list[int] = []
-        self._has_described_seeds = False
+        self._has_described_seeds = self._is_unasked = False
 
     async def read(self) -> "Catalog":
         """Raises AppError if the URL, the key or the split is wrong."""
@@ -118,7 +127,7 @@ class AppCatalog(Catalog):
             if isinstance(digest, str) and digest.isalnum():
                 self.hashes_tasks = True
                 self.checks_tasks = info.get("task_check") == digest
-            else:
+            elif not self._is_unasked:
                 digest = jsontext.fingerprint([metadata, row]) if metadata or row else None
             key = None if key is None else str(key)
             tasks.append(Task(seed, key, digest, metadata or None, row or None))
@@ -160,12 +169,23 @@ class AppCatalog(Catalog):
         self, seeds: Sequence[int], given: dict[str, Any]
     ) -> list[dict[str, Any]]:
         """For an app that has `given` one object for all of them, as it takes one seed or none."""
-        infos = await self._task_infos(seeds[:1])
+        sample, self.sample = self.sample, ()
+        if sample and await self._each(sample) == [given] * len(sample):
+            self.metadata_problem = f"GET /task_info gave the same for {len(sample)} seeds"
+            self._is_unasked = not given.keys().isdisjoint(_OF_A_TASK)
+            if self._is_unasked:
+                log.info(_UNASKED, self.name, len(sample))
+            return [{}] * len(seeds)
+        infos = await self._each(seeds[:1])
         # An empty `task_metadata` says nothing of the other tasks.
         if infos == [given] and given.keys().isdisjoint(_OF_A_TASK):
             return [{}] * len(seeds)
-        for start in range(1, len(seeds), _ASKED_AT_ONCE):
-            some = (self._task_infos([seed]) for seed in seeds[start : start + _ASKED_AT_ONCE])
+        return infos + await self._each(seeds[1:])
+
+    async def _each(self, seeds: Sequence[int]) -> list[dict[str, Any]]:
+        infos = []
+        for start in range(0, len(seeds), ASKED_AT_ONCE):
+            some = (self._task_infos([seed]) for seed in seeds[start : start + ASKED_AT_ONCE])
             for found in await asyncio.gather(*some, return_exceptions=True):
                 if isinstance(found, BaseException):
                     raise found
