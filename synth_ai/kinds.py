@@ -11,7 +11,7 @@ from synth_ai.report.text.screen import Window, screen_lines
 from synth_ai.report.text.terminal import SEED_ROWS, summary_lines
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
-from synth_ai.store.slots import positions_by_seed, slots_at
+from synth_ai.store.slots import positions_by_seed, slim_slots
 
 if TYPE_CHECKING:
     from synth_ai.engine.stopwatch import Stopwatch
@@ -49,7 +49,7 @@ class RunKind:
             lines = await screen_lines(database, run, summary, given, window)
             return Overview(summary, summary.to_dict(), lines)
         positions = await database.read(positions_by_seed, run.id, SEED_ROWS)
-        lines = summary_lines(summary, await database.read(slots_at, run.id, positions))
+        lines = summary_lines(summary, await database.read(slim_slots, run.id, positions))
         return Overview(summary, summary.to_dict(), lines)
 
     async def figures(self, database: Database, run: Run) -> Any:

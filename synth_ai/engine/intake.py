@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.redaction import MASK, Redactor
+from synth_ai.store.images import Album
 from synth_ai.store.remarks import Remarks, remarks_on
 from synth_ai.store.traces.derived import DerivedTrace
 from synth_ai.targets.outcomes import Failure, Spend
@@ -67,10 +68,13 @@ def derive_trace(
     run_id: str,
     position: int,
     labels: dict[str, object],
+    text: str,
     reply: Reply,
     judge_scores: dict[str, float | None],
 ) -> DerivedTrace:
-    """`labels` say which slot it is."""
+    """`labels` say which slot it is, and `reply` is its `text`, parsed."""
+    if (stored := Album().take_from(text)) is not text:
+        reply = Reply.parse(stored)
     score = reply.score
     metadata = {
         **labels,

@@ -19,8 +19,9 @@ from synth_ai.store.slots import (
     REPLY_PAGE,
     StoredSlot,
     settled_among,
-    slots_at,
+    slim_slots,
     unfinished_positions,
+    with_images,
 )
 from synth_ai.targets.outcomes import Spend
 from synth_ai.targets.replies import Reply
@@ -142,10 +143,12 @@ class JudgeQueue:
         self._has_work.set()
 
     async def _load_some(self) -> None:
-        count = min(REPLY_PAGE, len(self._in_store))
+        database, count = self._sitting.database, min(REPLY_PAGE, len(self._in_store))
         positions = [self._in_store.popleft() for _ in range(count)]
-        for slot in await self._sitting.database.read(slots_at, self._sitting.run.id, positions):
-            self._hold(_from_store(slot))
+        slots = deque(await database.read(slim_slots, self._sitting.run.id, positions))
+        while slots and self._backlog_bytes < _BACKLOG_BYTES:
+            self._hold(_from_store(await with_images(database, slots.popleft())))
+        self._in_store.extendleft(slot.position for slot in reversed(slots))
 
     async def _judge(self, slot: Finished) -> None:
         sitting = self._sitting
@@ -232,7 +235,9 @@ class JudgeQueue:
             "arm": slot.arm,
             "repeat": slot.repeat,
         }
-        trace = derive_trace(self._sitting.run.id, slot.position, labels, slot.reply, scores)
+        trace = derive_trace(
+            self._sitting.run.id, slot.position, labels, slot.text, slot.reply, scores
+        )
         self._sitting.writer.add_trace(slot.position, trace, len(slot.text))
 
 

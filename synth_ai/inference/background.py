@@ -7,6 +7,7 @@ blocks its loop does not add to the timings of the calls in flight.
 import asyncio
 import atexit
 import contextlib
+import contextvars
 import os
 import threading
 from collections.abc import Coroutine
@@ -39,7 +40,8 @@ _starting = threading.Lock()
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Start the work. Cancelling the future cancels it."""
-    return asyncio.run_coroutine_threadsafe(work, _background().loop)
+    # Connections and cancelled timers keep their context, and the caller's holds its whole rollout.
+    return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, _background().loop)
 
 
 def resources() -> contextlib.AsyncExitStack:

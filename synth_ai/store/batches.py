@@ -9,8 +9,9 @@ from sqlalchemy import Connection, bindparam, delete, update
 
 from synth_ai.store import tables
 from synth_ai.store.bulk import chunks, insert_rows, update_rows
-from synth_ai.store.calls import CallRow
-from synth_ai.store.runs import Task
+from synth_ai.store.calls import CallRow, save_calls
+from synth_ai.store.images import Album
+from synth_ai.store.runs import Task, save_tasks
 from synth_ai.store.traces.derived import DerivedTrace, set_judge_scores, write_traces
 
 _slots, _scores = tables.slots.c, tables.scores.c
@@ -88,9 +89,10 @@ _DELETE_SCORE = delete(tables.scores).where(
 
 
 def save_batch(connection: Connection, run_id: str, batch: Batch) -> None:
-    calls = [(run_id, *call) for call in batch.calls]
-    insert_rows(connection, tables.calls, ("run_id", *CallRow._fields), calls)
-    _save_attempts(connection, run_id, batch.attempts)
+    album = Album()
+    save_calls(connection, run_id, batch.calls, album)
+    _save_attempts(connection, run_id, batch.attempts, album)
+    album.save(connection, run_id)
     if batch.replaced_scores:
         connection.execute(
             _DELETE_SCORE,
@@ -134,16 +136,21 @@ def replace_tasks(connection: Connection, run_id: str, changed: Sequence[Task]) 
         connection.execute(
             delete(tables.tasks).where(tasks.run_id == run_id, tasks.seed.in_(seeds))
         )
-    rows = [(run_id, *task) for task in changed]
-    insert_rows(connection, tables.tasks, ("run_id", *Task._fields), rows)
+    save_tasks(connection, run_id, changed)
 
 
-def _save_attempts(connection: Connection, run_id: str, attempts: Sequence[Attempt]) -> None:
+def _save_attempts(
+    connection: Connection, run_id: str, attempts: Sequence[Attempt], album: Album
+) -> None:
     if not attempts:
         return
     rows = [(run_id, *values) for values in map(attrgetter(*_ATTEMPT_COLUMNS), attempts)]
     insert_rows(connection, tables.attempts, ("run_id", *_ATTEMPT_COLUMNS), rows)
-    replies = [(run_id, a.position, a.number, a.reply) for a in attempts if a.reply is not None]
+    replies = [
+        (run_id, a.position, a.number, album.take_from(a.reply))
+        for a in attempts
+        if a.reply is not None
+    ]
     insert_rows(connection, tables.replies, ("run_id", "position", "number", "body"), replies)
     result_of, no_result = attrgetter(*_SLOT_RESULT), (None,) * len(_SLOT_RESULT)
     states = [

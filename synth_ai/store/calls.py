@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select, update
 
+from synth_ai import jsontext
 from synth_ai.inference.call_log import Unpacker, completion_from, dialect_of
 from synth_ai.inference.calls import Call
 from synth_ai.inference.completion import Usage
 from synth_ai.store import tables
+from synth_ai.store.bulk import insert_rows
+from synth_ai.store.images import Album, whole
 from synth_ai.store.lookups import of_last_attempt
 
 # What a row is: a call that was answered, answered from the store, or failed; or else the usage
@@ -72,13 +75,37 @@ class CallTotal(NamedTuple):
     list_priced: int
 
 
+_REQUEST = CallRow._fields.index("request")  # The answer follows it. Both are stored as JSON.
+
+
+def save_calls(connection: Connection, run_id: str, calls: Sequence[CallRow], album: Album) -> None:
+    def stored(value: Any) -> str | None:
+        return None if value is None else album.take_from(jsontext.dumps(value))
+
+    rows = [(run_id, *_with_texts(call, stored)) for call in calls]
+    insert_rows(connection, tables.calls, ("run_id", *CallRow._fields), rows)
+
+
+def _with_texts(row: Sequence[Any], convert: Callable[[Any], Any]) -> tuple[Any, ...]:
+    return (
+        *row[:_REQUEST],
+        convert(row[_REQUEST]),
+        convert(row[_REQUEST + 1]),
+        *row[_REQUEST + 2 :],
+    )
+
+
 def logs_at(connection: Connection, run_id: str, positions: Sequence[int]) -> dict[int, list[Log]]:
     """For each slot, its logs from the earliest to the latest."""
     query = select(*(_calls[name] for name in CallRow._fields))
     query = query.where(_calls.run_id == run_id, _calls.position.in_(positions))
     query = query.order_by(_calls.position, _calls.sitting, _calls.log, _calls.number)
     found: dict[int, list[Log]] = {position: [] for position in positions}
-    rows = map(CallRow._make, connection.execute(query))
+
+    def parsed(text: str | None) -> Any:
+        return text and jsontext.loads(whole(connection, text))
+
+    rows = [CallRow._make(_with_texts(row, parsed)) for row in connection.execute(query).all()]
     for (position, sitting, log), group in groupby(rows, lambda row: row[:3]):
         first, *_ = own = list(group)
         if calls := list(_unpacked(own)):

@@ -7,7 +7,7 @@ from sqlalchemy import Column, Connection, Integer, Table, delete, insert, inspe
 from synth_ai.errors import StoreError
 from synth_ai.store.remarks import remark_on_stored_replies
 from synth_ai.store.scoring import tables as scoring_tables  # noqa: F401 (they register)
-from synth_ai.store.tables import Int64, calls, draws, labels, metadata, suites
+from synth_ai.store.tables import Int64, calls, draws, image_uses, images, labels, metadata, suites
 from synth_ai.store.traces import tables as trace_tables  # noqa: F401
 
 schema_version = Table("synth_ai_schema", metadata, Column("version", Integer, nullable=False))
@@ -51,10 +51,11 @@ def _add_calls_labels_and_suites(connection: Connection) -> None:
         ("run_scores", "details TEXT"),
     ):
         connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column}")
-    for new in (calls, draws, labels):
+    for new in (calls, draws, labels, image_uses):
         new.create(connection)
         _distrust_statistics(connection, new)
     suites.create(connection)
+    images.create(connection)
     remark_on_stored_replies(connection)
 
 

@@ -10,6 +10,7 @@ from synth_ai.errors import StoreError
 from synth_ai.store import tables
 from synth_ai.store.bulk import insert_rows
 from synth_ai.store.database import Database
+from synth_ai.store.images import Album, forget_images
 from synth_ai.store.record import EndGates, Run
 from synth_ai.store.traces.derived import delete_sessions
 
@@ -53,7 +54,7 @@ def extend_run(
 ) -> None:
     last = select(func.max(tables.slots.c.position)).where(tables.slots.c.run_id == run_id)
     first = connection.scalar(select(func.coalesce(last.scalar_subquery(), -1) + 1)) or 0
-    _insert(connection, tables.tasks, ("run_id", *Task._fields), ((run_id, *t) for t in tasks))
+    save_tasks(connection, run_id, tasks)
     _insert(
         connection,
         tables.slots,
@@ -65,6 +66,15 @@ def extend_run(
         connection.exec_driver_sql(
             f"ANALYZE (SKIP_LOCKED) {tables.tasks.name} (seed), {tables.slots.name} (position)"
         )
+
+
+def save_tasks(connection: Connection, run_id: str, tasks: Iterable[Task]) -> None:
+    def row(task: Task) -> tuple[Any, ...]:
+        metadata = (album := Album()).take_from_fields(task.metadata)
+        album.save(connection, run_id)
+        return (run_id, task.seed, task.key, task.hash, metadata, task.taskset_row)
+
+    _insert(connection, tables.tasks, ("run_id", *Task._fields), map(row, tasks))
 
 
 def save_run(connection: Connection, run: Run) -> None:
@@ -114,6 +124,7 @@ def delete_run(connection: Connection, run_id: str) -> None:
         tables.tasks,
     ):
         connection.execute(delete(table).where(table.c.run_id == run_id))
+    forget_images(connection, run_id)
     _forget_figures(connection, run_id)
     connection.execute(delete(_runs).where(_runs.c.id == run_id))
 

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, Select, exists, func, select
 
 from synth_ai.store import tables
 from synth_ai.store.batches import Score
 from synth_ai.store.database import Database
+from synth_ai.store.images import has_reference, whole, whole_fields
 from synth_ai.store.kept import slot_count
 from synth_ai.store.lookups import of_last_attempt, of_task
 from synth_ai.store.runs import Task
@@ -70,7 +71,10 @@ def open_slots(connection: Connection, run_id: str, after: int) -> list[OpenSlot
         .order_by(_slots.position)
         .limit(PAGE)
     )
-    return list(map(OpenSlot._make, connection.execute(query)))
+    return [
+        OpenSlot._make((*row, whole_fields(connection, task), digest, has_any))
+        for *row, task, digest, has_any in connection.execute(query).all()
+    ]
 
 
 def unfinished_positions(
@@ -100,6 +104,11 @@ def unfinished_positions(
 
 def slots_at(connection: Connection, run_id: str, positions: Sequence[int]) -> list[StoredSlot]:
     """The slots with their replies and scores, in the order asked for."""
+    return [_with_images(connection, slot) for slot in slim_slots(connection, run_id, positions)]
+
+
+def slim_slots(connection: Connection, run_id: str, positions: Sequence[int]) -> list[StoredSlot]:
+    """The same, with a reference in place of each large image."""
     scores = defaultdict(list)
     query = select(*(_scores[name] for name in Score._fields))
     for row in connection.execute(
@@ -115,12 +124,22 @@ def slots_at(connection: Connection, run_id: str, positions: Sequence[int]) -> l
     return [found[position] for position in positions if position in found]
 
 
+async def with_images(database: Database, slim: StoredSlot) -> StoredSlot:
+    texts = (slim.reply, *(slim.task or {}).values())
+    return await database.read(_with_images, slim) if any(map(has_reference, texts)) else slim
+
+
+def _with_images(connection: Connection, slim: StoredSlot) -> StoredSlot:
+    task, reply = whole_fields(connection, slim.task), whole(connection, slim.reply)
+    return slim._replace(task=task, reply=reply)
+
+
 async def each_slot(database: Database, run_id: str) -> AsyncIterator[StoredSlot]:
     """Every slot in the order of the plan, in constant memory."""
     start = 0
-    while page := await database.read(slots_at, run_id, range(start, start + REPLY_PAGE)):
+    while page := await database.read(slim_slots, run_id, range(start, start + REPLY_PAGE)):
         for slot in page:
-            yield slot
+            yield await with_images(database, slot)
         start += REPLY_PAGE
 
 
@@ -180,7 +199,7 @@ def tasks_after(connection: Connection, run_id: str, after: int | None, limit: i
     query = select(*(_tasks[name] for name in Task._fields)).where(_tasks.run_id == run_id)
     if after is not None:
         query = query.where(_tasks.seed > after)
-    return list(map(Task._make, connection.execute(query.order_by(_tasks.seed).limit(limit))))
+    return _read_tasks(connection, query.order_by(_tasks.seed).limit(limit))
 
 
 def sample_of_tasks(connection: Connection, run_id: str, most: int) -> list[Task]:
@@ -191,7 +210,12 @@ def sample_of_tasks(connection: Connection, run_id: str, most: int) -> list[Task
         drawn = _slots.position.in_([0, last, *random.Random(0).sample(range(last), most)])
         seeds = connection.scalars(select(_slots.seed).where(_slots.run_id == run_id, drawn))
         query = query.where(_tasks.seed.in_(seeds.all()))
-    return list(map(Task._make, connection.execute(query.order_by(_tasks.seed))))
+    return _read_tasks(connection, query.order_by(_tasks.seed))
+
+
+def _read_tasks(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[Task]:
+    tasks = map(Task._make, connection.execute(query).all())
+    return [task._replace(metadata=whole_fields(connection, task.metadata)) for task in tasks]
 
 
 def repeats_by_seed(connection: Connection, run_id: str, arm: str) -> dict[int, int]:
@@ -200,7 +224,7 @@ def repeats_by_seed(connection: Connection, run_id: str, arm: str) -> dict[int, 
 
 
 class WaveSlot(NamedTuple):
-    """A slot with its last attempt, if it has had one."""
+    """A slot with its last attempt, if it has had one. The reply may lack its large images."""
 
     wave: int
     seed: int

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -228,11 +229,25 @@ calls = Table(
     Column("duration_s", Double, nullable=False),
     *_usage(),
     Column("cached_tokens", Int64),
-    Column("request", JsonText, nullable=False),
-    Column("answer", JsonText),
+    Column("request", Text, nullable=False),
+    Column("answer", Text),
     Column("error", AnyText),
     Column("error_status", Integer),
     Column("is_list_priced", Boolean, nullable=False, default=False),
+)
+
+images = Table(
+    "run_images",
+    metadata,
+    Column("digest", Text, primary_key=True),  # The SHA-256 of the data.
+    Column("data", LargeBinary, nullable=False),
+)
+
+image_uses = Table(
+    "run_image_uses",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
 )
 
 # The rollouts that were drawn at random to be labelled.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from starlette.types import ASGIApp, Message
 
-from synth_ai.targets.outcomes import MAX_REPLY_BYTES, Failure, read_response, too_large
+from synth_ai.targets.outcomes import Failure, ReplyBody, read_response
 from synth_ai.task._shortcut import SENT
 
 Headers = Sequence[tuple[bytes, bytes]]
@@ -15,7 +15,8 @@ _HOST = "task-app"
 
 
 class _TooLarge(Exception):
-    pass
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 class AsgiRequest(NamedTuple):
@@ -45,8 +46,8 @@ class AsgiRequest(NamedTuple):
         link = _Link(self.body)
         try:
             await app(scope, link.receive, link.send)
-        except _TooLarge:
-            return too_large()
+        except _TooLarge as error:
+            return error.failure
         return link.result()
 
 
@@ -54,8 +55,7 @@ class _Link:
     def __init__(self, body: bytes) -> None:
         self._unread: bytes | None = body
         self._head: Message = {}
-        self._parts: list[bytes] = []
-        self._size = 0
+        self._body = ReplyBody()
         self._complete = asyncio.Event()
 
     async def receive(self) -> Message:
@@ -69,20 +69,19 @@ class _Link:
         if message["type"] == "http.response.start":
             self._head = message
         elif message["type"] == "http.response.body":
-            self._size += len(part := message.get("body", b""))
-            if self._size > MAX_REPLY_BYTES:
-                raise _TooLarge
-            self._parts.append(part)
+            if failure := self._body.add(message.get("body", b"")):
+                raise _TooLarge(failure)
             if not message.get("more_body"):
                 self._complete.set()
 
     def result(self) -> str | Failure:
         if not (self._head and self._complete.is_set()):
             raise RuntimeError("the app returned without a whole reply")
-        status, body = self._head["status"], b"".join(self._parts)
+        status = self._head["status"]
+        body: bytes | bytearray = self._body.data
         headers = {name.lower(): value for name, value in self._head.get("headers", ())}
         if b"content-encoding" in headers:
             import httpx
 
-            body = httpx.Response(status, headers=headers, content=body).content
+            body = httpx.Response(status, headers=headers, content=bytes(body)).content
         return read_response(status, body, headers.get(b"retry-after", b"").decode("latin-1"))

@@ -9,9 +9,12 @@ from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
 from synth_ai.inference.completion import Usage, read_usage
 from synth_ai.inference.errors import ModelError
 from synth_ai.jsontext import mapping, sequence
+from synth_ai.store.images import has_large_image
 from synth_ai.textfiles import MIB
 
 MAX_REPLY_BYTES = 64 * MIB
+# A reply repeats an image in its messages, its trace, its task and its log of calls.
+MAX_BYTES_WITH_IMAGES = 256 * MIB
 _MAX_TOKENS = 10**12
 
 WRONG_KEY = "unauthorised"
@@ -78,17 +81,30 @@ def timed_out(timeout: float) -> Failure:
     return Failure("timeout", f"no reply within {timeout:g} s (see --timeout)", overloaded=True)
 
 
-def too_large() -> Failure:
-    return Failure(
-        "reply too large", f"the reply is over the limit of {MAX_REPLY_BYTES // MIB} MiB"
-    )
+def too_large(most_bytes: int = MAX_REPLY_BYTES) -> Failure:
+    return Failure("reply too large", f"the reply is over the limit of {most_bytes // MIB} MiB")
+
+
+class ReplyBody:
+    """The bytes of an app's reply, as they arrive."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self._most = MAX_REPLY_BYTES
+
+    def add(self, part: bytes) -> Failure | None:
+        """Gives the failure once there are too many."""
+        self.data += part
+        if len(self.data) > self._most == MAX_REPLY_BYTES and has_large_image(self.data):
+            self._most = MAX_BYTES_WITH_IMAGES
+        return too_large(self._most) if len(self.data) > self._most else None
 
 
 def _plausible(tokens: int | None) -> int | None:
     return tokens if tokens is not None and tokens <= _MAX_TOKENS else None
 
 
-def read_response(status: int, body: bytes, retry_after: str | None) -> str | Failure:
+def read_response(status: int, body: bytes | bytearray, retry_after: str | None) -> str | Failure:
     text = body.decode("utf-8-sig", errors="replace")
     if 200 <= status < 300:
         return text

@@ -26,14 +26,7 @@ from synth_ai.runtime.http_client import (
     proxy_for,
     tls_context,
 )
-from synth_ai.targets.outcomes import (
-    MAX_REPLY_BYTES,
-    Failure,
-    Outcome,
-    read_response,
-    timed_out,
-    too_large,
-)
+from synth_ai.targets.outcomes import Failure, Outcome, ReplyBody, read_response, timed_out
 from synth_ai.targets.target import AppTarget
 from synth_ai.task._context import RolloutContext
 from synth_ai.task.auth import normalize_environment_api_key
@@ -238,12 +231,11 @@ async def _restart_clock(_session: Any, context: Any, _parameters: Any) -> None:
 
 
 async def _read(response: aiohttp.ClientResponse) -> str | Failure:
-    body = bytearray()
+    body = ReplyBody()
     while chunk := await response.content.readany():
-        body += chunk
-        if len(body) > MAX_REPLY_BYTES:
-            return too_large()
-    return read_response(response.status, bytes(body), response.headers.get("Retry-After"))
+        if failure := body.add(chunk):
+            return failure
+    return read_response(response.status, body.data, response.headers.get("Retry-After"))
 
 
 def _connection_fault(error: Exception) -> Failure:

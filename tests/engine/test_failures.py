@@ -9,7 +9,7 @@ import time
 import pytest
 
 from synth_ai import SynthError, evaluate, task_app
-from synth_ai.targets import url as url_target
+from synth_ai.targets import outcomes
 from tests.app_server import AppServer, never, scored
 from tests.model_server import DROP, HANG_UP, ModelServer, Reply, document, refusal, says
 from tests.support import cli_json, exported, free_port, query, run_cli
@@ -119,7 +119,7 @@ def test_with_no_model_it_says_what_to_pass():
 
 
 def test_a_bad_reply_costs_its_own_seed_only(monkeypatch, trace_db):
-    monkeypatch.setattr(url_target, "MAX_REPLY_BYTES", 100_000)
+    monkeypatch.setattr(outcomes, "MAX_REPLY_BYTES", 100_000)
     answers = {
         0: ("not JSON", document(b"<html>oops")),
         1: ("not JSON", document([1])),

@@ -147,6 +147,8 @@ def test_a_store_of_the_first_schema_gains_what_the_later_ones_added(trace_db):
         "DROP TABLE run_kept_figures",
         "DROP TABLE run_calls",
         "DROP TABLE run_draws",
+        "DROP TABLE run_images",
+        "DROP TABLE run_image_uses",
         "DROP TABLE run_suites",
         "DROP TABLE run_labels",
         "ALTER TABLE run_scores DROP COLUMN details",

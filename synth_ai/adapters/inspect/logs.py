@@ -162,11 +162,11 @@ def _add(
             log=position if calls else None,
         )
     )
-    if reply:
+    if reply and taken.text:
         batch.scores += [Score.of_metric(position, *each) for each in reply.metrics.items()]
         labels = {"eval_seed": slot.seed, "model": spec.model, "arm": slot.arm}
         labels["repeat"] = slot.repeat
-        batch.traces[position] = derive_trace(run.id, position, labels, reply, {})
+        batch.traces[position] = derive_trace(run.id, position, labels, taken.text, reply, {})
 
 
 def _outcome(sample: EvalSample, spec: EvalSpec, calls: Sequence[Call]) -> str | Failure:

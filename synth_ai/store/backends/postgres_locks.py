@@ -10,6 +10,9 @@ from sqlalchemy import Connection, delete, func, insert, literal, select, text
 
 from synth_ai.store.tables import Int64, holders
 
+# Held while writing sessions and images, since two processes may be offered the same at once.
+SESSIONS_LOCK = "sessions"
+
 _HOLDERS = """
     pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 BUSY_SECONDS = 120
 _ROLLBACK_SECONDS = 1
+_PAGE_BYTES = 8192
 _LEAST_PAGE_BYTES = 512
 _LEAST_VERSION = (3, 33)  # For UPDATE ... FROM, and for more than 999 parameters.
 
@@ -182,6 +183,9 @@ def is_trace_file(path: Path) -> bool:
 
 
 def _switch_to_log(connection: Connection) -> None:
+    # A typical reply is just over half of the default page, which wastes the rest. This takes
+    # effect only in a new file.
+    connection.exec_driver_sql(f"PRAGMA page_size={_PAGE_BYTES}").close()
     connection.exec_driver_sql("PRAGMA journal_mode=WAL").close()
 
 

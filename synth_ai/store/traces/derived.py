@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, exists, select, update
 
 from synth_ai import jsontext
 from synth_ai.jsontext import finite, mapping, sequence
-from synth_ai.store.backends.postgres_locks import wait_for_turn
+from synth_ai.store.backends.postgres_locks import SESSIONS_LOCK, wait_for_turn
 from synth_ai.store.bulk import chunks, insert_rows
 from synth_ai.store.traces import rows, tables
 from synth_ai.store.traces.items import NewItems, insert_items
@@ -90,7 +90,7 @@ def write_traces(connection: Connection, traces: Sequence[DerivedTrace]) -> list
     """Store the traces, however malformed, and give the session id of each."""
     now = rows.now()
     sessions = [_Session(derived, now) for derived in traces]
-    wait_for_turn(connection, tables.SESSIONS_LOCK)
+    wait_for_turn(connection, SESSIONS_LOCK)
     candidates = {session.id for session in sessions} | {derived.fallback_id for derived in traces}
     stored = _find_stored(connection, list(candidates))
     taken = {name for name, found in stored.items() if _EVAL_MARK in found.metadata}

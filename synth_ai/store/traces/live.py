@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, select, update
 
 from synth_ai.jsontext import finite
-from synth_ai.store.backends.postgres_locks import wait_for_turn
+from synth_ai.store.backends.postgres_locks import SESSIONS_LOCK, wait_for_turn
 from synth_ai.store.bulk import insert_numbered, insert_rows
 from synth_ai.store.traces import rows, tables
 from synth_ai.store.traces.items import NewItems, insert_items
@@ -53,7 +53,7 @@ def append(
 
     Gives what `session` is to absorb once that is committed.
     """
-    wait_for_turn(connection, tables.SESSIONS_LOCK)
+    wait_for_turn(connection, SESSIONS_LOCK)
     name = session.session_id
     added = replace(session, step_ids={}, event_ids=dict.fromkeys(events), message_ids={})
     _write_session(connection, added, rows.json_text(metadata))

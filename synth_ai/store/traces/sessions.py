@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, inspect, select
 
 from synth_ai.jsontext import finite
+from synth_ai.store.images import whole
 from synth_ai.store.traces.rows import json_object
 from synth_ai.store.traces.tables import messages, outcome_rewards, session_traces
 
@@ -39,15 +40,17 @@ def read_sessions(
     )
     with connection.execute(query.execution_options(yield_per=_PAGE)) as result:
         for page in result.partitions():
-            sessions = {row.session_id: _session(*row) for row in page}
+            sessions = {row.session_id: _session(connection, *row) for row in page}
             _add_outcomes(connection, sessions)
             sessions = {name: session for name, session in sessions.items() if wanted(session)}
             _add_messages(connection, sessions)
             yield from sessions.values()
 
 
-def _session(session_id: str, created_at: Any, metadata_text: str | None) -> StoredSession:
-    metadata = json_object(metadata_text)
+def _session(
+    connection: Connection, session_id: str, created_at: Any, metadata_text: str | None
+) -> StoredSession:
+    metadata = json_object(whole(connection, metadata_text))
     return StoredSession(session_id, created_at, metadata, finite(metadata.get("official_score")))
 
 
@@ -67,5 +70,5 @@ def _add_messages(connection: Connection, sessions: dict[str, StoredSession]) ->
         .where(messages.c.session_id.in_(sessions))
         .order_by(messages.c.timestamp.nulls_first(), messages.c.id)
     )
-    for name, kind, content in connection.execute(in_order):
-        sessions[name].messages.append((kind, content))
+    for name, kind, content in connection.execute(in_order).all():
+        sessions[name].messages.append((kind, whole(connection, content)))

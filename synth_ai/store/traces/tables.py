@@ -60,8 +60,6 @@ _Real = Double[float]().with_variant(Float(), "sqlite")
 # SQLite keeps fractions in a column declared INTEGER.
 _Reward = Double[float]().with_variant(Integer(), "sqlite")
 
-# Held while writing sessions, since two processes may be offered one id at once.
-SESSIONS_LOCK = "sessions"
 MESSAGE_TYPES = ("user", "assistant", "system", "tool_use", "tool_result")
 
 
