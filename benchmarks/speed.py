@@ -1,6 +1,9 @@
 """synth-ai beside its peers and beside bare loops: whole processes, the store on, medians.
 
-    python -m benchmarks.speed [--rounds 3] [--only inspect,old,judged,bare,url,start,help,scale]
+    python -m benchmarks.speed [--rounds 3] [--only ROW,ROW]
+
+The rows are model, inspect, old, judged, bare, url, one-object, start, help, images, disk, scale
+and million, which runs only when named. It exits with 1 if a target is missed.
 
 The peers are installed into environments of their own (about 1.5 GB). Then all is measured in a
 network namespace that has only loopback, entered through `--offline`. Linux only.
@@ -12,10 +15,6 @@ if any takes over 5% more wall time here.
 """
 
 import argparse
-import compileall
-import os
-import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,12 +23,27 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parent.parent
-WORKLOADS = ROOT / "benchmarks" / "workloads"
-TINY = ROOT / "tests" / "fixtures" / "task-app"
-OURS = [sys.executable, "-m", "synth_ai"]
-PEERS = {"inspect": "inspect-ai", "old": "synth-ai==0.2.17"}
+from benchmarks.growth import at_a_million, at_scale, life_of_a_run, on_disk, with_images
+from benchmarks.measuring import (
+    MISSED,
+    OURS,
+    RELEASE,
+    ROOT,
+    WORKLOADS,
+    calling,
+    held,
+    in_new_folder,
+    median,
+    run,
+    serving,
+    trivial,
+    two_trees,
+)
+
+PEERS = {"inspect": "inspect-ai openai", "pydantic": "pydantic-evals", "old": "synth-ai==0.2.17"}
 PEER_OF_ROW = {
+    "model": "inspect",
+    "bare": "pydantic",
     "inspect": "inspect",
     "start": "inspect",
     "old": "old",
@@ -41,198 +55,130 @@ SLOWEST_ALLOWED = 1.05
 SECONDS_PER_ROUND = 6
 
 
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
+class Peer(NamedTuple):
+    name: str
+    command: list
+    times_as_fast: float | None = None  # Ours must be at least, or else take at most ...
+    times_its_time: float | None = None
+    tree: Path | None = None
 
 
 class Race(NamedTuple):
     label: str
     ours: list
     says: str
-    peer: str
-    theirs: list
+    peers: list[Peer]
 
 
-def median(costs):
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+def python_of(options, peer, workload, *arguments):
+    return [options.peers / peer / "bin/python", WORKLOADS / workload, *arguments]
 
 
-def run(command, folder, *, tree=None, code=0, says=""):
-    """What one process costs, which must end as expected. `tree` holds the `synth_ai` to run."""
-    scratch = {"HOME": str(folder), "MATH_MODAL_DATASET_DIR": str(folder / "datasets")}
-    keys = dict(line.split("=") for line in (TINY / "tiny.env").read_text().split())
-    environment = {"PATH": os.environ["PATH"], **scratch, **keys}
-    if tree:
-        environment["PYTHONPATH"] = str(tree)
-    with tempfile.TemporaryFile() as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)),
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(max(output.tell() - 200_000, 0))
-        text = output.read().decode(errors="replace")
-    if process.returncode != code or says not in text:
-        sys.exit(f"{command} ended with {process.returncode}:\n{text[-2000:]}")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+def with_a_model(options):
+    count = options.sized(2000)
+    with serving("instant_model.py") as url:
+        ours = calling("one_call_app.py", url, count, 64)
+        peers = [
+            Peer(
+                "Inspect AI", python_of(options, "inspect", "inspect_one_call.py", url, count), 14
+            ),
+            Peer("the bare SDK", python_of(options, "inspect", "bare_openai.py", url, count, 64)),
+            Peer(RELEASE, ours, times_its_time=1, tree=options.trees[1]),
+        ]
+        yield Race(f"{count:,} rollouts with one streamed call", ours, f"{count} ok", peers)
 
 
-def in_new_folder(measure, *args, **options):
-    with tempfile.TemporaryDirectory() as name:
-        for file in (*TINY.glob("tiny*"), WORKLOADS / "trivial_app.py"):
-            shutil.copy(file, name)
-        config = Path(name, "tiny_eval.toml")
-        text = config.read_text().replace('"0-5"', '"0-1999"')
-        config.write_text(text)
-        wide = text.replace("concurrency = 2", "concurrency = 64")
-        Path(name, "wide.toml").write_text(wide)
-        Path(name, "unjudged.toml").write_text(wide.partition("[[eval.judges]]")[0])
-        return measure(*args, Path(name), **options)
-
-
-def trivial(count, *more):
-    return [
-        *OURS,
-        "eval",
-        "trivial_app.py",
-        "--seeds",
-        f"0-{count - 1}",
-        "--concurrency",
-        64,
-        *more,
-    ]
-
-
-def against_inspect(options, count=2000):
+def against_inspect(options, count=2000, target=8):
     count = options.sized(count)
-    theirs = [options.peers / "inspect/bin/python", WORKLOADS / "inspect_task.py", count]
-    yield Race(f"{count:,} trivial rollouts", trivial(count), f"{count} ok", "Inspect AI", theirs)
+    peer = Peer("Inspect AI", python_of(options, "inspect", "inspect_task.py", count), target)
+    yield Race(f"{count:,} trivial rollouts", trivial(count), f"{count} ok", [peer])
 
 
-def against_old(options, config="unjudged.toml", how="concurrency 64"):
+def against_old(options, config="unjudged.toml", how="concurrency 64", target=10):
     count = options.sized(2000)
     flags = ["eval", "tiny", "--config", config, "--env-file", "tiny.env"]
     if options.shrink > 1:
         flags += ["--limit", count]
-    theirs = [options.peers / "old/bin/synth-ai", *flags]
-    label = f"tiny_app.py, {count:,} seeds, {how}"
-    yield Race(label, [*OURS, *flags], f"{count} ok", "0.2.17", theirs)
+    peer = Peer("0.2.17", [options.peers / "old/bin/synth-ai", *flags], target)
+    yield Race(f"tiny_app.py, {count:,} seeds, {how}", [*OURS, *flags], f"{count} ok", [peer])
 
 
 def against_old_with_judges(options):
-    yield from against_old(options, "wide.toml", "two judges, concurrency 64")
-    yield from against_old(options, "tiny_eval.toml", "two judges, concurrency 2")
+    yield from against_old(options, "wide.toml", "two judges, concurrency 64", None)
+    yield from against_old(options, "tiny_eval.toml", "two judges, concurrency 2", None)
 
 
 def against_bare_loop(options):
     count = options.sized(20_000)
-    theirs = [sys.executable, WORKLOADS / "bare_asgi.py", count, 64]
-    yield Race(f"{count:,} trivial rollouts", trivial(count), f"{count} ok", "a bare loop", theirs)
+    bare = [sys.executable, WORKLOADS / "bare_asgi.py", count, 64]
+    peers = [
+        Peer("a bare loop", bare, times_its_time=1.4),
+        Peer("pydantic-evals", python_of(options, "pydantic", "pydantic_task.py", count)),
+        Peer(RELEASE, trivial(count), tree=options.trees[1]),
+    ]
+    yield Race(f"{count:,} trivial rollouts", trivial(count), f"{count} ok", peers)
 
 
-def over_the_network(options):
+def over_the_network(options, flags=(), how="", target=1.3):
     count = options.sized(10_000)
-    command = [sys.executable, WORKLOADS / "slow_server.py"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stdout.readline().strip()
-            ours = [*OURS, "eval", "slow", "--url", url, "--model", "none"]
-            ours += ["--seeds", f"0-{count - 1}", "--concurrency", 1000]
-            theirs = [sys.executable, WORKLOADS / "bare_aiohttp.py", url, count, 1000]
-            label = f"{count:,} replies of 1 s at 1,000 in flight"
-            yield Race(label, ours, f"{count} ok", "bare aiohttp", theirs)
-        finally:
-            server.kill()
+    with serving("slow_server.py", *flags) as url:
+        ours = [*OURS, "eval", "slow", "--url", url, "--model", "none"]
+        ours += ["--seeds", f"0-{count - 1}", "--concurrency", 1000]
+        bare = [sys.executable, WORKLOADS / "bare_aiohttp.py", url, count, 1000]
+        label = f"{count:,} replies of 1 s at 1,000 in flight{how}"
+        yield Race(label, ours, f"{count} ok", [Peer("bare aiohttp", bare, times_its_time=target)])
 
 
 def help_text(options):
-    theirs = [options.peers / "old/bin/synth-ai", "--help"]
-    yield Race("--help", [*OURS, "--help"], "Commands", "0.2.17", theirs)
+    peer = Peer("0.2.17", [options.peers / "old/bin/synth-ai", "--help"])
+    yield Race("--help", [*OURS, "--help"], "Commands", [peer])
 
 
 RACES = {
+    "model": with_a_model,
     "inspect": against_inspect,
     "old": against_old,
     "judged": against_old_with_judges,
     "bare": against_bare_loop,
     "url": over_the_network,
-    "start": partial(against_inspect, count=5),
+    "one-object": partial(
+        over_the_network, flags=["--one-object"], how=", one object at /task_info", target=1.15
+    ),
+    "start": partial(against_inspect, count=5, target=2),
     "help": help_text,
 }
-ROWS = [*RACES, "scale"]
+SIZES = {"images": with_images, "disk": on_disk, "scale": at_scale, "million": at_a_million}
+ROWS = [*RACES, *SIZES]
 
 
-def side_by_side(race, rounds):
-    """The two take turns, so that drift hits both."""
+def side_by_side(race, options):
+    """They take turns, so that drift hits all."""
     costs = [
-        (in_new_folder(run, race.ours, says=race.says), in_new_folder(run, race.theirs))
-        for _ in range(rounds)
+        [
+            in_new_folder(run, race.ours, says=race.says, tree=options.trees[0]),
+            *(in_new_folder(run, peer.command, tree=peer.tree) for peer in race.peers),
+        ]
+        for _ in range(options.rounds)
     ]
-    own, other = (median(side).seconds for side in zip(*costs, strict=True))
-    ratio = (
-        f"{other / own:.1f} times as fast" if own < other else f"{own / other:.2f} times its time"
-    )
-    print(f"{race.label}: ours {own:.2f} s, {race.peer} {other:.2f} s: {ratio}", flush=True)
-
-
-def life_of_a_run(count, folder, tree=None):
-    step = partial(run, folder=folder, tree=tree)
-    costs = {"eval": step(trivial(count), says=f"{count} ok")}
-    costs["show"] = step([*OURS, "show"], says=f"{count} ok")
-    costs["export"] = step([*OURS, "export", "--output", "all.jsonl"])
-    step(trivial(count, "--budget-seconds", 0.01), code=3)
-    resume = [*OURS, "resume", "--budget-seconds", "none"]
-    return costs | {"resume": step(resume, says=f"{count} ok")}
-
-
-def at_scale(options):
-    small, large = (
-        [in_new_folder(life_of_a_run, count) for _ in range(options.rounds)]
-        for count in (10_000, 100_000)
-    )
-    for name in ("eval", "resume", "show", "export"):
-        few, many = (median(costs[name] for costs in rounds) for rounds in (small, large))
-        print(
-            f"{name}, 100,000 seeds against 10,000: {many.seconds:.1f} s and {few.seconds:.1f} s "
-            f"({many.seconds / few.seconds:.1f} times), {many.megabytes:.0f} MB and "
-            f"{few.megabytes:.0f} MB ({many.megabytes / few.megabytes:.2f} times)",
-            flush=True,
-        )
+    own, *others = (median(side).seconds for side in zip(*costs, strict=True))
+    print(f"{race.label}: {own:.2f} s")
+    for peer, other in zip(race.peers, others, strict=True):
+        if peer.times_as_fast or own < other / 2:
+            said = held(other / own, f"{other / own:.1f} times as fast", least=peer.times_as_fast)
+        else:
+            said = held(own / other, f"{own / other:.2f} times its time", most=peer.times_its_time)
+        print(f"  {peer.name}, {other:.2f} s: {said}", flush=True)
 
 
 def against_peers(options):
     for row in options.only:
-        if row == "scale":
-            at_scale(options)
+        if row in SIZES:
+            SIZES[row](options)
         else:
             for race in RACES[row](options):
-                side_by_side(race, options.rounds)
-
-
-def two_trees(commit, scratch):
-    """This tree's package and the commit's, on one disk and both compiled."""
-    now, then = scratch / "a", scratch / "b"
-    shutil.copytree(ROOT / "synth_ai", now / "synth_ai")
-    archive = subprocess.run(
-        ["git", "archive", "--prefix=b/", commit, "synth_ai"], cwd=ROOT, stdout=subprocess.PIPE
-    )
-    if archive.returncode:
-        sys.exit(f"--against: could not read synth_ai/ at {commit}")
-    subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
-    for tree in (now, then):
-        compileall.compile_dir(tree, quiet=1, force=True)
-        which = [sys.executable, "-c", "import synth_ai; print(synth_ai.__file__)"]
-        run(which, scratch, tree=tree, says=str(tree))
-    return now, then
+                side_by_side(race, options)
+    if MISSED:
+        sys.exit(f"Missed: {'; '.join(MISSED)}")
 
 
 def own_commands(options):
@@ -248,7 +194,7 @@ def own_commands(options):
     for row in options.only:
         if row == "scale":
             yield partial(of_scale, options.sized(100_000))
-        else:
+        elif row in RACES:
             yield from (partial(of_race, race) for race in RACES[row](options))
 
 
@@ -265,20 +211,18 @@ def in_turns(measure, trees, options):
 
 def against_commit(options):
     slower = []
-    with tempfile.TemporaryDirectory() as scratch:
-        trees = two_trees(options.against, Path(scratch))
-        for measure in own_commands(options):
-            here, there = in_turns(measure, trees, options)
-            for label in here[0]:
-                now, then = (median(costs[label] for costs in side) for side in (here, there))
-                print(
-                    f"{label}: {now.seconds:.3f} s, {options.against} {then.seconds:.3f} s: "
-                    f"wall {now.seconds / then.seconds:.3f}, "
-                    f"CPU {now.cpu_seconds / then.cpu_seconds:.3f} (medians of {len(here)})",
-                    flush=True,
-                )
-                if now.seconds > then.seconds * SLOWEST_ALLOWED:
-                    slower.append(label)
+    for measure in own_commands(options):
+        here, there = in_turns(measure, options.trees, options)
+        for label in here[0]:
+            now, then = (median(costs[label] for costs in side) for side in (here, there))
+            print(
+                f"{label}: {now.seconds:.3f} s, {options.against} {then.seconds:.3f} s: "
+                f"wall {now.seconds / then.seconds:.3f}, "
+                f"CPU {now.cpu_seconds / then.cpu_seconds:.3f} (medians of {len(here)})",
+                flush=True,
+            )
+            if now.seconds > then.seconds * SLOWEST_ALLOWED:
+                slower.append(label)
     if slower:
         sys.exit(f"Over {SLOWEST_ALLOWED - 1:.0%} slower: {'; '.join(slower)}")
 
@@ -288,7 +232,7 @@ def install(peer, folder):
         print(f"Installing {PEERS[peer]} into {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run(
-            [folder / "bin/python", "-m", "pip", "install", "-q", PEERS[peer]], check=True
+            [folder / "bin/python", "-m", "pip", "install", "-q", *PEERS[peer].split()], check=True
         )
         (folder / "installed").touch()
 
@@ -296,7 +240,7 @@ def install(peer, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", type=lambda text: text.split(","), default=ROWS)
+    parser.add_argument("--only", type=lambda text: text.split(","), default=ROWS[:-1])
     parser.add_argument("--against", metavar="COMMIT", help="an earlier commit, in place of peers")
     parser.add_argument(
         "--shrink", type=int, default=1, metavar="N", help="divide the sizes by N, to try --against"
@@ -311,13 +255,12 @@ def main():
         parser.error(f"--only takes some of {','.join(ROWS)}")
     if min(options.rounds, options.shrink) < 1:
         parser.error("--rounds and --shrink must be at least 1")
-    if options.against:
-        against_commit(options)
-        return
-    if options.shrink > 1:
+    if options.shrink > 1 and not options.against:
         parser.error("--shrink needs --against")
-    if options.inside:
-        against_peers(options)
+    if options.against or options.inside:
+        with tempfile.TemporaryDirectory() as scratch:
+            options.trees = two_trees(options.against or RELEASE, Path(scratch))
+            (against_commit if options.against else against_peers)(options)
         return
     if not options.offline.exists():
         parser.error("--offline must name a command that runs its arguments without a network")

@@ -19,7 +19,7 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.speed import OURS, ROOT, run
+from benchmarks.measuring import OURS, ROOT, run
 
 ROLLOUTS = 100_000
 PAGE_SECONDS, SEARCH_SECONDS = 1, 3

@@ -1,6 +1,10 @@
-"""A task app whose every rollout takes a second. It prints its URL once it listens."""
+"""A task app whose every rollout takes a second. It prints its URL once it listens.
+
+With `--one-object`, `/task_info` gives the same object whatever seeds are asked for.
+"""
 
 import asyncio
+import sys
 
 from aiohttp import web
 
@@ -13,6 +17,8 @@ async def rollout(request):
 
 async def task_info(request):
     seeds = request.query.getall("seed", [])
+    if "--one-object" in sys.argv:
+        return web.json_response({"task": {"id": "slow"}, "task_metadata": {}})
     return web.json_response([{"task_metadata": {"n": n}} for n in seeds] or {"taskset": {}})
 
 
