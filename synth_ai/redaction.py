@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 from urllib.parse import unquote
 
+from synth_ai import jsontext
+
 MASK = "[redacted]"
 # Shorter values are not searched for, so that a key such as `test` cannot mangle a reply.
 MIN_LENGTH = 8
@@ -69,6 +71,8 @@ def is_secret_name(name: str) -> bool:
 
 def hide_url_secrets(url: str) -> str:
     """The URL without its password and without the values of key-like parameters."""
+    if "@" not in url and "=" not in url:
+        return url
     for pattern in _URL_SECRETS:
         url = pattern.sub(rf"\g<1>{MASK}", url)
     return url
@@ -140,6 +144,7 @@ class Redactor:
             for secret in self.secrets
             for start in (*range(0, len(secret) - MIN_LENGTH, MIN_LENGTH), len(secret) - MIN_LENGTH)
         }
+        self._blocks_in_json = [jsontext.encode(block)[1:-1] for block in self._blocks]
 
     @classmethod
     def from_environment(cls, *more: str) -> Self:
@@ -149,6 +154,12 @@ class Redactor:
     def suspects(self, text: str) -> bool:
         """A quick test: when false, `text()` changes nothing."""
         return len(text) >= MIN_LENGTH and any(map(text.__contains__, self._blocks))
+
+    def suspects_within(self, value: Any) -> bool:
+        """The same of parsed JSON, for `tree()`."""
+        if not self._blocks:
+            return False
+        return any(map(jsontext.encode(value).__contains__, self._blocks_in_json))
 
     def text(self, text: str) -> str:
         """For results: masks whole keys, their starts and ends, and long inner pieces."""

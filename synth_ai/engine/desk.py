@@ -12,7 +12,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from synth_ai import jsontext
 from synth_ai.engine.budget import priced
 from synth_ai.engine.control import Sitting
 from synth_ai.engine.replay import Replays
@@ -33,6 +32,7 @@ log = logging.getLogger(__name__)
 
 # The gateway passes an answer on first, since storing it would compete for the interpreter.
 _RELAY_SECONDS = 0.01
+_PLAIN_MESSAGE = {"role", "content"}  # Both are text.
 
 
 class Owner(NamedTuple):
@@ -330,7 +330,8 @@ class RunDesk(Desk):
 
     def _record(self, call: Call) -> None:
         if call.completion:  # The app gets the original, and may change it.
-            message = copy.deepcopy(call.completion.message)
+            said = call.completion.message
+            message = dict(said) if said.keys() == _PLAIN_MESSAGE else copy.deepcopy(said)
             call.completion = dataclasses.replace(call.completion, message=message)
         self._office.calls_ended += 1
         self._unstored.append((call, self._charge(call)))
@@ -372,7 +373,7 @@ class RunDesk(Desk):
             self._office.has_warm_up_failed = True
             log.warning("A warm-up request failed. %s", sitting.redactor.message(call.error))
         request, answer = call.request, answer_json(call.completion) if call.completion else None
-        if sitting.redactor.suspects(jsontext.encode([request, answer]).decode()):
+        if sitting.redactor.suspects_within([request, answer]):
             request, answer = sitting.redactor.tree([request, answer])
         if self.log is None:
             self.log = next(self._office.logs)

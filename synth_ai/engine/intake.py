@@ -87,7 +87,8 @@ def derive_trace(
         "completion": reply.completion,
     }
     trace, steps = reply.data.get("trace"), len(reply.steps)
-    return DerivedTrace(trace, f"{run_id}-{position:08}", metadata, reply.messages, score, steps)
+    messages = [] if reply.has_traced_messages else reply.messages
+    return DerivedTrace(trace, f"{run_id}-{position:08}", metadata, messages, score, steps)
 
 
 def _redacted(failure: Failure, redactor: Redactor) -> Failure:

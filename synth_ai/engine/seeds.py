@@ -98,7 +98,7 @@ async def collect_tasks(setup: Setup, seeds: Iterable[int], spool: TaskSpool) ->
                         f"The arms cannot be compared: seed {task.seed} is one task in "
                         f"{first.name} and another in {other.name}."
                     )
-        if setup.redactor.secrets or setup.redactor.weak_passwords:
+        if setup.redactor.suspects_within([task.metadata for task in tasks]):
             tasks = [task._replace(metadata=setup.redactor.tree(task.metadata)) for task in tasks]
         spool.add(tasks)
 

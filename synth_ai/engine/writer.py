@@ -16,6 +16,8 @@ from synth_ai.textfiles import MIB
 _TRACES_AT_ONCE = 256
 _TRACE_BYTES_AT_ONCE = 2 * MIB
 _TRACE_SECONDS = 1.0
+# A commit costs as much as several rollouts, so one that nobody waits for lets more join it.
+_LINGER_SECONDS = 0.01
 
 
 class Writer:
@@ -29,6 +31,7 @@ class Writer:
         self._calls_added = self.calls_saved = 0
         self._trace_bytes = 0
         self._has_work = asyncio.Event()
+        self._is_due = asyncio.Event()
         self._committed = asyncio.Event()
         self._is_closing = False
         self._is_slow_batch_due = False
@@ -46,7 +49,7 @@ class Writer:
     async def wait_for_calls(self, count: int) -> None:
         """Until so many of the counted ones are committed."""
         while self.calls_saved < count:
-            await self._committed.wait()
+            await self._hurry()
 
     def add_attempt(self, attempt: Attempt, then: Callable[[], None] | None = None) -> None:
         """`then` is called once the attempt is committed."""
@@ -73,7 +76,7 @@ class Writer:
     async def keep_up(self, most_unsaved: float = math.inf) -> None:
         """Wait while the writer is behind. This is what bounds the work that a crash can lose."""
         while self._unsaved_attempts > most_unsaved or self._are_traces_due:
-            await self._committed.wait()
+            await self._hurry()
 
     async def flush(self) -> None:
         """Wait until every attempt added so far is committed."""
@@ -86,13 +89,21 @@ class Writer:
         """Have `work` write what is left and return."""
         self._is_closing = True
         self._has_work.set()
+        self._is_due.set()
 
     async def work(self) -> None:
         timer = asyncio.create_task(self._tick())
         try:
             while True:
                 await self._has_work.wait()
+                if not (self._is_due.is_set() or self._is_closing):
+                    linger = asyncio.get_running_loop().call_later(
+                        _LINGER_SECONDS, self._is_due.set
+                    )
+                    await self._is_due.wait()
+                    linger.cancel()
                 self._has_work.clear()
+                self._is_due.clear()
                 is_last = self._is_closing
                 await self._commit()
                 if is_last and not self._batch.traces:
@@ -107,6 +118,10 @@ class Writer:
         return (
             len(self._batch.traces) >= _TRACES_AT_ONCE or self._trace_bytes >= _TRACE_BYTES_AT_ONCE
         )
+
+    async def _hurry(self) -> None:
+        self._is_due.set()
+        await self._committed.wait()
 
     async def _tick(self) -> None:
         while True:

@@ -20,6 +20,7 @@ _FAILED_FINISHES = frozenset(
         *("overloaded", "engine_overloaded"),
     }
 )
+_ONLY_TEXT = frozenset({"role", "content", "refusal"})
 _PARTIAL_REASONING = ("reasoning.summary", "reasoning.encrypted")
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 # What an error inside a 200 reply would have been outside one, by its type or code.
@@ -58,15 +59,17 @@ class Assembly:
         """Take a chunk that arrived `at` seconds after the request was sent."""
         if not isinstance(chunk, dict):
             return
-        groq = mapping(chunk.get("x_groq"))
-        self._add_usage(chunk.get("usage") or groq.get("usage"))
+        groq = mapping(chunk["x_groq"]) if "x_groq" in chunk else {}
+        if usage := chunk.get("usage") or groq.get("usage"):
+            self._add_usage(usage)
         if chunk.get("error") or chunk.get("object") == "error":
             raise reported_error(chunk)
         if groq.get("error"):
             raise reported_error(groq)
         for choice in sequence(chunk.get("choices")):
             if isinstance(choice, dict) and not choice.get("index"):
-                self._add_usage(choice.get("usage"))  # Where Moonshot puts it.
+                if "usage" in choice:  # Where Moonshot puts it.
+                    self._add_usage(choice["usage"])
                 self._add_choice(choice, at)
                 self.last_choice_at = at
                 if self._text or self._reasoning or self._calls:
@@ -136,15 +139,8 @@ class Assembly:
         delta = mapping(choice.get("delta") if "delta" in choice else choice.get("message"))
         if content := delta.get("content") or delta.get("refusal") or choice.get("text"):
             self._add_content(content, self._text, at)
-        # Some servers send the same text under both names.
-        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-            self._add_content(reasoning, self._reasoning, at)
-        self._has_reasoning_content |= delta.get("reasoning_content") is not None
-        for detail in sequence(delta.get("reasoning_details")):
-            self._add_detail(mapping(detail), whole="delta" not in choice)
-        for piece in sequence(delta.get("tool_calls")):
-            self._add_call(mapping(piece), whole="delta" not in choice)
-            self._stream.answer.add(jsontext.dumps(mapping(piece).get("function")), at)
+        if not delta.keys() <= _ONLY_TEXT:
+            self._add_thoughts_and_calls(delta, at, whole="delta" not in choice)
         if reason := choice.get("finish_reason"):
             # OpenRouter says `stop` for a provider's reason that it does not know.
             for said in (reason, choice.get("native_finish_reason")):
@@ -152,6 +148,17 @@ class Assembly:
                     message = f"gave up on the reply (finish_reason: {said})"
                     self.failure = self.failure or ModelError(message, transient=True)
             self.finish_reason = str(reason)
+
+    def _add_thoughts_and_calls(self, delta: dict[str, Any], at: float, *, whole: bool) -> None:
+        # Some servers send the same text under both names.
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            self._add_content(reasoning, self._reasoning, at)
+        self._has_reasoning_content |= delta.get("reasoning_content") is not None
+        for detail in sequence(delta.get("reasoning_details")):
+            self._add_detail(mapping(detail), whole=whole)
+        for piece in sequence(delta.get("tool_calls")):
+            self._add_call(mapping(piece), whole=whole)
+            self._stream.answer.add(jsontext.dumps(mapping(piece).get("function")), at)
 
     def _add_content(self, content: Any, into: list[str], at: float) -> None:
         if isinstance(content, str):

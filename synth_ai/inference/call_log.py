@@ -133,7 +133,7 @@ def calls_in(entries: Iterable[Any]) -> Iterator[Call]:
 
 def answer_json(completion: Completion) -> Json:
     """All but its usage."""
-    timing = dataclasses.asdict(completion.timing)
+    timing = {name: getattr(completion.timing, name) for name in Timing.__slots__}
     return {
         "message": completion.message,
         "reasoning": completion.reasoning,

@@ -24,6 +24,7 @@ CHAT, RESPONSES, MESSAGES = "chat", "responses", "messages"  # Dialects. Raw pro
 _NOT_ASKED = frozenset(
     {"stream", "stream_options", "metadata", "user", "prompt_cache_key", "safety_identifier"}
 )
+_SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 
 Send = Callable[[], Awaitable[Completion]]  # One try. Raises ModelError.
 
@@ -81,7 +82,7 @@ def asked_in(call: Call) -> dict[str, Any]:
 
 def request_key(call: Call) -> str:
     """Equal for requests that ask the same, whatever their order of keys or their streaming."""
-    text = json.dumps([call.role, asked_in(call)], sort_keys=True, separators=(",", ":"))
+    text = _SORTED.encode([call.role, asked_in(call)])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 

@@ -26,8 +26,8 @@ class ReportedUsage:
         self._fields: dict[str, Any] = {}
         for name, value in mapping(reported).items():
             self._fields[outer := _plain(name)] = value
-            for inner, part in mapping(value).items():
-                self._fields[f"{outer}.{_plain(inner)}"] = part
+            if isinstance(value, dict):
+                self._fields |= {f"{outer}.{_plain(inner)}": part for inner, part in value.items()}
         self._total = self._count("totaltokens", "totaltokencount")
         self._completion = self._count(*_OUTPUT)
         self.cached_tokens = self._count(*_CACHED_WITHIN, "cachereadinputtokens")
@@ -85,9 +85,12 @@ class ReportedUsage:
         return None
 
     def _count(self, *names: str) -> int | None:
-        if self._fields.keys().isdisjoint(names):
-            return None
-        return _as_count(self._amount(*names))
+        for name in names:
+            if name in self._fields:
+                count = self._fields[name]
+                is_plain = type(count) is int and 0 <= count <= _MOST_TOKENS
+                return count if is_plain else _as_count(self._amount(*names))
+        return None
 
 
 def _plain(name: Any) -> str:

@@ -13,6 +13,9 @@ def split_thinking(text: str) -> Iterator[tuple[str, str]]:
     A chat template may have opened the first thought, and the token limit may have cut the last.
     A mark that the model only wrote about, in code or in a sentence, stays text.
     """
+    if "<" not in text:
+        yield "text", text
+        return
     opener, closer = next((m for m in _MARKS if m[0] in text or m[1] in text), _MARKS[0])
     start, opened = 0, None
     for mark in re.finditer(f"{re.escape(opener)}|{re.escape(closer)}", text):

@@ -218,7 +218,7 @@ def _gist(message: Message) -> _Gist:
     if calls := sequence(message.get("tool_calls")):
         # Apps often drop the words that came with a tool call.
         return _Gist(role, "", tuple(_tool_call(mapping(call)) for call in calls))
-    text = "".join(map(_text, content if isinstance(content, list) else [content]))
+    text = "".join(map(_text, content)) if isinstance(content, list) else _text(content)
     if role == "assistant":
         text = _spaced(" ".join(said for kind, said in split_thinking(text) if kind == "text"))
     return _Gist(role, text.strip())

@@ -7,8 +7,11 @@ whatever changes a result changes the record.
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
+import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -26,16 +29,18 @@ T = TypeVar("T")
 
 LEAST_SLOTS = 10_000  # Fewer are as quick to work out as to load.
 _MOST_IN_MEMORY = 500
+_LOADED_AT = time.time()
 
 
+@functools.cache
 def _hash_of_code() -> str:
-    package = Path(__file__).parents[1]
-    files = sorted(package.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-# Now, since the package may be upgraded while a long run is under way.
-_CODE = _hash_of_code()
+    """One that nothing matches, if the package was upgraded while this process was under way."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    with contextlib.suppress(OSError):
+        digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+        if all(file.stat().st_ctime < _LOADED_AT for file in files):
+            return digest
+    return uuid.uuid4().hex
 
 
 class Keeper:
@@ -87,4 +92,4 @@ async def read_figures(database: Database, read: Callable[[Keeper], T]) -> T:
 
 def stamp_of(runs: Sequence[Run], question: Any) -> str:
     rows = [dataclasses.replace(run, end_gates=None).as_row() for run in runs]
-    return jsontext.fingerprint([_CODE, rows, question])
+    return jsontext.fingerprint([_hash_of_code(), rows, question])

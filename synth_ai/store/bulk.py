@@ -1,10 +1,11 @@
 """Writing many rows in few statements."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table, bindparam, func, insert, select, update
+from sqlalchemy import Connection, Dialect, Table, bindparam, func, insert, select, update
 
 T = TypeVar("T")
 
@@ -22,10 +23,9 @@ def insert_rows(
     if connection.dialect.name != "sqlite":
         connection.execute(insert(table), [dict(zip(columns, row, strict=True)) for row in rows])
         return
-    quote = connection.dialect.identifier_preparer.quote
-    target = f"{quote(table.name)} ({','.join(map(quote, columns))})"
+    names = '","'.join(columns)
     for source, values in _selected(connection, table, columns, rows):
-        connection.exec_driver_sql(f"INSERT INTO {target} {source}", values)
+        connection.exec_driver_sql(f'INSERT INTO {table.name} ("{names}") {source}', values)
 
 
 def update_rows(
@@ -41,12 +41,12 @@ def update_rows(
         names = [*(f"_{key}" for key in keys), *columns]
         connection.execute(found, [dict(zip(names, row, strict=True)) for row in rows])
         return
-    quote, names = connection.dialect.identifier_preparer.quote, [*keys, *columns]
-    pairs = [f"{quote(name)} = given.column{number}" for number, name in enumerate(names, 1)]
+    names = [*keys, *columns]
+    pairs = [f'"{name}" = given.column{number}' for number, name in enumerate(names, 1)]
     changes, match = ",".join(pairs[len(keys) :]), " AND ".join(pairs[: len(keys)])
     for source, values in _selected(connection, table, names, rows):
         connection.exec_driver_sql(
-            f"UPDATE {quote(table.name)} SET {changes} FROM ({source}) AS given WHERE {match}",
+            f"UPDATE {table.name} SET {changes} FROM ({source}) AS given WHERE {match}",
             values,
         )
 
@@ -59,9 +59,9 @@ def _selected(
     if set(map(len, rows)) != {width}:
         raise ValueError(f"every row for {table.name} must have {width} values")
     values = list(chain.from_iterable(rows))
-    for position, name in enumerate(columns):
-        if process := table.c[name].type.dialect_impl(dialect).bind_processor(dialect):
-            values[position::width] = map(process, values[position::width])
+    for position, process in _processors(dialect, table, tuple(columns)):
+        column = values[position::width]
+        values[position::width] = [None if value is None else process(value) for value in column]
 
     marks = f"({','.join('?' * width)})"
     # `executemany` gives up the GIL for every row, so one statement takes them all. Its size is
@@ -75,6 +75,16 @@ def _selected(
             f"SELECT * FROM (VALUES {','.join([marks] * size)}) LIMIT ?",
             (*chunk, *[0] * ((size - count) * width), count),
         )
+
+
+@functools.lru_cache(maxsize=64)
+def _processors(
+    dialect: Dialect, table: Table, columns: tuple[str, ...]
+) -> list[tuple[int, Callable[[Any], Any]]]:
+    """Those of the columns that have one, by position."""
+    types = (table.c[name].type.dialect_impl(dialect) for name in columns)
+    found = (each.bind_processor(dialect) for each in types)
+    return [(position, process) for position, process in enumerate(found) if process]
 
 
 def insert_numbered(

@@ -70,7 +70,9 @@ class AsgiTarget(AppTarget):
         return outcome
 
     async def get(self, path: str, query: list[tuple[str, Any]], timeout: float) -> str | Failure:
-        sent = AsgiRequest("GET", path, urlencode(query))
+        # Nearly all are seeds, which need no quoting.
+        pairs = (f"{k}={v}" if type(v) is int else urlencode({k: v}) for k, v in query)
+        sent = AsgiRequest("GET", path, "&".join(pairs))
         return (await self._call(sent, timeout, RolloutContext(keys=self._keys))).result
 
     async def _call(self, request: AsgiRequest, timeout: float, context: RolloutContext) -> Outcome:

@@ -1,6 +1,7 @@
 """Reading a rollout's reply, in any version of the protocol and whatever its shape."""
 
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from synth_ai import jsontext
@@ -55,7 +56,7 @@ class Reply:
                 return Failure("bad score", f"`{name}` is {shown}, not a finite number")
         return None
 
-    @property
+    @cached_property
     def score(self) -> float | None:
         """The official score."""
         if self._has_no_score:
@@ -175,6 +176,10 @@ class Reply:
     def has_messages(self) -> bool:
         """Whether the app gave the conversation itself, and not only as a trace."""
         return bool(sequence(self._pipeline.get("messages") or self.data.get("messages")))
+
+    @property
+    def has_traced_messages(self) -> bool:
+        return bool(_first(self._trace.get("markov_blanket_message_history")))
 
     def label(self, key: str) -> Any:
         """`task_id`, `task_split` or `task_rubric_id`."""

@@ -21,6 +21,7 @@ ASKED_AT_ONCE = 16  # Of an app that describes one seed at a time.
 ID_LISTS = {"scenario_id": "scenario_ids", "loop_id": "loop_ids", "thread_id": "thread_ids"}
 FIXED_COLUMNS = ("seed", *ID_LISTS, "difficulty")
 _TRIES = 3
+_OF_ROWS = (*ID_LISTS.values(), "difficulty_map")
 _OF_A_TASK = ("task_metadata", "task_key", "task_hash")
 _UNASKED = (
     "%s describes one task at a time, and %d from all over the run were alike, so the run keeps no "
@@ -120,9 +121,10 @@ class AppCatalog(Catalog):
         return self
 
     async def tasks(self, seeds: Sequence[int]) -> list[Task]:
-        tasks = []
+        tasks, has_rows = [], not self.taskset.keys().isdisjoint(_OF_ROWS)
         for seed, info in zip(seeds, await self._task_infos(seeds), strict=True):
-            metadata, row = mapping(info.get("task_metadata")), self._taskset_row(seed)
+            metadata = mapping(info.get("task_metadata"))
+            row = self._taskset_row(seed) if has_rows else {}
             key, digest = info.get("task_key"), info.get("task_hash")
             if isinstance(digest, str) and digest.isalnum():
                 self.hashes_tasks = True

@@ -29,7 +29,7 @@ from synth_ai.runtime.http_client import (
 from synth_ai.targets.outcomes import Failure, Outcome, ReplyBody, read_response, timed_out
 from synth_ai.targets.target import AppTarget
 from synth_ai.task._context import RolloutContext
-from synth_ai.task.auth import normalize_environment_api_key
+from synth_ai.task.vendors import _key_or_fallback  # Not `task.auth`, which loads FastAPI.
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class UrlTarget(AppTarget):
         self._rollout_url = self._url("/rollout")
         self._proxy = proxy_for(str(base))
         self._headers = dict(_JSON)
-        if key := normalize_environment_api_key():
+        if key := _key_or_fallback("ENVIRONMENT_API_KEY"):
             if not (key.isascii() and key.isprintable()):
                 raise ConfigError("ENVIRONMENT_API_KEY holds characters that no header can carry.")
             self._headers["X-API-Key"] = key
@@ -171,12 +171,15 @@ class UrlTarget(AppTarget):
     async def _follow(self, url: URL, body: bytes | None, clock: SimpleNamespace) -> str | Failure:
         def send(hop: Hop) -> Awaitable[aiohttp.ClientResponse]:
             data = body if hop.has_body else None
+            proxy = self._proxy if hop.is_first else proxy_for(hop.url)
+            is_secure = hop.url.startswith("https") or proxy  # Authorities take 0.1 s to load.
             return self._session.request(
                 "GET" if data is None else "POST",
                 url if hop.is_first else hop.url,
                 data=data,
                 headers=self._headers if hop.may_carry_key else _JSON,
-                proxy=self._proxy if hop.is_first else proxy_for(hop.url),
+                proxy=proxy,
+                ssl=tls_context() if is_secure else True,
                 allow_redirects=False,
                 trace_request_ctx=clock if hop.is_first else None,
             )
@@ -209,11 +212,11 @@ async def connect(url: str) -> AsyncIterator[UrlTarget]:
         base.origin()
     except ValueError:
         raise ConfigError(f"{hide_url_secrets(url)} is not a valid URL.") from None
+    if base.scheme == "https":
+        tls_context()  # Or else the first request would wait for it.
     tracing = aiohttp.TraceConfig()
     tracing.on_connection_create_end.append(_restart_clock)
-    connector = aiohttp.TCPConnector(
-        limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls_context()
-    )
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS)
     async with aiohttp.ClientSession(
         connector=connector,
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),

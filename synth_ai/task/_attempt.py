@@ -97,7 +97,7 @@ class _MaskedLog(CallLog):
 
     def _record(self, call: Call) -> None:
         redactor, request, answer = self._redactor, call.request, call.completion
-        if redactor.suspects(jsontext.encode(request).decode()):
+        if redactor.suspects_within(request):
             request = redactor.tree(request)
         if answer:  # The copy also keeps the app's later changes out of the log.
             said = redactor.tree([answer.message, answer.reasoning, answer.document])

@@ -99,8 +99,15 @@ def test_other_code_works_them_out_again(run_app, trace_db, monkeypatch):
     run_app(model="good")
     change(trace_db, SPOIL)
     assert shown(trace_db).arms[0].official.mean == 1
-    monkeypatch.setattr(cache, "_CODE", "another version")
+    monkeypatch.setattr(cache, "_hash_of_code", lambda: "another version")
     assert shown(trace_db).arms[0].official.mean == 0.125
+
+
+def test_code_that_was_upgraded_meanwhile_matches_nothing(monkeypatch):
+    hash_now = cache._hash_of_code.__wrapped__
+    assert hash_now() == hash_now()
+    monkeypatch.setattr(cache, "_LOADED_AT", 0)
+    assert hash_now() != hash_now()
 
 
 @pytest.mark.slow
