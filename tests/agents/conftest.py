@@ -11,6 +11,7 @@ import pytest
 from tests.ray.namespace import WHY, has_only_loopback
 from tests.support import ROOT, need
 
+PAGES = [ROOT / "docs/getting-started.md", ROOT / "docs/existing-agents.md"]
 FILE = re.compile(r"^```\w+\n((?:#|//) (\S+\.\w+)\n(?s:.*?))^```", re.MULTILINE)
 
 
@@ -22,5 +23,5 @@ def agents_of_the_docs(isolated):
     modules = os.environ.get("SYNTH_TEST_NODE_MODULES")
     need(modules and shutil.which("node"), "needs Node, and `openai` in SYNTH_TEST_NODE_MODULES")
     Path("node_modules").symlink_to(modules)
-    for text, name in FILE.findall((ROOT / "docs/existing-agents.md").read_text(encoding="utf-8")):
+    for text, name in FILE.findall("".join(page.read_text(encoding="utf-8") for page in PAGES)):
         Path(name).write_text(text, encoding="utf-8")

@@ -5,6 +5,7 @@ block whose first line is `# NAME.EXT`, or that follows `<!-- file: NAME -->`, i
 file. One that follows `<!-- not run: WHY -->` is left out.
 """
 
+import importlib.util
 import os
 import re
 import shutil
@@ -18,12 +19,14 @@ import pytest
 from docs import generate_commands
 from synth_ai.config.layers import resolve_settings
 from synth_ai.config.settings import ArmSettings, Settings
+from tests.gateway.vendor import Adder, speaks
 from tests.model_server import ModelServer, document, usage
 from tests.sandbox.driving import need_bubblewrap
-from tests.support import ROOT, query, run_cli
+from tests.support import ROOT, need, query, run_cli
 
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(?:<!-- (.*?) -->\n+)?^```(\w+)\n((?s:.*?))^```", re.MULTILINE)
+FIRST_PAGE = ROOT / "docs/getting-started.md"
 RUNNABLE = ("sh", "python", "toml", "sql")
 
 
@@ -52,15 +55,13 @@ def execute(*command):
     )
     assert result.returncode == 0, f"{command[-1]}\n{result.stdout}\n{result.stderr[-2000:]}"
     assert "unknown key" not in result.stderr
+    return result.stdout
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=name_of)
-def test_examples_run(page, caplog):
-    if page.name == "sandbox.md":
-        need_bubblewrap()
-    run_cli("init")
-    with ModelServer(answer) as server:
+def follow(page, model, caplog):
+    """Does what the page says, and returns what its commands printed."""
+    printed = ""
+    with ModelServer(model) as server:
         for note, language, written in blocks_of(page):
             text = written.replace("http://127.0.0.1:8000/v1", server.url)
             if "examples/" in text and not Path("examples").exists():
@@ -69,7 +70,7 @@ def test_examples_run(page, caplog):
                 Path(named[1]).write_text(text, encoding="utf-8")
             elif language == "sh":
                 assert not re.search(r"\b(ray|pip)\b", text), "this would reach the network"
-                execute("bash", "-euo", "pipefail", "-c", text)
+                printed += execute("bash", "-euo", "pipefail", "-c", text)
             elif language == "python":
                 Path("example.py").write_text(text, encoding="utf-8")
                 execute(sys.executable, "example.py")
@@ -80,6 +81,33 @@ def test_examples_run(page, caplog):
                 Path("example.toml").write_text(text, encoding="utf-8")
                 resolve_settings(Path("example.toml"), {})
                 assert "unknown key" not in caplog.text
+    return printed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks_of(page) and page != FIRST_PAGE], ids=name_of
+)
+def test_examples_run(page, caplog):
+    if page.name == "sandbox.md":
+        need_bubblewrap()
+    run_cli("init")
+    follow(page, answer, caplog)
+
+
+@pytest.mark.slow
+def test_the_first_page_leads_from_an_empty_folder_to_the_verdict_that_it_shows(caplog):
+    need(importlib.util.find_spec("openai"), "needs the `openai` package")
+    adder = Adder()
+
+    def model(request):
+        number = int(re.search(r"\d+", request.body["messages"][0]["content"])[0])
+        is_wrong = request.body["model"] == "small" and number % 3 == 0
+        return speaks("No idea.") if is_wrong else adder(request)
+
+    blocks = BLOCK.findall(FIRST_PAGE.read_text(encoding="utf-8"))
+    (verdict,) = (text for _, language, text in blocks if language == "text")
+    assert verdict in follow(FIRST_PAGE, model, caplog)
 
 
 def anchors_of(page):
@@ -106,8 +134,18 @@ def test_the_command_reference_is_current():
     assert generate_commands.PAGE.read_text(encoding="utf-8") == generate_commands.reference()
 
 
+def test_the_command_reference_has_every_option_of_every_command():
+    sections = generate_commands.reference().split("\n## `")[1:]
+    for context in generate_commands.contexts():
+        name = context.command_path.removeprefix("synth-ai ")
+        for flag in re.findall(r"^  (?:-\w, )?(--[\w-]+)", context.get_help(), re.MULTILINE):
+            if flag != "--help":
+                section = next(each for each in sections if re.match(rf"{name}( [^a-z]|`)", each))
+                assert re.search(rf"{flag}(?![\w-])", section), (name, flag)
+
+
 def test_every_setting_is_listed_and_marked_if_an_arm_takes_it():
-    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8")
     keys = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
     unstored = ("grid", "judge", "task_app_url")
     assert set(re.findall(r"`(\w+)`", keys)) == {*Settings.model_fields, *unstored}
