@@ -42,6 +42,10 @@ _DELAYED = (
     f"{WARNING}The server refused requests, which waited and were sent again. Latencies leave the "
     "waits out, but throughput includes them, and the load was lighter meanwhile."
 )
+_COST_UNUSED = (
+    f"{WARNING}The cost that the reply states is not used, since with --record-calls costs come "
+    "from the calls. Give the model a price, in [eval.prices]."
+)
 _STRAYED = (
     f"{WARNING}The app's requests differed from those of its last try, so stored calls could not "
     "be replayed and were paid for again. Keep times, ids and chance out of prompts."
@@ -335,9 +339,11 @@ class Scheduler:
             remarks[SAME_ANSWERS] = 1
         if desk.was_delayed and sitting.stopwatch.is_on:
             remarks[_DELAYED] = 1
-        self._warn(remarks)
         is_silent = MAYBE_NO_CALLS in remarks
         usage = self._spend(slot, desk, reading, is_silent)
+        if usage.cost_usd is None and "stated_cost_usd" in reading.report:
+            remarks[_COST_UNUSED] = 1
+        self._warn(remarks)
         if problem := sitting.budget.watch_silence(slot.position, usage, is_silent and not failure):
             self._control.stop(None, problem)
         latency_s = outcome.latency_s

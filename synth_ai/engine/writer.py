@@ -1,4 +1,4 @@
-"""The one writer of a run's results. Each commit takes whatever queued up during the last."""
+"""The one writer of a run's results. Each commit takes whatever has queued up."""
 
 import asyncio
 import math

@@ -186,6 +186,8 @@ def _overlap(earlier: list[Any], later: list[Any]) -> tuple[int, int]:
 def _shared_text(one: Any, other: Any) -> int:
     if not (isinstance(one, str) and isinstance(other, str)):
         return 0
+    if one[:_LEAST_SHARED_CHARACTERS] != other[:_LEAST_SHARED_CHARACTERS]:
+        return 0
     lengths = range(min(len(one), len(other)) + 1)
     shared = bisect_left(lengths, True, key=lambda end: one[:end] != other[:end]) - 1
     return shared if shared >= _LEAST_SHARED_CHARACTERS else 0

@@ -85,6 +85,8 @@ class RecordedTarget(AppTarget):
         if faults.last and failure:
             return _failure(replace(failure, reply=text, report=reply.report), policy)
         report = reply.data["pipeline_metadata"] = _with_calls(reply.report, policy)
+        if cost := reply.usage.cost_usd:
+            report["stated_cost_usd"] = cost
         if not reply.has_messages and (turns := policy._conversation.turns()):
             report["messages"] = [turn.message for turn in turns]
             report["tools"] = policy._conversation.tools

@@ -14,29 +14,36 @@ _GAVE_UP = (
 
 class AgentFaults:
     def __init__(self) -> None:
-        self.last: ModelError | None = None  # Until a call that was sent after it is answered.
+        # By role, until a call that the same role sent after it is answered.
+        self.standing: dict[str, ModelError] = {}
         self._unanswered: set[int] = set()
         self._awaited: set[int] = set()
 
     def sent(self, payload: bytes) -> None:
         self._awaited.add(hash(payload))
 
-    def failed(self, payload: bytes, error: ModelError) -> None:
+    def failed(self, role: str, payload: bytes, error: ModelError) -> None:
         self._awaited.discard(hash(payload))
-        self.last = error
+        self.standing.pop(role, None)
+        self.standing[role] = error
         if not error.is_of_the_request:
             self._unanswered.add(hash(payload))
 
-    def answered(self, payload: bytes, last_when_sent: ModelError | None) -> None:
+    def answered(self, role: str, payload: bytes, standing_when_sent: ModelError | None) -> None:
         self._awaited.discard(hash(payload))
         self._unanswered.discard(hash(payload))
-        if self.last is last_when_sent:
-            self.last = None
+        if self.standing.get(role) is standing_when_sent:
+            self.standing.pop(role, None)
+
+    @property
+    def last(self) -> ModelError | None:
+        return self.fatal or next(reversed(list(self.standing.values())), None)
 
     @property
     def fatal(self) -> ModelError | None:
         """It fails the rollout whatever the agent returns: an outage is not a wrong answer."""
-        return None if self.last is None or self.last.is_of_the_request else self.last
+        errors = reversed(list(self.standing.values()))
+        return next((error for error in errors if not error.is_of_the_request), None)
 
     @property
     def warnings(self) -> list[str]:

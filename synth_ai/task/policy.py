@@ -256,7 +256,7 @@ class Policy:
     ) -> Completion:
         """An agent's call, on the thread of the gateway and the calls."""
         faults, payload = self._context.agent_faults, b""
-        earlier_error = faults.last
+        earlier_error = faults.standing.get(self._role)
         try:
             body = self._configured(dialect, request)
             url, key = self._server(dialect.name)
@@ -268,9 +268,9 @@ class Policy:
             faults.sent(payload)
             completion = await self._context.desk.perform(question, send)
         except ModelError as error:
-            faults.failed(payload, error)
+            faults.failed(self._role, payload, error)
             raise
-        faults.answered(payload, earlier_error)
+        faults.answered(self._role, payload, earlier_error)
         return self._record(body, completion, dialect.name)
 
     def _configured(self, dialect: "Dialect", request: dict[str, Any]) -> dict[str, Any]:

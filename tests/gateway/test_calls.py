@@ -340,3 +340,10 @@ async def plain(task, policy):
 def test_the_address_alone_opens_nothing():
     _, [reply] = play(None, lambda policy: httpx.get(f"{policy.base_url}/models", verify=False))
     assert reply.status_code == 401
+
+
+def test_another_roles_answer_does_not_make_a_score_of_an_outage():
+    with ModelServer(refusal(500), ANSWER) as server:
+        roles = {"user": {"model": "simulated"}}
+        run, _ = play(server, lambda it: [ask(it), ask(it.role("user"))], retries=0, roles=roles)
+    assert (run.arms[0].failed, len(server.requests)) == (1, 2)

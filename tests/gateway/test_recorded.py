@@ -184,3 +184,18 @@ def agent(task, policy):
     assert (arm.official.mean, arm.calls.made, arm.usage.input_tokens) == (1, 1, 10)
     [arm] = evaluate("agent.py", replay="latest", replay_only=True).arms
     assert (arm.official.mean, arm.calls.replayed) == (1, 1)
+
+
+@pytest.mark.parametrize(("prices", "cost"), [({}, None), ({"m": {"input": 1e6, "output": 0}}, 10)])
+def test_a_stated_cost_that_nothing_replaces_is_not_dropped_in_silence(prices, cost):
+    async def answer(seed, tries):
+        url = app.bodies[-1]["policy"]["config"]["inference_url"]
+        async with aiohttp.ClientSession() as session:
+            await session.post(f"{url}/chat/completions", json=ASKED)
+        return scored(1, usage={"cost_usd": 0.25})
+
+    with ModelServer(speaks("Hi")) as server, AppServer(answer) as app:
+        chosen = {"model": "m", "inference_url": server.url, "seeds": 0, "prices": prices}
+        run = evaluate(url=app.origin, record_calls=True, **chosen)
+    assert run.arms[0].usage.cost_usd == cost
+    assert ("The cost that the reply states is not used" in str(run)) == (cost is None)
