@@ -39,6 +39,7 @@ def test_tpot_is_over_the_streamed_tokens_in_every_file(counts):
     assert "for each chunk" not in warnings_of(document)
 
 
+@pytest.mark.slow
 def test_tpot_is_unknown_where_the_server_does_not_say_what_it_hid():
     with ModelServer(says(TEN_WORDS, gap=0.001, tokens=(20, 100))) as server:
         document = bench(server, runs=1)

@@ -35,6 +35,7 @@ def test_max_error_rate_allows_that_share_of_failures():
         assert run(server, seeds="0-9", max_error_rate=0.19).status == "incomplete"
 
 
+@pytest.mark.slow
 def test_an_outage_is_not_read_as_zeros():
     with AppServer(lambda *_: refusal(503)) as server:
         [arm] = cli_json("eval", *server.flags, "--concurrency", 5, expect=3)["arms"]

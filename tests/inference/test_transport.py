@@ -99,6 +99,7 @@ def test_retry_after_is_waited_out_and_is_not_latency():
         assert time.perf_counter() - began >= 0.8 + reply.timing.e2el_s
 
 
+@pytest.mark.slow
 def test_a_wait_in_milliseconds_is_read_first(no_waiting):
     headers = {"retry-after-ms": "1250", "retry-after": "2"}
     with ModelServer(document({"error": "slow down"}, 429, headers)) as server:

@@ -71,6 +71,7 @@ def check(summary):
     assert found["ci"][0] > 0.5 and found["p_value"] < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [(), ("--processes", 1), ("--concurrency", 1)])
 def test_two_arms(server, trace_db, more):
     summary = cli_json("eval", "--config", "run.toml", *ARMS, "--trace-db", trace_db, *more)
@@ -112,6 +113,7 @@ def test_against_an_earlier_run_with_a_gate(server):
     assert (preference(worse)["win_rate"], preference(worse)["verdict"]) == (0.25, "worse")
 
 
+@pytest.mark.slow
 def test_two_stored_runs_and_a_change_of_baseline(server):
     for model in QUALITY:
         run_cli("eval", "--config", "plain.toml", "--model", model, "--name", model)
@@ -155,6 +157,7 @@ def test_one_arm_is_refused_before_any_rollout(server):
     assert "needs replies to compare with" in result.stderr and not server.requests
 
 
+@pytest.mark.slow
 def test_a_gate_waits_for_a_baseline_that_is_unfinished(server):
     old = ("eval", "--config", "plain.toml", "--model", "new", "--name", "old")
     run_cli(*old, "--budget-tokens", 30, expect=3)

@@ -48,6 +48,7 @@ def check(summary):
     assert (judge["abstained"], judge["errors"], judge["unjudged"]) == (2, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [(), ("--processes", 1)])
 def test_the_judge_leads(server, more):
     check(cli_json("eval", "app.py", *flags(server), *more))

@@ -19,6 +19,7 @@ def by_strata(rows, passed_share):
     return passed_share * sum(passed) / len(passed)
 
 
+@pytest.mark.slow
 def test_labels_correct_a_lenient_judge(trace_db):
     store = ("--trace-db", trace_db)
     run(*store, models=["sly"])
@@ -77,6 +78,7 @@ def test_a_draw_that_is_partly_blank_counts_once_it_is_whole():
     assert judge()["corrected"]["labels"] == 50
 
 
+@pytest.mark.slow
 def test_a_draw_from_part_of_a_run_is_no_sample_of_the_whole():
     run("--name", "part", seeds="0-39")
     give(sample(30))
@@ -90,6 +92,7 @@ def test_a_draw_from_part_of_a_run_is_no_sample_of_the_whole():
     assert judge()["corrected"]["labels"] == 30 + arm["labels"]["undrawn"]
 
 
+@pytest.mark.slow
 def test_a_judge_that_favours_an_arm_names_no_winner_once_corrected():
     summary = run(models=["plain", "sly"], seeds="0-199")
     assert summary["comparisons"][0]["verdict"] == "better"
@@ -104,6 +107,7 @@ def test_a_judge_that_favours_an_arm_names_no_winner_once_corrected():
     assert cli_json("compare", "latest")["comparisons"][0]["verdict"] == "better"
 
 
+@pytest.mark.slow
 def test_a_regression_that_the_judge_hides_fails_the_corrected_gate():
     for model in ("strong", "sly"):
         run("--name", model, models=[model])

@@ -99,6 +99,6 @@ def test_an_arm_that_leads_by_failing_is_not_said_to_beat_the_others():
     def score(model, seed, _):
         return 1 / (seed < 20) if model == "a" else 1 / 0 if model == "d" else seed < 20
 
-    result = evaluate(scripted(score), model=list("abcd"), seeds="all", max_error_rate=1)
+    result = evaluate(scripted(score), model=list("abcd"), seeds="all", max_error_rate=1, retries=0)
     assert [row.standing for row in result.ranking] == ["best", "level", "level", None]
     assert "not all over the same seeds" in str(result)

@@ -49,6 +49,7 @@ def test_the_apps_own_mistakes_are_errors(argv, more, message):
         episode_with(kind="none").exec_sync(argv, **more)
 
 
+@pytest.mark.slow
 @BOTH
 def test_an_endless_loop(kind):
     done = python(episode_with(kind=kind), SPIN, timeout=0.4)

@@ -70,6 +70,7 @@ def no_bubblewrap(tmp_path):
     return {"PATH": str(folder)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), pytest.param(("--processes", 1), marks=pytest.mark.slow)])
 def test_a_shell_agent_has_a_fresh_folder_and_nothing_of_the_project(flags, tmp_path):
     need_bubblewrap()
@@ -139,6 +140,7 @@ def test_with_no_sandbox_the_run_stops_before_any_call(is_installed, no_bubblewr
     assert "--sandbox none" in log and "Traceback" not in log and not server.requests
 
 
+@pytest.mark.slow
 def test_an_unconfined_run_says_so_and_is_not_mixed_in_silence(no_bubblewrap):
     with ModelServer("true") as server:
         run_cli(*agent_run(server, "--sandbox", "none", "--seeds", 0), env=no_bubblewrap)
@@ -217,6 +219,7 @@ def test_a_path_in_the_workspace_holds_inside_and_what_is_not_the_models_doing_i
     }
 
 
+@pytest.mark.slow
 def test_other_settings_reach_the_advice_to_replay_and_get_a_caution():
     need_bubblewrap()
     with ModelServer("true") as server:

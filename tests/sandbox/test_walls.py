@@ -42,6 +42,7 @@ def test_no_variable_of_ours_is_inside(monkeypatch):
     assert "HOME=/sandbox/home" in done.stdout and KEY not in done.stdout
 
 
+@pytest.mark.slow
 def test_the_apps_python_is_there_and_cannot_be_changed():
     packages = sysconfig.get_path("purelib")
     code = (

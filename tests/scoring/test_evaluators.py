@@ -8,6 +8,7 @@ import pytest
 from tests.scoring.driving import entry, in_background, log_rows, make_package
 
 
+@pytest.mark.slow
 def test_an_evaluator_that_crashes_or_floods_costs_that_attempt_only(service):
     service.register()
     faults = {

@@ -20,6 +20,7 @@ def baseline_of(summary):
     return summary["comparisons"][0]["baseline_mean"]
 
 
+@pytest.mark.slow
 def test_last_is_the_newest_good_run_of_that_name(server):
     write(server.url)
     first = night(server)

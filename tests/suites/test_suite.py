@@ -18,6 +18,7 @@ from tests.support import ROOT, cli_json, count_scored, need, query, run_cli, st
 from tests.viewer.driving import links_of, text_of, viewing
 
 
+@pytest.mark.slow
 def test_one_table_of_ordinary_runs(server):
     write(server.url)
     server.model.skill["b", "small"] = 3

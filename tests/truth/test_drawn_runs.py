@@ -95,7 +95,13 @@ def check_replay(world, url):
         assert reported["calls"]["made"] == 0
 
 
-@pytest.mark.parametrize("number", range(int(os.environ.get("SYNTH_TEST_DRAWS", 36))))
+@pytest.mark.parametrize(
+    "number",
+    [
+        pytest.param(number, marks=[pytest.mark.slow] * (number >= 12))
+        for number in range(int(os.environ.get("SYNTH_TEST_DRAWS", 36)))
+    ],
+)
 def test_every_figure_and_exit_code_is_the_true_one(number):
     world = World.draw(number)
     if world.uses_sandbox:

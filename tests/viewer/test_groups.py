@@ -33,6 +33,7 @@ def order_of(page):
     return "".join(re.findall(r'scope="row(?:group)?"[^>]*><a [^>]*group=(\w)"', page.text))
 
 
+@pytest.mark.slow
 def test_a_group_has_its_failures_beside_its_mean_in_every_view():
     groups = run_topics().arms[0].groups
     assert [(g.mean, g.failed, g.errors) for g in groups.values()] == [
