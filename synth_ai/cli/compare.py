@@ -36,6 +36,7 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
         UnknownScore,
         matchups_named,
         summarise,
+        summarise_arm,
         summarise_comparison,
     )
     from synth_ai.report.text.terminal import comparison_lines
@@ -46,6 +47,8 @@ def command(run: str, other: str | None, trace_db: str | None, as_json: bool, **
         found = sides[0].run
         if other is None and "fail_under" in given and not await own_matchups(database, found):
             return await summarise(database, found, given)
+        if other is None and "fail_under" in given and len(sides) == 1 and not found.terms.baseline:
+            return await summarise_arm(database, sides[0], given)
         matchups = await matchups_named(database, run, other)
         is_one_run = other is None and matchups[0].baseline.run.id == matchups[0].arm.run.id
         return await summarise_comparison(database, matchups, given, gates_baseline=is_one_run)

@@ -110,7 +110,9 @@ def import_(file: Path, run: str | None, by: str | None, trace_db: str | None) -
         for note in (await summarise(database, found)).notes:
             if " label" in note:
                 _say(note)
-        _say(f"`{command_on(database, 'show', found.id)}` has the figures.")
+        # With three arms or more, the run's own summary is only a ranking.
+        shown = f"{found.id}:ARM" if len(found.arms) > 2 else found.id
+        _say(f"`{command_on(database, 'show', shown)}` has the figures.")
 
     with_store(trace_db, save)
 

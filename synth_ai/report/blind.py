@@ -4,9 +4,10 @@ import math
 import re
 from typing import NamedTuple
 
-from synth_ai.report.rollouts import conversation_of, reply_of, tool_calls_of
+from synth_ai.inference.images import images_in
+from synth_ai.report.rollouts import conversation_of, reply_of, said_in, tool_calls_of
 from synth_ai.store.slots import StoredSlot
-from synth_ai.targets.replies import Message, text_of
+from synth_ai.targets.replies import Message
 
 LABEL_FORMS = "a number, true or false, yes or no, or pass or fail"
 
@@ -28,7 +29,7 @@ def reading_of(slot: StoredSlot) -> Reading:
     """System messages are left out, since they often tell the arms apart."""
     reply = reply_of(slot)
     said = [message for message in conversation_of(reply) if message.get("role") != "system"]
-    is_long = len(said) > 2 or any(message.get("tool_calls") for message in said)
+    is_long = len(said) > 2 or any(each.get("tool_calls") or images_in(each) for each in said)
     conversation = "\n\n".join(map(_turn, said)) if is_long else None
     return Reading(reply.prompt, conversation, reply.completion)
 
@@ -43,5 +44,5 @@ def label_in(text: str) -> float | None:
 
 def _turn(message: Message) -> str:
     calls = (f"{call.name}({call.arguments})" for call in tool_calls_of(message))
-    parts = filter(None, (text_of(message.get("content")), *calls))
+    parts = filter(None, (said_in(message), *calls))
     return f"{message.get('role')}: " + "\n".join(parts)

@@ -43,6 +43,7 @@ def arm_costs(source: Source, side: Side) -> ArmCosts:
         replayed,
         failed,
         _if_known(_paid(saved, Spent(0, 0, 0.0)), saved),
+        sum(total.calls for total in every if total.status == MADE and total.judge),
     )
     is_estimate = any(total.list_priced for total in every)
     usage = ArmUsage(**vars(whole), roles=roles, cost_is_estimate=is_estimate)

@@ -74,6 +74,7 @@ class CallCounts:
     replayed: int
     failed: int
     saved: Totals  # What the replayed ones cost when they were made.
+    made_by_judges: int = 0
 
 
 @dataclass

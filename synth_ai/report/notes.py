@@ -52,7 +52,9 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
         saved += [dollars(calls.saved.cost_usd)] * bool(calls.saved.cost_usd)
         which = f", which saved {' and '.join(saved)}" if saved else ""
         yield f"Calls: {calls.made:,} made, {calls.replayed:,} replayed{which}."
-    if run.terms.replay and calls.made != 0 and arm.scored:
+    if run.terms.replay and calls.replayed and 0 < calls.made_by_judges == calls.made:
+        yield f"Only judges' calls were not replayed from run {run.terms.replay}."
+    elif run.terms.replay and calls.made != 0 and arm.scored:
         some = "Some calls were not" if calls.replayed else "No call was"
         why = " With --replay-only, a rollout shows where its request differs."
         yield f"{some} replayed from run {run.terms.replay}.{why * sees_every_call(run)}"
@@ -118,6 +120,8 @@ def command_to_go_on(database: Database, run: Run, summary: Summary) -> str | No
     has_errors = any(judge.errors for arm in arms for judge in arm.judges.values())
     if any(cause.kind == NOT_REPLAYED for arm in arms for cause in arm.failures):
         return command_on(database, "resume", run.id, "--set", "replay_only=false")
+    if is_rolled_out and has_errors and run.settings.get("replay_only"):
+        return command_on(database, "rescore", run.id, "--set", "replay_only=false")
     if raised := list(_raised_budgets(run, arms)):
         return command_on(database, "resume", run.id, *raised)
     # `resume` would refuse a judge that has been mended.

@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
+from synth_ai.inference.images import image_url, images_in
 from synth_ai.inference.thinking import split_thinking
 from synth_ai.jsontext import finite, mapping, sequence
 from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
-from synth_ai.targets.replies import Message, Reply
+from synth_ai.targets.replies import Message, Reply, text_of
 
 # What a `@task_app` adds to its first observation for the protocol's sake.
 _LABELS = {"prompt", "prompt_index", "task_id", "task_split"}
@@ -123,6 +124,21 @@ def tool_calls_of(holder: dict[str, Any]) -> list[ShownCall]:
         call_id = str(call["id"]) if call.get("id") else None
         calls.append(ShownCall(call_id, str(name), as_text({} if arguments is None else arguments)))
     return calls
+
+
+def said_in(message: Message) -> str:
+    """Its text, with a line in place of each image."""
+    content = message.get("content")
+    if not images_in(message):
+        return text_of(content)
+    return "\n".join(map(_part_as_text, sequence(content)))
+
+
+def _part_as_text(part: Any) -> str:
+    if (url := image_url(mapping(part))) is None:
+        return text_of(part if isinstance(part, str) else [part])
+    kind, is_inline, data = url.removeprefix("data:").partition(";base64,")
+    return f"[{kind}, {len(data) * 0.75 / 1000:,.0f} KB]" if is_inline else f"[image at {url}]"
 
 
 def as_text(value: Any) -> str:

@@ -157,6 +157,22 @@ def sides_of(matchups: Sequence[Matchup]) -> list[Side]:
     return [*baselines.values(), *(each.arm for each in matchups)]
 
 
+async def summarise_arm(database: Database, side: Side, given: Mapping[str, Any]) -> Summary:
+    """One arm of several by itself. Only the gates that are `given` apply."""
+    criteria = Criteria.of(side.run, {"fail_on_regression": False, **given})
+
+    def read(keeper: Keeper) -> Summary:
+        source = Source(keeper, criteria)
+        summary, _ = _describe(source, [side])
+        if problem := _unknown_score(summary.arms, criteria.score):
+            raise UnknownScore(problem)
+        summary.notes += _arm_notes(source, [side], summary.arms)
+        _conclude(summary, criteria, _by_reference([side], summary.arms), [side], [])
+        return summary
+
+    return await read_figures(database, read)
+
+
 async def summarise_comparison(
     database: Database,
     matchups: Sequence[Matchup],

@@ -116,7 +116,8 @@ def _serve() -> None:
     elif words:
         what = f"The interpreter crashed{running}"
     else:  # Most often `kill -9`, which is no fault of the app's.
-        what, note, advice = f"The process ended without warning{running}", "", ""
+        what, note = f"The process ended without warning{running}", ""
+        advice = "It may have been killed, or run out of memory."
     stacks = telling_stacks(words, is_frozen=bool(frozen_s)) + "\n\n" if words else ""
     if note:
         leave_note(note, what)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from synth_ai import jsontext
 from synth_ai.inference.completion import CUT_SHORT
+from synth_ai.inference.images import image_url
 from synth_ai.inference.thinking import split_thinking
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.commands import SANDBOX
@@ -272,16 +273,7 @@ def _content(content: Any) -> Iterator[Part]:
             yield Part("text", fields["text"])
         elif isinstance(fields.get("thinking"), str):
             yield Part("thinking", fields["thinking"])
-        elif (url := _image_url(fields)) is not None:
+        elif (url := image_url(fields)) is not None:
             yield Part("image" if _INLINE_IMAGE.fullmatch(url) else "unloaded", url)
         else:
             yield Part("code", pretty(part))
-
-
-def _image_url(part: dict[str, Any]) -> str | None:
-    """In OpenAI's two forms, or in Anthropic's."""
-    source = mapping(part.get("source"))
-    if part.get("type") == "image" and "data" in source:
-        return f"data:{source.get('media_type')};base64,{source['data']}"
-    url = mapping(part.get("image_url")).get("url") or part.get("image_url") or source.get("url")
-    return url if isinstance(url, str) else None

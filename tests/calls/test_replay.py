@@ -172,3 +172,17 @@ def test_what_cannot_be_replayed_is_refused_before_anything_is_paid_for():
             with pytest.raises(SynthError, match=message):
                 evaluate("talk.py", **given)
     assert model.billed == 2
+
+
+@pytest.mark.slow
+def test_a_new_judge_on_a_replay_is_told_apart_and_can_be_paid_for_afterwards():
+    write_app("1")
+    Path("graded.toml").write_text('[[eval.judges]]\nname = "q"\nbuiltin = "llm"\nprompt = "Good?"')
+    with ModelServer(says('{"reason": "fine", "score": 1}', tokens=(9, 1))) as server:
+        evaluate("talk.py", **settings(server, 1, name="first"))
+        again = settings(server, 1, config="graded.toml", replay="first")
+        assert "Only judges' calls were not replayed" in str(evaluate("talk.py", **again))
+        evaluate("talk.py", **again, replay_only=True)
+        advice = run_cli("rescore", expect=3).stderr.partition("To go on: synth-ai ")[2]
+        run_cli(*advice.split())
+    assert {row["judge_scores"]["q"] for row in exported()} == {1}

@@ -102,3 +102,11 @@ def test_an_arm_that_leads_by_failing_is_not_said_to_beat_the_others():
     result = evaluate(scripted(score), model=list("abcd"), seeds="all", max_error_rate=1, retries=0)
     assert [row.standing for row in result.ranking] == ["best", "level", "level", None]
     assert "not all over the same seeds" in str(result)
+
+
+def test_one_arm_of_several_can_be_held_to_a_threshold():
+    evaluate(
+        scripted(lambda model, seed, _: model == "b"), model=list("abc"), seeds="0-4", name="g"
+    )
+    run_cli("compare", "g:b", "--fail-under", 0.5)
+    assert "0, is under 0.5" in run_cli("compare", "g:c", "--fail-under", 0.5, expect=4).stdout

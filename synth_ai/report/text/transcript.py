@@ -8,7 +8,7 @@ from synth_ai import jsontext
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause, count, duration, number, one_line, printable
-from synth_ai.report.rollouts import as_text, info_fields, rollout_record, task_fields
+from synth_ai.report.rollouts import as_text, info_fields, rollout_record, said_in, task_fields
 from synth_ai.report.transcript import NumberedCall, ShownThread, ShownTurn, Transcript
 from synth_ai.store.record import Run
 from synth_ai.store.slots import StoredSlot
@@ -131,7 +131,7 @@ def _message(message: Message) -> Iterator[str]:
     yield f"{one_line(str(message.get('role')), 40)}:"
     if reasoning := message.get("reasoning"):
         yield _indented(f"(thinking) {text_of(reasoning)}")
-    if content := text_of(message.get("content")):
+    if content := said_in(message):
         yield _indented(content)
     for call in sequence(message.get("tool_calls")):
         function = mapping(mapping(call).get("function"))
