@@ -107,6 +107,12 @@ class _Assembly(Assembly):
         super().add_whole(document, at)
         self._document = document
 
+    def _add_call(self, piece: Json, *, whole: bool) -> None:
+        if custom := mapping(piece.get("custom")):  # A tool that takes free text.
+            function = {"name": custom.get("name"), "arguments": custom.get("input")}
+            piece = {**piece, "function": function}
+        super()._add_call(piece, whole=whole)
+
     def completion(self, *, streamed: bool) -> Completion:
         completion, document = super().completion(streamed=streamed), self._document
         if streamed:

@@ -1,5 +1,6 @@
 """Anthropic's Messages."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from synth_ai import jsontext
 from synth_ai.inference.assembly import Assembly
 from synth_ai.inference.calls import MESSAGES
-from synth_ai.inference.completion import Completion
+from synth_ai.inference.completion import Completion, Usage, read_usage
 from synth_ai.inference.dialects.dialect import (
     STREAMED,
     Dialect,
@@ -28,6 +29,7 @@ _ENDINGS = {
     "stop_sequence": "stop",
     "tool_use": "tool_calls",
     "max_tokens": "length",
+    "server_timeout": "time_limit",
 }
 _ERRORS = {
     401: "authentication_error",
@@ -38,6 +40,8 @@ _ERRORS = {
     529: "overloaded_error",
 }
 _STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details", "container")
+_BESIDE_THE_DELTA = ("context_management", "input_transformations")
+_COUNTS = ("input_tokens", "output_tokens", "cached_tokens")
 
 
 class Messages(Dialect):
@@ -88,7 +92,8 @@ class Messages(Dialect):
             for delta in deltas:
                 yield {"type": "content_block_delta", "index": index, "delta": delta}
             yield {"type": "content_block_stop", "index": index}
-        yield {"type": "message_delta", "delta": ending, "usage": mapping(document.get("usage"))}
+        last = {"delta": ending, "usage": mapping(document.get("usage")), **_beside(document)}
+        yield {"type": "message_delta", **last}
         yield {"type": "message_stop"}
 
     def error(self, status: int, message: str, details: Json) -> Json:
@@ -113,18 +118,29 @@ class _Assembly(TypedAssembly):
         self._blocks: dict[str, Json] = {}
         self._pieces: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
+    def completion(self, *, streamed: bool) -> Completion:
+        """A compaction is billed, but the reply's own counts leave it out."""
+        completion = super().completion(streamed=streamed)
+        for step in sequence(self._usage.get("iterations")):
+            if mapping(step).get("type") == "compaction":
+                usage = _with_more(completion.usage, read_usage(step))
+                completion = dataclasses.replace(completion, usage=usage)
+        return completion
+
     def _add_event(self, event: Json, at: float) -> None:
         kind, index, delta = event.get("type"), str(event.get("index")), mapping(event.get("delta"))
         if kind == "content_block_delta":
             self._add_delta(index, delta, at)
         elif kind == "content_block_start":
             self._blocks[index] = dict(mapping(event.get("content_block")))
+        elif kind == "content_block_stop" and event.get("incomplete"):
+            self._leave_out(index)
         elif kind == "message_start":
             self._document = dict(mapping(event.get("message")))
             self._add_usage(self._document.get("usage"))
         elif kind == "message_delta":
             self._add_usage(event.get("usage"))
-            self._document |= {**delta, "usage": self._usage}
+            self._document |= {**delta, **_beside(event), "usage": self._usage}
             self._close_blocks()
             self._finish(at)
         elif kind == "message_stop":
@@ -139,6 +155,12 @@ class _Assembly(TypedAssembly):
                 self._pieces[index, name].append(value)
                 if name != "signature":
                     self._time(value, at, is_reasoning=name == "thinking")
+
+    def _leave_out(self, index: str) -> None:
+        """As the SDKs do. The next block may have the same index."""
+        self._blocks.pop(index, None)
+        for key in [key for key in self._pieces if key[0] == index]:
+            del self._pieces[key]
 
     def _close_blocks(self) -> None:
         while self._pieces:
@@ -166,6 +188,16 @@ class _Assembly(TypedAssembly):
                 for place, block in enumerate(_blocks(self._document.get("content")))
             ]
         )
+
+
+def _beside(holder: Json) -> Json:
+    return {name: holder[name] for name in _BESIDE_THE_DELTA if holder.get(name) is not None}
+
+
+def _with_more(usage: Usage, more: Usage) -> Usage:
+    known = {name: count for name in _COUNTS if (count := getattr(usage, name)) is not None}
+    sums = {name: count + (getattr(more, name) or 0) for name, count in known.items()}
+    return dataclasses.replace(usage, **sums)
 
 
 def _tool_choice(choice: Any) -> Any:

@@ -23,7 +23,26 @@ from synth_ai.jsontext import mapping, sequence
 
 _ECHOED = ("instructions", "tools")  # Every reply repeats them, so they are not stored with it.
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
-_OWN_CALLS = ("function_call", "custom_tool_call")
+# Those that the agent must carry out.
+_OWN_CALLS = (
+    *("function_call", "custom_tool_call", "computer_call"),
+    *("shell_call", "local_shell_call", "apply_patch_call"),
+)
+_ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code", "queries")
+# `response.failed` has no status, so only its code says that another try would fail too.
+_FAULTS_OF_THE_REQUEST = (
+    *("context_length_exceeded", "invalid_prompt", "bio_policy", "misalignment_policy_violation"),
+    *("invalid_image", "invalid_image_format", "invalid_base64_image", "invalid_image_url"),
+    *("invalid_image_mode", "image_too_large", "image_too_small", "image_file_too_large"),
+    *("image_parse_error", "image_content_policy_violation", "unsupported_image_media_type"),
+    *("empty_image_file", "image_file_not_found"),
+)
+_ENDINGS = {
+    "max_output_tokens": "length",
+    "max_messages": "length",
+    "reasoning_deadline_exceeded": "time_limit",
+}
+_INSTEAD_OF_INPUT = frozenset({"prompt", "previous_response_id", "conversation"})
 # The streamed field of an item or a part of this type, and the name of its events.
 _STREAMS = {
     "function_call": ("arguments", "response.function_call_arguments"),
@@ -43,9 +62,7 @@ class Responses(Dialect):
     def fault(self, request: Json) -> str | None:
         if request.get("background"):
             return "A `background` response cannot be recorded."
-        given = request.get(
-            "input", "" if request.keys() & {"prompt", "previous_response_id"} else 0
-        )
+        given = request.get("input", "" if request.keys() & _INSTEAD_OF_INPUT else 0)
         is_items = isinstance(given, list) and all(isinstance(each, dict) for each in given)
         if is_items or isinstance(given, str):
             return None
@@ -98,7 +115,7 @@ class Responses(Dialect):
         new = [{"role": "user", "content": given}] if isinstance(given, str) else sequence(given)
         items = list(on_the_server.get(str(request.get("previous_response_id")), ()))
         for item in map(mapping, new):
-            is_reference = item.get("type") == "item_reference"
+            is_reference = item.get("type") in ("item_reference", None) and "role" not in item
             items += on_the_server.get(str(item.get("id")), ()) if is_reference else [item]
         output = list(map(mapping, sequence(document.get("output"))))
         on_the_server |= {str(item["id"]): [item] for item in output if item.get("id")}
@@ -137,8 +154,7 @@ class _Assembly(TypedAssembly):
         super()._finish(at)
 
     def billed(self, error: ModelError) -> ModelError:
-        # `response.failed` says what went wrong by a code alone.
-        if error.details.get("code") == "context_length_exceeded":
+        if error.details.get("code") in _FAULTS_OF_THE_REQUEST:
             error.transient, error.status = False, 400
         return super().billed(error)
 
@@ -148,7 +164,7 @@ class _Assembly(TypedAssembly):
             raise reported_error({"error": f"the response's status is `{document['status']}`"})
         if document.get("status") == "incomplete":
             reason = str(mapping(document.get("incomplete_details")).get("reason") or "length")
-            return "length" if reason == "max_output_tokens" else reason
+            return _ENDINGS.get(reason, reason)
         kinds = (mapping(item).get("type") for item in sequence(document.get("output")))
         return "tool_calls" if any(kind in _OWN_CALLS for kind in kinds) else "stop"
 
@@ -170,10 +186,8 @@ def _messages(items: Iterable[Json]) -> list[Json]:
     messages: list[Json] = []
     for item in items:
         if str(item.get("type")).endswith("_output"):
-            result = _content(item.get("output"))
-            messages.append(
-                {"role": "tool", "tool_call_id": item.get("call_id"), "content": result}
-            )
+            call_id, result = item.get("call_id") or item.get("id"), _content(item.get("output"))
+            messages.append({"role": "tool", "tool_call_id": call_id, "content": result})
         elif item.get("role", "assistant") != "assistant":
             messages.append({"role": item["role"], "content": _content(item.get("content"))})
         else:
@@ -192,7 +206,7 @@ def _add_item(answer: Json, item: Json) -> None:
         parts = map(mapping, sequence(content) or sequence(item.get("summary")))
         add_to_answer(answer, "reasoning", "\n\n".join(str(p.get("text") or "") for p in parts))
     elif kind.endswith("_call"):
-        given = (item[name] for name in ("arguments", "input", "action") if name in item)
+        given = (item[name] for name in _ARGUMENTS if item.get(name) is not None)
         call_id = item.get("call_id") or item.get("id")
         add_tool_call(answer, call_id, item.get("name") or kind, next(given, {}))
 
