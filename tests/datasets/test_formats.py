@@ -13,6 +13,7 @@ import pytest
 from synth_ai import SynthError
 from synth_ai.datasets.files import load_dataset
 from synth_ai.datasets.formats import sources
+from synth_ai.datasets.formats.parquet import ParquetTable
 from synth_ai.datasets.settings import load_dataset_app
 from tests.bench.driving import ROWS, write_rows
 from tests.support import need
@@ -51,6 +52,10 @@ def test_parquets_own_types_become_plain_values(pyarrow, caplog):
     types = {
         "prompt": (pyarrow.string(), "?", "?"),
         "answer": (pyarrow.float32(), 0.1, 0.1),
+        "half": (pyarrow.float16(), 0.1, 0.1),
+        "list": (pyarrow.list_(pyarrow.float32()), [0.1, None], [0.1, None]),
+        "struct": (pyarrow.struct({"x": pyarrow.float32()}), {"x": 0.1}, {"x": 0.1}),
+        "floats": (pyarrow.map_(pyarrow.string(), pyarrow.float32()), [("a", 0.1)], {"a": 0.1}),
         "day": (pyarrow.date32(), datetime.date(2024, 1, 2), "2024-01-02"),
         "price": (pyarrow.decimal128(4, 2), decimal.Decimal("1.50"), "1.50"),
         "gap": (pyarrow.float64(), float("nan"), None),
@@ -69,6 +74,23 @@ def test_the_size_limit_holds_for_a_text_that_parquet_stores_once(pyarrow, monke
     monkeypatch.setattr(sources, "MAX_BYTES", 50_000)
     with pytest.raises(SynthError, match=r"past the limit of .* unpacked"):
         load_dataset(name)
+
+
+def test_texts_that_share_their_start_are_not_unpacked_far_past_the_limit(pyarrow):
+    table = pyarrow.table({"note": ["x" * 1000] * 5000})
+    pyarrow.parquet.write_table(
+        table, "d", use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"
+    )
+    counted = ParquetTable(Path("d"), Path("d").read_bytes()).unpacked_bytes(100_000)
+    assert 100_000 < counted < 500_000
+
+
+def test_a_page_that_fails_its_checksum_is_refused(pyarrow):
+    table = pyarrow.table({"prompt": ["What is 1 + 1?"], "answer": [2]})
+    pyarrow.parquet.write_table(table, "d.parquet", compression="none", write_page_checksum=True)
+    Path("d.parquet").write_bytes(Path("d.parquet").read_bytes().replace(b"1 + 1", b"1 + 7"))
+    with pytest.raises(SynthError, match=r"cannot be read as Parquet.*checksum"):
+        load_dataset("d.parquet")
 
 
 def test_the_limits_hold_after_unpacking_and_over_all_files(monkeypatch):

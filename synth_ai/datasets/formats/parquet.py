@@ -11,6 +11,8 @@ from synth_ai.errors import ConfigError, DataError
 
 MAGIC = b"PAR1"
 
+_FEW_ROWS, _MANY_ROWS = 256, 65_536
+
 
 class ParquetTable:
     def __init__(self, path: Path, content: bytes) -> None:
@@ -37,9 +39,11 @@ class ParquetTable:
             return int(stored)
         # A text that recurs is stored once, so the metadata says little of its size.
         coded = {chunk.path_in_schema for chunk in chunks if chunk.has_dictionary_page}
-        size = 0
+        # So is the start that a text shares with the one before, and that must be unpacked.
+        shares_starts = any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in chunks)
+        size, rows = 0, _FEW_ROWS if shares_starts else _MANY_ROWS
         with self._explained():
-            for batch in self._open(read_dictionary=list(coded)).iter_batches():
+            for batch in self._open(read_dictionary=list(coded)).iter_batches(rows):
                 if (size := size + sum(map(_size, batch.columns))) > limit:
                     break
         return size
@@ -53,7 +57,8 @@ class ParquetTable:
     def _open(self, **options: Any) -> Any:
         import pyarrow.parquet
 
-        return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(self._content), **options)
+        source = pyarrow.BufferReader(self._content)
+        return pyarrow.parquet.ParquetFile(source, page_checksum_verification=True, **options)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -79,13 +84,29 @@ def _size(array: Any) -> int:
 
 
 def _values(column: Any) -> list[Any]:
-    import pyarrow
+    kind = str(column.type)
+    values = column.to_pylist(maps_as_pydicts="lossy") if "map<" in kind else column.to_pylist()
+    if "float" in kind:  # Arrow calls one of 64 bits `double`.
+        values = [_as_written(value, column.type) for value in values]
+    return list(map(_plain, values))
 
-    if pyarrow.types.is_float32(column.type):  # Or 0.1 would be 0.10000000149.
-        column = column.cast(pyarrow.string()).cast(pyarrow.float64())
-    if pyarrow.types.is_nested(column.type) and "map<" in str(column.type):
-        return list(map(_plain, column.to_pylist(maps_as_pydicts="lossy")))
-    return list(map(_plain, column.to_pylist()))
+
+def _as_written(value: Any, kind: Any) -> Any:
+    """With the fewest digits that give the same float, or 0.1 would be 0.10000000149."""
+    import numpy
+    from pyarrow import types
+
+    if value is None:
+        return None
+    if types.is_float32(kind) or types.is_float16(kind):
+        return float(str(numpy.dtype(f"float{kind.bit_width}").type(value)))
+    if types.is_struct(kind):
+        return {field.name: _as_written(value[field.name], field.type) for field in kind}
+    if types.is_map(kind):
+        return {key: _as_written(item, kind.item_type) for key, item in value.items()}
+    if types.is_nested(kind):
+        return [_as_written(item, kind.value_type) for item in value]
+    return value
 
 
 def _plain(value: Any) -> Any:
