@@ -11,7 +11,7 @@ import pytest
 import synth_ai
 from tests.adapters.peers import in_inspect, need_peer, place_tasks, served
 from tests.adapters.scripted import answer
-from tests.model_server import ModelServer, once_all_are_open, refusal
+from tests.model_server import ModelServer, document, once_all_are_open, refusal
 from tests.support import cli_json, exported, query, run_cli, started, wait_until
 
 SHAPES = {
@@ -203,6 +203,31 @@ def test_a_server_that_fails_is_no_wrong_answer_and_is_tried_only_as_the_run_say
 
     assert [row["error_kind"] for row in exported()] == [None, "model_error", None]
     assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("usage", "counted"),
+    [
+        ({"prompt_tokens": 10, "completion_tokens": 3}, 3),
+        ({"input_tokens": 10, "output_tokens": 3, "total_tokens": None}, 3),
+        ({"total_tokens": 13}, None),
+        ({}, None),
+        (None, None),
+    ],
+)
+def test_a_usage_that_lacks_a_count_fails_no_sample(model, usage, counted):
+    model.script = [
+        lambda request: document(json.loads(answer(request).parts[0]) | {"usage": usage})
+    ]
+    [arm] = run("plain").arms
+    assert scores() == truth(3)
+    assert arm.usage.output_tokens == (counted and 12 * counted)
+
+
+def test_a_server_that_streams_unasked_and_names_no_model_fails_no_sample(model):
+    model.script = ["2"]
+    [arm] = run("plain", seeds="0-1").arms
+    assert (arm.scored, arm.usage.input_tokens) == (2, 20)
 
 
 def test_a_budget_stops_the_run_and_a_resume_pays_for_no_call_twice(model):

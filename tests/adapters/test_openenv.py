@@ -1,6 +1,7 @@
 """`eval openenv:URL`, against a server of the real package with room for two sessions."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
@@ -13,16 +14,22 @@ from tests.model_server import ModelServer, refusal, says
 from tests.support import cli_json, exported, free_port, run_cli, started, wait_for_port, wait_until
 
 
-@pytest.fixture(scope="module")
-def app():
+@contextlib.contextmanager
+def serving(file, *arguments):
     need_peer("openenv")
     port = free_port()
-    with subprocess.Popen([sys.executable, HERE / "counting_env.py", str(port), "2"]) as server:
+    with subprocess.Popen([sys.executable, HERE / file, str(port), *arguments]) as server:
         try:
             wait_for_port(port)
             yield f"openenv:http://127.0.0.1:{port}"
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="module")
+def app():
+    with serving("counting_env.py", "2") as address:
+        yield address
 
 
 def count(request):
@@ -99,6 +106,26 @@ def test_an_error_of_the_environment_is_a_failure(app):
     [row] = exported()
     assert (row["status"], len(server.requests)) == ("failed", 1)
     assert "the counter broke" in row["error"]
+
+
+def test_an_environments_own_invalid_data_is_not_held_against_the_model(app):
+    with ModelServer(says(tool_calls=[("act", {"number": 404})])) as server:
+        [arm] = run(app, server, seeds="0", retries=0).arms
+    assert (arm.scored, arm.failed, len(server.requests)) == (0, 1, 1)
+    assert "its own data is not valid: next" in arm.failures[0].message
+
+
+def test_the_model_is_told_the_tools_of_an_mcp_environment():
+    def knock(request):
+        system = request.body["messages"][0]["content"]
+        [tool] = json.loads(system.partition("these tools:\n")[2].splitlines()[0])
+        arguments = dict.fromkeys(tool["inputSchema"]["properties"], 3)
+        return says(tool_calls=[("act", {"tool_name": tool["name"], "arguments": arguments})])
+
+    with serving("tool_env.py") as app, ModelServer(knock) as server:
+        run(app, server, seeds="0")
+    [row] = exported()
+    assert (row["official_score"], row["metrics"]["steps"]) == (1, 1)
 
 
 def test_a_timeout_frees_the_session(app):

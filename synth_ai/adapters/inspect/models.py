@@ -25,6 +25,8 @@ from inspect_ai.tool import ToolChoice, ToolInfo
 from synth_ai import jsontext
 from synth_ai.config.settings import MAX_CONCURRENCY
 from synth_ai.inference.calls import POLICY
+from synth_ai.inference.completion import read_usage
+from synth_ai.jsontext import mapping
 from synth_ai.task.policy import Policy
 
 Cast = Mapping[str, str | None]  # The model of each role, and of the policy.
@@ -35,6 +37,7 @@ UNPACED = GenerateConfig(max_connections=MAX_CONCURRENCY, adaptive_connections=F
 _NOWHERE = "http://gateway.invalid"  # Each request is readdressed before it is sent.
 _DAY_SECONDS = 86_400  # The run's own timeout ends a call.
 _KEPT_OPEN = 16  # The pool goes through all its idle connections for each request.
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _FENCE = re.compile(r'code \(([0-9a-f]{8,16})\), as in "\[BEGIN SUBMISSION \(\1\)\]"')
 
 _caller: ContextVar[Policy | None] = ContextVar("caller", default=None)
@@ -137,9 +140,36 @@ def _role_of(policy: Policy, name: str) -> Policy:
     return policy.role(name if name in roles else next(by_model, name))
 
 
+class _Http(openai.DefaultAsyncHttpxClient):
+    """Inspect fails a sample whose reply lacks the model or a count, as some servers' do."""
+
+    async def send(self, request: Any, **options: Any) -> Any:
+        response = await super().send(request, **options)
+        if options.get("stream") or not response.is_success:
+            return response
+        reply = jsontext.loads(response.text)
+        usage = _with_all_counts(reply.get("usage"))
+        if reply.get("model") and usage == reply.get("usage"):
+            return response
+        model = reply.get("model") or jsontext.loads(request.content.decode())["model"]
+        content = jsontext.encode({**reply, "model": model, "usage": usage})
+        headers = {"Content-Type": "application/json"}
+        return type(response)(200, content=content, headers=headers, request=request)
+
+
+def _with_all_counts(given: Any) -> dict[str, Any] | None:
+    if all(type(mapping(given).get(name)) is int for name in _COUNTS):
+        return mapping(given)
+    usage = read_usage(given)
+    if usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    counts = (usage.input_tokens, usage.output_tokens, usage.input_tokens + usage.output_tokens)
+    return {**given, **dict(zip(_COUNTS, counts, strict=True))}
+
+
 def _client(model: str) -> ModelAPI:
     if model not in _clients:
-        http = openai.DefaultAsyncHttpxClient(
+        http = _Http(
             event_hooks={"request": [_readdress]},
             limits=type(openai.DEFAULT_CONNECTION_LIMITS)(max_keepalive_connections=_KEPT_OPEN),
             timeout=_DAY_SECONDS,

@@ -45,7 +45,7 @@ def load_openenv_app(
         player = Player(policy, server.schema, instructions, config.get("action_format"))
         try:
             async with server.session() as session:
-                return await _play(session, player, policy, episode)
+                return await _play(server, session, player, policy, episode)
         except NoRoom as full:
             problem = "The OpenEnv server has no session free"
             raise http_exception(503, AT_CAPACITY, problem, extra={"room": full.sessions}) from None
@@ -55,12 +55,14 @@ def load_openenv_app(
 
 
 async def _play(
-    session: Session, player: Player, policy: Policy, episode: Episode
+    server: Server, session: Session, player: Player, policy: Policy, episode: Episode
 ) -> dict[str, Any]:
     options = {key: value for key, value in episode.config.items() if key not in _OWN_KEYS}
     if episode.split != Settings.model_fields["split"].default:
         options["split"] = episode.split
     state = await session.reset({**options, "seed": episode.seed})
+    if server.takes_tool_calls:
+        player.learn_of(await session.tools())
     player.tell(state.observation)
     limit = policy._whole_number("max_llm_calls") or _DEFAULT_CALLS
     rewards: list[float | None] = []

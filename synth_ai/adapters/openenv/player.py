@@ -36,6 +36,9 @@ class Player:
         self._schema = {**schema, "properties": fields} if fields else schema
         self._messages: list[dict[str, Any]] = []
 
+    def learn_of(self, tools: list[dict[str, Any]]) -> None:
+        self._instructions += f"\n\nAn action calls one of these tools:\n{jsontext.dumps(tools)}"
+
     def tell(self, news: Any, move: Move | None = None) -> None:
         text = news if isinstance(news, str) else jsontext.dumps(news)
         if move and move.call_id is not None:

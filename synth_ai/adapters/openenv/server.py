@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,9 +17,12 @@ from synth_ai.redaction import hide_url_secrets
 from synth_ai.runtime.http_client import proxy_for, tls_context
 from synth_ai.targets.outcomes import MAX_REPLY_BYTES
 
+Json = dict[str, Any]
+
 _SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 _ASKING_SECONDS = 60
 _CLOSING_SECONDS = 2
+_OF_A_TOOL = ("name", "description", "inputSchema", "input_schema")
 
 
 class EnvironmentFault(Exception):
@@ -28,6 +31,10 @@ class EnvironmentFault(Exception):
 
 class InvalidAction(Exception):
     """The message is for the model."""
+
+    def __init__(self, message: str, fields: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.fields = set(fields)  # Those that the server found fault with.
 
 
 class NoRoom(Exception):
@@ -44,8 +51,8 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class Server:
     url: URL
-    schema: dict[str, Any]  # Of an action.
-    about: dict[str, Any]
+    schema: Json  # Of an action.
+    about: Json
 
     @classmethod
     def at(cls, address: str) -> "Server":
@@ -61,6 +68,12 @@ class Server:
             raise AppError(f"{shown} is no OpenEnv server: its /schema describes no action.")
         return cls(url, schema, _get(url / "metadata"))
 
+    @property
+    def takes_tool_calls(self) -> bool:
+        """Whether an action names one of its MCP tools, of which the schema says nothing."""
+        kind = mapping(mapping(self.schema.get("properties")).get("type"))
+        return kind.get("const") == "call_tool"
+
     @contextlib.asynccontextmanager
     async def session(self) -> AsyncIterator["Session"]:
         """However it is left, the connection ends, which frees the session."""
@@ -72,36 +85,49 @@ class Server:
                 )
             except (aiohttp.ClientError, OSError) as error:
                 raise EnvironmentFault(f"cannot open a session: {error}") from None
-            session = Session(socket)
+            session = Session(socket, self.schema)
             yield session
             await session.close()
 
 
 class Session:
-    def __init__(self, socket: "aiohttp.ClientWebSocketResponse[Any]") -> None:
-        self._socket = socket
+    def __init__(self, socket: "aiohttp.ClientWebSocketResponse[Any]", schema: Json) -> None:
+        self._socket, self._fields = socket, mapping(schema.get("properties"))
         # Pings are answered only while something reads, and a model may think for minutes.
         self._next = asyncio.ensure_future(socket.receive())
 
-    async def reset(self, options: dict[str, Any]) -> Step:
+    async def reset(self, options: Json) -> Step:
         try:
-            return await self._ask("reset", options)
+            return _step_in(await self._ask("reset", options, "observation"))
         except InvalidAction as error:
             raise EnvironmentFault(f"the reset was refused: {error}") from None
 
-    async def step(self, action: dict[str, Any]) -> Step:
-        return await self._ask("step", action)
+    async def step(self, action: Json) -> Step:
+        try:
+            return _step_in(await self._ask("step", action, "observation"))
+        except InvalidAction as error:
+            # The server answers alike when the environment builds a wrong observation.
+            if self._fields and error.fields - {*self._fields, *action}:
+                raise EnvironmentFault(f"its own data is not valid: {error}") from None
+            raise
+
+    async def tools(self) -> list[Json]:
+        said = await self._ask("mcp", {"jsonrpc": "2.0", "method": "tools/list", "id": 1}, "mcp")
+        if error := mapping(said.get("error")):
+            raise EnvironmentFault(f"its tools cannot be listed: {error.get('message')}")
+        tools = map(mapping, sequence(mapping(said.get("result")).get("tools")))
+        return [{name: tool[name] for name in _OF_A_TOOL if tool.get(name)} for tool in tools]
 
     async def close(self) -> None:
         """The server hangs up once it has room again."""
         await self._send({"type": "close"})
         await asyncio.wait([self._next], timeout=_CLOSING_SECONDS)
 
-    async def _send(self, message: dict[str, Any]) -> None:
+    async def _send(self, message: Json) -> None:
         with contextlib.suppress(ConnectionError):  # Its last words are still to be read.
             await self._socket.send_str(jsontext.dumps(message))
 
-    async def _ask(self, kind: str, data: dict[str, Any]) -> Step:
+    async def _ask(self, kind: str, data: Json, answer: str) -> Json:
         await self._send({"type": kind, "data": data})
         frame = await self._next
         if frame.type is not aiohttp.WSMsgType.TEXT:
@@ -114,27 +140,31 @@ class Session:
         said = mapping(message.get("data"))
         if message.get("type") == "error":
             raise _error(said)
-        if message.get("type") != "observation":
+        if message.get("type") != answer:
             raise EnvironmentFault(f"a {kind} was answered with {frame.data[:200]!r}")
-        reward = said.get("reward")
-        if reward is not None and finite(reward) is None:
-            raise EnvironmentFault(f"the reward {str(reward)[:80]} is not a finite number")
-        return Step(said.get("observation"), finite(reward), bool(said.get("done")))
+        return said
 
 
-def _error(said: dict[str, Any]) -> Exception:
+def _step_in(said: Json) -> Step:
+    reward = said.get("reward")
+    if reward is not None and finite(reward) is None:
+        raise EnvironmentFault(f"the reward {str(reward)[:80]} is not a finite number")
+    return Step(said.get("observation"), finite(reward), bool(said.get("done")))
+
+
+def _error(said: Json) -> Exception:
     if said.get("code") == "CAPACITY_REACHED":
         return NoRoom(said.get("max_sessions"))
     if said.get("code") != "VALIDATION_ERROR":
         return EnvironmentFault(f"{said.get('code')}: {said.get('message')}")
-    problems = [
-        f"{'.'.join(map(str, sequence(each.get('loc'))))}: {each.get('msg')}"
-        for each in map(mapping, sequence(said.get("errors")))
-    ]
-    return InvalidAction("; ".join(problems) or str(said.get("message")))
+    errors = list(map(mapping, sequence(said.get("errors"))))
+    places = [list(map(str, sequence(each.get("loc")))) for each in errors]
+    problems = [f"{'.'.join(at)}: {it.get('msg')}" for at, it in zip(places, errors, strict=True)]
+    fields = {place[0] for place in places if place}
+    return InvalidAction("; ".join(problems) or str(said.get("message")), fields)
 
 
-def _get(url: URL) -> dict[str, Any]:
+def _get(url: URL) -> Json:
     """Empty where the server has no such document."""
     try:
         response = httpx.get(str(url), verify=tls_context(), timeout=_ASKING_SECONDS)
