@@ -152,6 +152,42 @@ CONFIGS = {
     "url": 'env_file = ["keys.env"]\nmodel = "m"\nurl = "{url}"\narms.a.url = "{url}"',
     "command": 'model = "m"\ncommand = ["true"]\narms.a.command = ["false"]',
 }
+SUITE = """
+[suite]
+name = "all"
+evals = ["one.toml"]
+trace_db = "suites.db"
+budget_seconds = 600
+budget_tokens = 1000
+budget_usd = 1
+model = "good"
+seeds = "0-1"
+"""
+_OF_A_MODEL_JUDGE = """
+prompt = "Is it kind?"
+expected = "n"
+model = "judge"
+inference_url = "{url}"
+temperature = 0.5
+max_tokens = 70
+retries = 0
+stream = false
+extra_body = { mirostat = 1 }
+"""
+MODEL_JUDGES = f"""
+[eval]
+app_id = "app.py"
+model = ["bad", "good"]
+seeds = "0"
+[eval.judge.fair]
+builtin = "llm"
+scale = [1, 5]
+may_abstain = true
+{_OF_A_MODEL_JUDGE}
+[eval.judge.liked]
+builtin = "pairwise"
+{_OF_A_MODEL_JUDGE}
+"""
 FILTER = """
 [filter]
 db = "traces/v3/synth_ai.db"

@@ -87,6 +87,10 @@ def commands(*path):
     for spellings in re.findall(r"^  (-[\w-]+(?:(?:,| /) -[\w-]+)*)", options, re.MULTILINE):
         flags = set(re.split(", | / ", spellings)) - {"-h", "--help"}
         yield from (f"{name} {flag}" for flag in flags)
+    for flag, choices in re.findall(
+        r"^  (?:-\w, )?(--[\w-]+) \[(\S+\|\S+)\]", options, re.MULTILINE
+    ):
+        yield from (f"{name} {flag} {choice}" for choice in choices.split("|"))
     for command in re.findall(r"^  (\S+)", below, re.MULTILINE):
         yield from commands(*path, command)
 
@@ -120,7 +124,8 @@ def toml_keys(url):
             for path in paths(table, "eval"):
                 if not path.endswith((".options", ".expected")):  # A judge's own arguments.
                     yield f"toml {path}"
-    yield from (f"toml {path}" for path in paths(tomllib.loads(project.FILTER)["filter"], "filter"))
+    for name, text in (("filter", project.FILTER), ("suite", project.SUITE)):
+        yield from (f"toml {path}" for path in paths(tomllib.loads(text)[name], name))
 
 
 def presets():
@@ -134,6 +139,13 @@ def json_fields():
     yield from (f"json {path}" for path in paths(cli_json("eval", *project.ARMS), "summary"))
 
 
+def result_members():
+    """Of what `evaluate` and `load` give, beside the JSON's fields, which `test_scripts` holds."""
+    run = synth_ai.load("arms")
+    for name in ("rollouts", "calls", "raise_for_status", "to_dict", "_repr_html_"):
+        yield f"python synth_ai.load().{name}{shape_of(getattr(type(run), name))}"
+
+
 def routes(url):
     """A task app's. `test_routes` has the viewer's and the scoring service's."""
     for path, methods in httpx.get(f"{url}/openapi.json", trust_env=False).json()["paths"].items():
@@ -144,6 +156,7 @@ def surface():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         project.write_files()
         lines = {*python_names(), *commands(), *hidden_flags(), *presets(), *json_fields()}
+        lines |= {*result_members()}
         with project.served() as url:
             return sorted({*lines, *toml_keys(url), *routes(url)})
 

@@ -1,5 +1,6 @@
 """Every TOML key in surface.txt is not only accepted, but arrives."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,44 @@ def test_a_dry_run_shows_what_was_written(config):
         written["arms"] = {"top_k=1": {"top_k": written.pop("grid")["top_k"][0]}}
         del written["task_app_url"]  # It yields to `app_id`.
     assert_arrived(written, shown)
+
+
+def test_a_suites_keys():
+    Path("one.toml").write_text('[eval]\napp_id = "app.py"')
+    Path("suite.toml").write_text(project.SUITE)
+    shown = cli_json("suite", "suite.toml")
+    [cell] = shown["evals"][0]["cells"]
+    assert (shown["name"], cell["column"], cell["scored"]) == ("all", "good", 2)
+    [run] = cli_json("runs", "--trace-db", "suites.db")["runs"]
+    assert run["name"] == "all/one"
+
+
+def test_the_model_judges_options_arrive():
+    verdict = json.dumps({"reason": "Hm.", "score": None, "winner": "tie"})
+    with ModelServer(verdict) as server:
+        Path("config.toml").write_text(project.MODEL_JUDGES.replace("{url}", server.url))
+        judges = cli_json("eval", "--config", "config.toml")["arms"][1]["judges"]
+    assert (judges["fair"]["abstained"], judges["liked"]["preference"]["ties"]) == (1, 1)
+    for request in server.requests:
+        sent = {name: request.body.get(name) for name in ("temperature", "max_tokens", "mirostat")}
+        assert sent == {"temperature": 0.5, "max_tokens": 70, "mirostat": 1}
+        assert not request.body.get("stream")
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [("grader", "integer number choice text exact"), ("answer_form", "label text index0 index1")],
+)
+def test_a_datasets_words(key, values):
+    for value in values.split():
+        gold = {"choice": "A", "label": "A", "text": "4"}.get(value, "1")
+        row = {"prompt": "?", "answer": gold}
+        if key == "answer_form":
+            row["choices"] = ["4", "7"]
+        Path("row.jsonl").write_text(json.dumps(row))
+        flags = ("--dataset", "row.jsonl", f"--set=dataset.{key}={value}", "--model=m", "--dry-run")
+        shown = cli_json("eval", *flags, "--inference-url=http://127.0.0.1:1/v1")
+        assert shown["settings"]["dataset"][key] == value
 
 
 def test_the_filters_keys():

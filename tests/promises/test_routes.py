@@ -1,10 +1,14 @@
-"""The viewer's addresses and the scoring service's routes, as the commands serve them."""
+"""The routes of the viewer, the gateway and the scoring service."""
 
+import contextlib
 import re
 import shutil
 
 import httpx
 
+from tests.gateway.driving import ASKED, client_of, play
+from tests.gateway.vendor import speaks
+from tests.model_server import ModelServer
 from tests.promises.record import RELEASES
 from tests.scoring.driving import TASK, in_a_process
 from tests.support import started
@@ -26,18 +30,63 @@ PAGES = {
     "/compare/seeds/1?run=arms": "It is 2",
     "/scoring": "/scoring/",
 }
+# The same of 1.2.0's.
+LATER_PAGES = {
+    "/runs/calls/rollouts/0/calls/1": "First of 0",
+    "/runs/calls/rollouts/0/calls/1/request": "First of 0",
+    "/runs/calls/rollouts/1": "Last of 1",
+    "/runs/imported/rollouts/0": "1 + 1",
+    "/runs/labelled": "even",
+    "/runs/labelled/label": "says",
+    "/suites": "nightly",
+    "/suites/nightly": "sums",
+    "/trend?name=nightly": "nights",
+}
+
+
+@contextlib.contextmanager
+def viewing(version, *flags):
+    shutil.copy(RELEASES / version / "store.db", ".")
+    with started("view", "--trace-db", "store.db", "--port", 0, "--no-browser", *flags) as process:
+        url = process.stdout.readline().strip()
+        with httpx.Client(base_url=url, follow_redirects=True, timeout=60) as viewer:
+            yield viewer
+
+
+def assert_shown(viewer, pages):
+    for address, text in pages.items():
+        page = viewer.get(address)
+        assert (page.status_code, text in page.text) == (200, True), address
 
 
 def test_the_viewers_addresses():
-    shutil.copy(RELEASES / "1.1.0" / "store.db", ".")
-    with started("view", "--trace-db", "store.db", "--port", 0, "--no-browser") as process:
-        url = process.stdout.readline().strip()
-        with httpx.Client(base_url=url, follow_redirects=True, timeout=60) as viewer:
-            scored_run = re.search('href="(/scoring/[^"]+)"', viewer.get("/scoring").text)[1]
-            for address, text in (PAGES | {scored_run: "ttempt"}).items():
-                page = viewer.get(address)
-                assert (page.status_code, text in page.text) == (200, True), address
-            assert viewer.get("/runs/missing").status_code == 404
+    with viewing("1.1.0") as viewer:
+        scored_run = re.search('href="(/scoring/[^"]+)"', viewer.get("/scoring").text)[1]
+        assert_shown(viewer, PAGES | {scored_run: "ttempt"})
+        assert viewer.get("/runs/missing").status_code == 404
+
+
+def test_the_viewers_addresses_for_calls_labels_and_suites():
+    with viewing("1.2.0", "--label", "--by", "script") as viewer:
+        assert_shown(viewer, LATER_PAGES)
+
+
+def test_the_gateways_routes_and_variables():
+    def agent(policy):
+        with client_of(policy) as client:
+            replies = [client.post(route, json=body) for route, body in ASKED.items()]
+            replies += [
+                client.post("completions", json={"prompt": "1 + 7 ="}),
+                client.get("models"),
+            ]
+        return [reply.status_code for reply in replies], policy.env, policy.base_url, policy.api_key
+
+    with ModelServer(*[speaks("8")] * 3, "8") as server:
+        _, [(statuses, variables, url, key)] = play(server, agent)
+    assert statuses == [200] * 5
+    addresses = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "INFERENCE_URL")
+    keys = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "INFERENCE_API_KEY")
+    assert variables.items() >= (dict.fromkeys(addresses, url) | dict.fromkeys(keys, key)).items()
 
 
 def assert_fields(reply, names):

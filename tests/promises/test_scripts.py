@@ -1,10 +1,12 @@
 """What scripts read: exit codes, the summary's lines, and the attributes of `evaluate`'s result."""
 
+import json
 import signal
+from pathlib import Path
 
 import pytest
 
-from synth_ai import SynthError, evaluate
+from synth_ai import SynthError, evaluate, load, task_app
 from tests.promises import project
 from tests.promises.surface import FREE, NAMED, paths
 from tests.support import cli_json, count_scored, run_cli, started, wait_until
@@ -31,6 +33,14 @@ def files(isolated):
         (f"{EVAL} good --set env_config.fails=3", 3),
         (f"{EVAL} good --max-per-minute 1 --budget-seconds 0.05", 3),
         (f"{EVAL} bad --fail-under 0.9", 4),
+        (f"{EVAL} good --baseline last --fail-on-regression", 0),
+        (f"{EVAL} good --replay missing", 1),
+        (f"{EVAL} good --set judge.odd.path=judges.py --corrected --fail-under 0.1", 3),
+        ("suite missing.toml", 1),
+        ("trend missing", 1),
+        ("accept missing", 1),
+        ("import missing.eval", 1),
+        ("labels import missing.csv", 1),
         (f"{EVAL} good --model bad --seeds all --fail-on-regression", 4),
     ],
 )
@@ -105,3 +115,44 @@ def test_every_field_of_the_json_is_an_attribute_in_python():
 def test_what_exits_with_1_raises_in_python():
     with pytest.raises(SynthError, match="missing"):
         evaluate("missing.py")
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        ("--model good --fail-under 1", 0),
+        ("--model good --set env_config.fails=3 --retries 0", 3),
+        ("--model bad --fail-under 0.9", 4),
+    ],
+)
+def test_a_suites_exit_codes_and_files(flags, code):
+    Path("one.toml").write_text('[eval]\napp_id = "app.py"')
+    Path("suite.toml").write_text('[suite]\nevals = ["one.toml"]')
+    files = ("-o", "s.json", "-o", "s.md", "-o", "s.xml")
+    run_cli("suite", "suite.toml", *flags.split(), *files, expect=code)
+    assert json.loads(Path("s.json").read_text())["exit_code"] == code
+    assert "one" in Path("s.md").read_text() and "<testsuite" in Path("s.xml").read_text()
+
+
+def test_a_failed_gate_raises_in_python_when_asked():
+    assert evaluate("app.py", model="good").raise_for_status().summary.status == "complete"
+    evaluate("app.py", model="bad", fail_under=0.9)
+    with pytest.raises(AssertionError, match="Official mean") as raised:
+        load().raise_for_status()
+    assert isinstance(raised.value, SynthError)
+
+
+def test_what_a_command_of_an_episode_gives():
+    seen = []
+
+    @task_app("runs", tasks=[0])
+    def app(task, policy, episode):
+        seen.append(episode.exec_sync(["sh", "-c", "echo a; echo b >&2; exit 3"]))
+        return 1
+
+    evaluate(app, model="m", sandbox={"kind": "none"})
+    [done] = seen
+    assert (done.returncode, done.stdout, done.stderr) == (3, "a\n", "b\n")
+    assert (done.timed_out, done.exceeded, done.seconds > 0) == (False, None, True)
+    [command] = cli_json("show", "--seed", 0)["rollouts"][0]["commands"]
+    assert command.keys() >= {"argv", "returncode", "stdout", "stderr"}

@@ -1,13 +1,12 @@
 """Data stored with a release opens whole in this one. A release's fixture is never edited."""
 
 import json
-import shutil
 from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.promises.record import RELEASES, STORE, readings
+from tests.promises.record import RELEASES, STORE, open_release, reading
 from tests.support import cli_json, query, run_cli, started
 
 # Wording may improve from release to release, and a run grows older.
@@ -16,9 +15,7 @@ MAY_CHANGE = {"sentence", "message", "method", "notes", "warnings", "limitations
 
 @pytest.fixture(params=sorted(RELEASES.glob("[0-9]*")), ids=lambda folder: folder.name)
 def release(request, isolated):
-    shutil.copytree(request.param, ".", dirs_exist_ok=True)
-    Path(STORE).parent.mkdir(parents=True)
-    Path("store.db").rename(STORE)
+    open_release(request.param)
     return request.param
 
 
@@ -54,7 +51,7 @@ def test_every_command_still_says_what_it_said(release):
     said = json.loads((release / "readings.json").read_text())
     if release.name in ("1.0.0", "1.1.0"):
         correct_the_test_of_repeats(said)
-    assert_still_given(said, readings(), "")
+    assert_still_given(said, {command: reading(command) for command in said}, "")
 
 
 def test_an_unfinished_run_resumes_and_the_others_keep_their_rows(release):
@@ -80,7 +77,7 @@ def test_its_traces_still_filter(release):
 
 def test_its_schema_becomes_that_of_a_new_store(release):
     for location in (STORE, "new.db"):
-        run_cli("eval", "--seeds", 1, "--trace-db", location)
+        run_cli("eval", "app.py", "--seeds", 1, "--trace-db", location)
     columns = "SELECT m.name, c.* FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"
     assert set(query(columns, STORE)) == set(query(columns, "new.db"))
 

@@ -11,4 +11,4 @@ def test_what_is_public_is_what_was_promised():
 
 def test_the_promises_name_no_internal_module():
     source = "".join(file.read_text() for file in Path(__file__).parent.glob("*.py"))
-    assert set(re.findall(r"synth_ai\.(\w+)", source)) <= {"task", "tracing_v3", "db"}
+    assert set(re.findall(r"synth_ai\.(\w+)", source)) <= {"task", "tracing_v3", "db", "load"}
