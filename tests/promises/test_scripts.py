@@ -90,6 +90,21 @@ def test_the_lines_of_a_run_with_a_failure():
     assert "seed=3 error=ValueError: no luck" in result.stderr.splitlines()
 
 
+def test_three_arms_keep_the_lines_of_each_when_piped():
+    result = run_cli(*f"{EVAL} bad --model good --model worse".split())
+    expected = [
+        "Eval complete: 5 ok, 0 failed; model=bad, split=train",
+        "  Official mean: 0.400",
+        "Eval complete: 5 ok, 0 failed; model=good, split=train",
+        "  Official mean: 1.000",
+        "Eval complete: 5 ok, 0 failed; model=worse, split=train",
+        "  Official mean: 0.400",
+    ]
+    for printed in (result.stdout, run_cli("show").stdout, str(load())):
+        assert [line for line in printed.splitlines() if line in expected] == expected
+    assert "0 worse 0 1.000" in " ".join(result.stdout.split())
+
+
 def assert_attributes(document, value, is_mapping=False):
     if isinstance(document, dict):
         for key, item in document.items():

@@ -67,7 +67,7 @@ def test_prompts_by_models_give_one_ranked_table():
     )
     with ModelServer(answer) as server:
         lines = run_cli("eval", "--inference-url", server.url).stdout.splitlines()
-    assert len(lines) < 16 and lines[2].split()[:3] == ["1", "think/l", "0.950"]
+    assert lines.index("Arm guess/s") < 12 and lines[2].split()[:3] == ["1", "think/l", "0.950"]
     assert [(r["arm"], r["standing"], r["beaten_by"]) for r in cli_json("show")["ranking"]] == [
         ("think/l", "best", None),
         ("think/s", "level", None),

@@ -34,9 +34,8 @@ METHODS |= {f"anytime-valid {key}": f"{name}, anytime-valid" for key, name in ME
 
 def summary_lines(summary: Summary, slots: Sequence[StoredSlot] = ()) -> list[str]:
     """`slots` are the first rows of the per-seed table."""
-    if summary.ranking:
-        return _ranked_lines(summary)
     return _joined(
+        _ranking(summary),
         *(_arm(arm, summary) for arm in summary.arms),
         _groups(summary),
         _failures(summary),
@@ -47,19 +46,11 @@ def summary_lines(summary: Summary, slots: Sequence[StoredSlot] = ()) -> list[st
     )
 
 
-def _ranked_lines(summary: Summary) -> list[str]:
-    own = {arm.name for arm in summary.arms}
-    more = f"`synth-ai show {summary.run_id}:ARM` has all of an arm's figures."
-    return _joined(
-        _table(*arms_table(summary)),
-        [*legend(summary), more],
-        _groups(summary),
-        _failures(summary),
-        [result.sentence for result in summary.comparisons if result.baseline not in own],
-        _preferences(summary),
-        _closing(summary),
-        [_run_line(summary)],
-    )
+def _ranking(summary: Summary) -> Iterator[str]:
+    """Scripts read the lines below it. It is indented, so that no rank is taken for a seed."""
+    if summary.ranking:
+        yield from (f"  {line}" for line in _table(*arms_table(summary)))
+        yield from legend(summary)
 
 
 def comparison_lines(summary: Summary) -> list[str]:
