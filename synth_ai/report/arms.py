@@ -30,7 +30,7 @@ from synth_ai.stats.moments import mean, percentile
 from synth_ai.stats.repeats import pass_at_k, pass_hat_k
 from synth_ai.stats.results import BySeed, Results
 from synth_ai.store import failures, remarks
-from synth_ai.store.figures import ScoreCounts, Spent
+from synth_ai.store.figures import ScoreCounts
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.results import Judged
 
@@ -66,13 +66,11 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     shapes = arm_shapes(official, official_range, times, axis)
     judges = [ScoreName(name) for name in run.judges]
     metrics = source.metrics(side)
+    source.expect_scores(run)
     summaries, counts = {}, source.counts(side)
     for score in (*judges, *metrics):
         judged, bounds = source.judged(side, score), score_range(run, score.name)
-        if score.is_metric and len(judged.results) == counts.scored:  # So it has no error.
-            totals = ScoreCounts(score, len(judged.results), 0, None, None, Spent())
-        else:
-            totals = source.score_counts(side, score)
+        totals = source.score_counts(side, score)
         usage = judge_costs(source, side, totals)
         summaries[score] = _judge(judged, totals, bounds, clusters, counts.scored, usage)
         if len(judged.own):
@@ -80,7 +78,7 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
             grids[score.name] = grid(judged, official_range, bounds)
     costs = arm_costs(source, side)
     causes = failures.causes(connection, run.id, side.arm) if counts.failed else []
-    said = remarks.total_remarks(connection, run.id, side.arm)
+    said = remarks.total_remarks(connection, run.id, side.arm) if counts.with_remarks else Counter()
     headline, second_chances = official_estimate(source, side)
     summary = ArmSummary(
         name=side.arm,

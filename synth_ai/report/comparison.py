@@ -18,7 +18,7 @@ from synth_ai.stats.arrays import Ints, np
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
-from synth_ai.stats.results import Results
+from synth_ai.stats.results import Results, seed_column
 from synth_ai.stats.sequential import extended_test, pairs_needed_by_extending
 from synth_ai.store.record import Run
 
@@ -30,8 +30,8 @@ class Pairs:
     """The seeds that have a result on both sides, and those that a failure kept from it."""
 
     def __init__(self, baseline: Results, arm: Results) -> None:
-        failed = sorted({*baseline.failed_seeds.tolist(), *arm.failed_seeds.tolist()})
-        means = ((baseline.mean_of(seed), arm.mean_of(seed)) for seed in failed)
+        failed = seed_column(sorted({*baseline.failed_seeds.tolist(), *arm.failed_seeds.tolist()}))
+        means = zip(baseline.means_of(failed), arm.means_of(failed), strict=True)
         self.lost = [pair for pair in means if None in pair]
         baseline, arm = baseline.paired_with(arm), arm.paired_with(baseline)
         self._sides, self.seeds = (baseline, arm), arm.by_seed.seeds

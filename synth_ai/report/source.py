@@ -1,29 +1,29 @@
 """What the parts of one summary share, so that the store is asked for it once."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from synth_ai.engine.matchups import Side, match_seeds, score_named
+from synth_ai.engine.matchups import Side, match_seeds, own_sides, score_named
 from synth_ai.report.cache import Keeper
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.labels import MAX_GROUPS, Labels, read_labels
+from synth_ai.stats.arrays import np
 from synth_ai.stats.results import Results
 from synth_ai.store import figures
 from synth_ai.store.calls import CallTotal, call_totals
-from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
+from synth_ai.store.figures import ArmCounts, ScoreCounts
 from synth_ai.store.labels import Label, current_labels, draws_of
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
-from synth_ai.store.results import ArmResults, Judged, score_values
+from synth_ai.store.results import ArmResults, Judged, RunScores
 from synth_ai.store.search import metric_names
 
 T = TypeVar("T")
 
 _MOST_METRICS = 50
 _METRICS_LOOKED_AT = 1000
-_SCORES_SHARED = 8
 
 
 class Source:
@@ -43,17 +43,14 @@ class Source:
         return labels if labels and len(labels.names) <= MAX_GROUPS else None
 
     def counts(self, side: Side) -> ArmCounts:
-        return self._ask(figures.arm_counts, side.run.id)[side.arm]
+        return self.columns(side).counts
 
     def score_counts(self, side: Side, score: ScoreName) -> ScoreCounts:
-        only_arm = side.arm if len(side.run.arms) > 1 else None
-        found = self._ask(figures.score_counts, side.run.id, only_arm, score)
-        return found[0] if found else ScoreCounts(score, 0, 0, None, None, Spent())
+        return self.once((side.reference, score), lambda: self.columns(side).score_counts(score))
 
     def metrics(self, side: Side) -> list[ScoreName]:
-        names = self._ask(metric_names, side.run.id, _METRICS_LOOKED_AT)
         has = partial(figures.has_score, self.connection, side.run.id, side.arm)
-        return list(islice(filter(has, (ScoreName(name, True) for name in names)), _MOST_METRICS))
+        return list(islice(filter(has, self._metrics(side.run)), _MOST_METRICS))
 
     def calls(self, side: Side) -> list[CallTotal]:
         return [total for total in self._ask(call_totals, side.run.id) if total.arm == side.arm]
@@ -65,14 +62,17 @@ class Source:
         return self._ask(draws_of, run.id)
 
     def latency_range(self, run: Run) -> tuple[float, float]:
-        return self._ask(figures.latency_range, run.id)
+        """Of the scored slots of every arm, of which there must be one."""
+        times = np.concatenate([self.columns(side).latencies for side in own_sides(run)])
+        return float(times.min()), float(times.max())
 
     def columns(self, side: Side) -> ArmResults:
-        run = side.run
-        share = lru_cache(_SCORES_SHARED if len(run.arms) > 1 else 0)
-        read = partial(score_values, self.connection, run.id)
-        values_of = self.once((score_values, run.id), lambda: share(read))
-        return self._ask(ArmResults, run.id, side.arm, values_of)
+        return self._ask(ArmResults, side.run.id, side.arm, self._ask(RunScores, side.run.id))
+
+    def expect_scores(self, run: Run) -> None:
+        """Every one is about to be asked for."""
+        every = [*map(ScoreName, run.judges), *self._metrics(run)]
+        self._ask(RunScores, run.id).expect(every)
 
     def judged(self, side: Side, score: ScoreName) -> Judged:
         """Only the score that the criteria name is held on to, since there may be fifty."""
@@ -97,6 +97,10 @@ class Source:
     def matches(self, baseline: Run, run: Run) -> Mapping[int, int]:
         key = (match_seeds, baseline.id, run.id)
         return self.once(key, lambda: match_seeds(self.connection, baseline, run))
+
+    def _metrics(self, run: Run) -> list[ScoreName]:
+        names = self._ask(metric_names, run.id, _METRICS_LOOKED_AT)
+        return [ScoreName(name, is_metric=True) for name in names]
 
     def _ask(self, query: Callable[..., T], *arguments: Hashable) -> T:
         return self.once((query, *arguments), lambda: query(self.connection, *arguments))

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-__all__ = ["Floats", "Ints", "Numbers", "np"]
+__all__ = ["Flags", "Floats", "Ints", "Numbers", "np"]
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    Flags: TypeAlias = NDArray[np.bool_]
     Floats: TypeAlias = NDArray[np.float64]
     Ints: TypeAlias = NDArray[np.int64]
     Numbers: TypeAlias = Sequence[float] | Floats
@@ -24,4 +25,4 @@ else:
             setattr(self, name, found := getattr(import_module("numpy"), name))
             return found
 
-    np, Floats, Ints, Numbers = _NumPy(), Any, Any, Any
+    np, Flags, Floats, Ints, Numbers = _NumPy(), Any, Any, Any, Any

@@ -4,13 +4,15 @@ import math
 from bisect import bisect_right
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import TypeAlias
 
 from synth_ai.stats.arrays import Floats, Ints, Numbers, np
 
 # The cluster of each value: any keys, or a column of whole numbers.
 Clusters: TypeAlias = "Sequence[Hashable] | Ints"
+
+_SHORT = 1000
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,31 @@ def scale_of(values: Numbers) -> float:
     return math.ldexp(1, math.frexp(np.abs(np.asarray(values, float)).max())[1] - 1)
 
 
+def exact_sum(column: Floats) -> float:
+    """What `math.fsum` gives, in a fraction of its time on a long column.
+
+    Rounded to a coarse grid, the values add up with no error (Rump, Ogita and Oishi 2008). What
+    the rounding leaves is treated likewise, until little is left.
+    """
+    parts = []
+    while len(column) > _SHORT and 1e-200 < (largest := np.abs(column).max()) < 1e200:
+        shift = math.ldexp(2, math.frexp(largest)[1] + len(column).bit_length())
+        coarse = column + shift - shift
+        parts.append(float(coarse.sum()))
+        column = column - coarse
+        if np.count_nonzero(is_left := column != 0) < len(column) / 2:
+            column = column[is_left]
+    return math.fsum(chain(parts, column.data))
+
+
 def mean(values: Numbers) -> float:
     """The mean of at least one value. Its sum is exact, which NumPy's is not."""
     column = np.asarray(values, float)
     try:
-        result = math.fsum(column.data) / len(column)
+        result = exact_sum(column) / len(column)
     except OverflowError:
         scale = scale_of(column)
-        result = math.fsum((column / scale).data) / len(column) * scale
+        result = exact_sum(column / scale) / len(column) * scale
     # Rounding must not carry the mean outside the values, as it can where all are equal.
     return min(max(result, float(column.min())), float(column.max()))
 
@@ -67,14 +86,14 @@ def estimate(values: Numbers, clusters: "Clusters | None" = None) -> Sample | No
     distances = residuals(values)
     if clusters is None:
         units = float(n)
-        squares = math.fsum((distances**2).data) * n / (n - 1)
+        squares = exact_sum(distances**2) * n / (n - 1)
     else:
         places = _numbered(clusters)
         sizes, totals = np.bincount(places), np.bincount(places, distances)
         if len(sizes) < 2:
             return None
         units = n * n / int((sizes**2).sum())
-        squares = math.fsum((totals**2 * n / (n - sizes)).data)
+        squares = exact_sum(totals**2 * n / (n - sizes))
     error = math.sqrt(squares) / n
     # 0.3 - 0.2 and 0.2 - 0.1 are the same difference: rounding is not spread.
     return Sample(mean(values), error * scale_of(values) if error > 1e-13 else 0.0, units)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from synth_ai.stats.arrays import Floats, Ints, np
+from synth_ai.stats.arrays import Flags, Floats, Ints, np
 from synth_ai.stats.moments import is_binary
 
 
@@ -57,10 +57,13 @@ class Results:
         """The lowest and the highest of at least one value."""
         return float(self.values.min()), float(self.values.max())
 
-    def mean_of(self, seed: int) -> float | None:
+    def means_of(self, wanted: Ints) -> list[float | None]:
+        """None for a seed that has no result."""
         seeds, _, _, means = self.by_seed
-        place = seeds.searchsorted(seed)
-        return float(means[place]) if place < len(seeds) and seeds[place] == seed else None
+        found = np.full(len(wanted), None)
+        has_result = _among(wanted, seeds)
+        found[has_result] = means[seeds.searchsorted(wanted[has_result])]
+        return list(found)
 
     def means_with_failures(self) -> Floats:
         """Each seed's mean if its failures had scored 0."""
@@ -116,5 +119,8 @@ def _spans(rising: Ints, seeds: Ints) -> tuple[Ints, Ints]:
     return starts, rising.searchsorted(seeds, "right") - starts
 
 
-def _among(seeds: Ints, rising: Ints) -> "np.typing.NDArray[np.bool_]":
-    return _spans(rising, seeds)[1] > 0
+def _among(seeds: Ints, rising: Ints) -> Flags:
+    if not len(rising):
+        return np.zeros(len(seeds), bool)
+    is_there: Flags = rising.take(rising.searchsorted(seeds), mode="clip") == seeds
+    return is_there

@@ -10,7 +10,6 @@ from sqlalchemy import (
     Select,
     Text,
     bindparam,
-    case,
     func,
     select,
 )
@@ -41,6 +40,7 @@ class ArmCounts(NamedTuple):
     with_score: int = 0
     total_score: float | None = None
     maybe_no_calls: int = 0  # Of those without tokens.
+    with_remarks: int = 0
 
     @property
     def pending(self) -> int:
@@ -77,25 +77,40 @@ class SlotResult(NamedTuple):
     value: float | None
 
 
+def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    # PostgreSQL's avg() also sums squares, and fails if those overflow.
+    return func.sum(column) / func.nullif(func.count(column), 0).cast(column.type)
+
+
+def _count(*tests: ColumnElement[bool]) -> ColumnElement[int]:
+    return func.count().filter(*tests)
+
+
+_IS_SCORED = _slots.status == "scored"
+ARM_COUNTS = (
+    func.count(),
+    _count(_IS_SCORED),
+    _count(_slots.status == "failed"),
+    func.sum(_slots.attempts),
+    _count(_slots.input_tokens.is_(None) | _slots.output_tokens.is_(None), _IS_SCORED),
+    _count(_slots.cost_usd.is_(None), _IS_SCORED),
+    func.count(_slots.outcome),
+    _count(_slots.outcome >= 0.5),
+    _mean(_slots.outcome),
+    func.count(_slots.score),
+    func.sum(_slots.score),
+    _count(
+        _slots.remarks.is_not(None),
+        _slots.remarks.cast(Text).contains(f'"{MAYBE_NO_CALLS}"'),
+        _IS_SCORED,
+    ),
+    func.count(_slots.remarks),
+)
+
+
 def arm_counts(connection: Connection, run_id: str) -> dict[str, ArmCounts]:
-    scored = _slots.status == "scored"
-    query = select(
-        _slots.arm,
-        func.count(),
-        _count(scored),
-        _count(_slots.status == "failed"),
-        func.sum(_slots.attempts),
-        _count(scored & (_slots.input_tokens.is_(None) | _slots.output_tokens.is_(None))),
-        _count(scored & _slots.cost_usd.is_(None)),
-        func.count(_slots.outcome),
-        _count(_slots.outcome >= 0.5),
-        _mean(_slots.outcome),
-        func.count(_slots.score),
-        func.sum(_slots.score),
-        _count(scored & _slots.remarks.cast(Text).contains(f'"{MAYBE_NO_CALLS}"')),
-    )
-    rows = connection.execute(query.where(_slots.run_id == run_id).group_by(_slots.arm))
-    return {arm: ArmCounts(*counts) for arm, *counts in rows}
+    query = select(_slots.arm, *ARM_COUNTS).where(_slots.run_id == run_id).group_by(_slots.arm)
+    return {arm: ArmCounts(*counts) for arm, *counts in connection.execute(query)}
 
 
 def spent_without_calls(connection: Connection, run_id: str, arm: str | None = None) -> Spent:
@@ -108,16 +123,8 @@ def spent_without_calls(connection: Connection, run_id: str, arm: str | None = N
     return _spent(*sums)
 
 
-def latency_range(connection: Connection, run_id: str) -> tuple[float, float]:
-    """Of the scored slots of every arm, of which there must be one."""
-    query = select(func.min(_slots.latency_s), func.max(_slots.latency_s))
-    query = query.where(_slots.run_id == run_id, _slots.status == "scored")
-    low, high = connection.execute(query).one()
-    return low, high
-
-
 def score_counts(
-    connection: Connection, run_id: str, arm: str | None = None, only: ScoreName | None = None
+    connection: Connection, run_id: str, arm: str | None = None, *tests: ColumnElement[bool]
 ) -> list[ScoreCounts]:
     query = select(
         _scores.name,
@@ -129,11 +136,9 @@ def score_counts(
         _count(_scores.input_tokens.is_not(None) & _scores.cost_usd.is_(None)),
         _count(_scores.value.is_(None) & _scores.error.is_(None) & ~_scores.is_metric),
         *(func.sum(_scores[name]) for name in Spent._fields),
-    ).where(_scores.run_id == run_id)
+    ).where(_scores.run_id == run_id, *tests)
     if arm is not None:
         query = query.where(_is_of_arm(arm))
-    if only is not None:
-        query = query.filter_by(**only._asdict())
     query = query.group_by(_scores.name, _scores.is_metric).order_by(_scores.name)
     return [
         ScoreCounts._make((ScoreName(*row[:2]), *row[2:6], _spent(*row[8:]), *row[6:8]))
@@ -287,15 +292,6 @@ def plain_rows(
         return
     with connection.execute(query) as result:
         yield from cast(Iterator[tuple[Any, ...]], result.cursor)
-
-
-def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    # PostgreSQL's avg() also sums squares, and fails if those overflow.
-    return func.sum(column) / func.nullif(func.count(column), 0).cast(column.type)
-
-
-def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
-    return func.count(case((condition, 1)))
 
 
 def stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:

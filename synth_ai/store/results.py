@@ -1,20 +1,24 @@
 """Reading an arm's results as columns of numbers, once for every figure."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import ColumnElement, Connection, Text, case, func, or_, select
 
-from synth_ai.stats.arrays import Floats, Ints, np
+from synth_ai.stats.arrays import Flags, Floats, Ints, np
 from synth_ai.stats.results import Results, seed_column
-from synth_ai.store import tables
-from synth_ai.store.figures import plain_rows
+from synth_ai.store import figures, tables
+from synth_ai.store.columns import ABSENT, read_columns
+from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
 from synth_ai.store.kept import slot_count
 from synth_ai.store.lookups import ScoreName
 
 _slots, _scores = tables.slots.c, tables.scores.c
+_TOKENS = _slots.input_tokens + _slots.output_tokens
+_HAS_ERRED = _scores.error.is_not(None)
+_HAS_USAGE = or_(*(column.is_not(None) for column in _scores[Spent._fields]))
+_SCORES_HELD = 8
 
 
 @dataclass
@@ -26,29 +30,77 @@ class Judged:
     own: Floats
 
 
-class ArmResults:
-    """Columns with a row for each scored slot. NULL is read as NaN, which the store never holds.
+class StoredScore(NamedTuple):
+    """A judge's or metric's, with an entry for each position of the run."""
 
-    `values_of` stands in for `score_values`, so that a run's arms can share what it reads.
-    """
+    values: Floats
+    durations: Floats
+    has_erred: Flags
+    is_blank: Flags  # Neither a value nor an error.
+    has_usage: Flags
+
+
+class RunScores:
+    """The last few scores that were read, which a run's arms share. There may be fifty."""
+
+    def __init__(self, connection: Connection, run_id: str) -> None:
+        self._connection, self._run_id = connection, run_id
+        self._held: dict[ScoreName, StoredScore] = {}
+
+    def expect(self, every: Sequence[ScoreName]) -> None:
+        """If all the run's scores can be held, they are read in one pass, which is quicker."""
+        if len(every) <= _SCORES_HELD and len(set(every).difference(self._held)) > 1:
+            self._held = dict(zip(every, self._read(every), strict=True))
+
+    def __getitem__(self, score: ScoreName) -> StoredScore:
+        if score not in self._held:
+            self._held = dict(list(self._held.items())[1 - _SCORES_HELD :])
+            [self._held[score]] = self._read([score])
+        return self._held[score]
+
+    def _read(self, scores: Sequence[ScoreName]) -> Iterable[StoredScore]:
+        size = slot_count(self._connection, self._run_id)
+        place, wanted = _scores.position + 0, _is_of(scores[0])
+        if len(scores) > 1:
+            starts = [(_is_of(score), number * size) for number, score in enumerate(scores)]
+            place = _scores.position + case(*starts, else_=len(scores) * size)
+            wanted = _scores.position >= 0  # For the index that has them in the table's order.
+        listed = func.aggregate_strings(place.cast(Text), ",")
+        tests = (_HAS_ERRED, _scores.value.is_(None) & ~_HAS_ERRED, _HAS_USAGE)
+        query = select(*map(listed.filter, tests)).where(_scores.run_id == self._run_id, wanted)
+        cells = (len(scores) + (len(scores) > 1)) * size
+        lists, columns = read_columns(
+            self._connection, query, place, cells, _scores["value", "duration_s"]
+        )
+        for places in lists:
+            columns.append(np.zeros(cells, bool))
+            columns[-1][np.fromstring(places or "", np.int64, sep=",")] = True
+        for number in range(len(scores)):
+            yield StoredScore(*(column[number * size :][:size] for column in columns))
+
+
+class ArmResults:
+    """Columns with a row for each scored slot. NULL is read as NaN, which the store never holds."""
 
     def __init__(
-        self,
-        connection: Connection,
-        run_id: str,
-        arm: str,
-        values_of: Callable[[ScoreName], Floats] | None = None,
+        self, connection: Connection, run_id: str, arm: str, scores: RunScores | None = None
     ) -> None:
-        self._connection, self._run_id = connection, run_id
-        self._values_of = values_of or partial(score_values, connection, run_id)
+        self._connection, self._run_id, self._arm = connection, run_id, arm
+        self._scores = scores or RunScores(connection, run_id)
         self._of_arm = (_slots.run_id == run_id, _slots.arm == arm)
-        used = _slots.input_tokens + _slots.output_tokens
-        query = self._scored(
-            *_slots["position", "seed", "score", "latency_s"], used, _slots.cost_usd
+        counts, (*numbers, seeds, repeats, is_scored) = read_columns(
+            connection,
+            select(*figures.ARM_COUNTS).where(*self._of_arm),
+            _slots.position,
+            slot_count(connection, run_id),
+            [*_slots["score", "latency_s"], _TOKENS, _slots.cost_usd],
+            [_slots.seed, _slots.repeat, case((_slots.status == "scored", 1), else_=0)],
         )
-        self._positions, self._seeds, self._official, self._latencies, *self._spent = _columns(
-            connection, query, "i4,i8,f8,f8,f8,f8"
-        )
+        self.counts, self._all = ArmCounts(*counts), np.flatnonzero(is_scored != ABSENT)
+        scored = np.flatnonzero(is_scored == 1)
+        self._positions = at = scored[np.lexsort((repeats[scored], seeds[scored]))]
+        self._seeds, self._repeats = seeds[at], repeats[at]
+        self._official, self._latencies, *self._spent = (column[at] for column in numbers)
         self.official = self._results(self._official, self.seeds_with("failed"))
 
     def seeds_with(self, status: str) -> Ints:
@@ -59,7 +111,7 @@ class ArmResults:
     @property
     def latencies(self) -> Floats:
         """Of the scored slots."""
-        return np.compress(~np.isnan(self._latencies), self._latencies)
+        return _known(self._latencies)
 
     @property
     def scored(self) -> Results:
@@ -78,30 +130,34 @@ class ArmResults:
 
     def identities(self) -> tuple[Ints, Ints, Ints]:
         """The position, seed and repeat of each scored slot."""
-        query = self._scored(_slots.position, _slots.repeat)
-        positions, repeats = _columns(self._connection, query, "i8,i8")
-        return positions, self._seeds, repeats
+        return self._positions, self._seeds, self._repeats
 
     def values(self, score: ScoreName) -> Floats:
         """One for each scored slot."""
-        column: Floats = (
-            self._official if score == ScoreName() else self._values_of(score)[self._positions]
-        )
-        return column
+        if score == ScoreName():
+            return self._official
+        return self._scores[score].values[self._positions]
 
     def judged(self, score: ScoreName) -> Judged:
-        own = self.values(score)
-        failed = self.official.failed_seeds
-        if np.isnan(own).any():
-            query = select(_scores.position).filter_by(run_id=self._run_id, **score._asdict())
-            erring = self._connection.scalars(query.where(_scores.error.is_not(None))).all()
-            failed = np.append(failed, self._seeds[np.isin(self._positions, erring)])
+        stored, at = self._scores[score], self._positions
+        own = stored.values[at]
+        failed = np.append(self.official.failed_seeds, self._seeds[stored.has_erred[at]])
         has_both = ~(np.isnan(own) | np.isnan(self._official))
         return Judged(self._results(own, failed), self._official[has_both], own[has_both])
 
-    def _scored(self, *columns: Any) -> Select[Any]:
-        query = select(*columns).select_from(tables.slots).where(*self._of_arm)
-        return query.where(_slots.status == "scored").order_by(_slots.seed, _slots.repeat)
+    def score_counts(self, score: ScoreName) -> ScoreCounts:
+        own = StoredScore(*(column.take(self._all) for column in self._scores[score]))
+        counts = ScoreCounts(score, 0, 0, None, None, Spent())
+        if own.has_erred.any() or own.has_usage.any():
+            tests = (_is_of(score), _HAS_ERRED | _HAS_USAGE)
+            [counts] = figures.score_counts(self._connection, self._run_id, self._arm, *tests)
+        times = _known(own.durations)
+        return counts._replace(
+            scored=len(_known(own.values)),
+            # Added up one by one, as SQL does.
+            mean_duration_s=float(times.cumsum()[-1]) / len(times) if len(times) else None,
+            abstained=0 if score.is_metric else int(own.is_blank.sum()),
+        )
 
     def _results(self, column: Floats, failed_seeds: Ints) -> Results:
         is_known = ~np.isnan(column)
@@ -110,16 +166,9 @@ class ArmResults:
         return Results(self._seeds[is_known], column[is_known], failed_seeds)
 
 
-def score_values(connection: Connection, run_id: str, score: ScoreName) -> Floats:
-    """A judge's or metric's value at each position of the run."""
-    query = select(_scores.position, _scores.value).filter_by(run_id=run_id, **score._asdict())
-    positions, known = _columns(connection, query, "i4,f8")
-    values = np.full(slot_count(connection, run_id), np.nan)
-    values[positions] = known
-    return values
+def _is_of(score: ScoreName) -> ColumnElement[bool]:
+    return (_scores.name == score.name) & (_scores.is_metric == score.is_metric)
 
 
-def _columns(connection: Connection, query: Select[Any], types: str) -> list[Any]:
-    """An array for each of the query's columns, of these NumPy types."""
-    rows = np.fromiter(plain_rows(connection, query), np.dtype(types))
-    return [rows[name].copy() for name in rows.dtype.names or ()]
+def _known(column: Floats) -> Floats:
+    return np.compress(~np.isnan(column), column)

@@ -143,8 +143,14 @@ def measure_of(score: ScoreName) -> Measure:
 
 
 def metric_names(connection: Connection, run_id: str, limit: int) -> list[str]:
-    query = select(_scores.name).where(_scores.run_id == run_id, _scores.is_metric.is_(True))
-    return list(connection.scalars(query.distinct().order_by(_scores.name).limit(limit)))
+    """It skips from name to name in the index, where DISTINCT would read every score."""
+    first = select(func.min(_scores.name).label("name")).where(_scores.run_id == run_id)
+    names = first.cte(recursive=True)
+    following = first.where(_scores.name > names.c.name).scalar_subquery()
+    names = names.union_all(select(following).where(names.c.name.is_not(None)))
+    metric = select(_scores.position).filter_by(run_id=run_id, name=names.c.name, is_metric=True)
+    query = select(names.c.name).where(metric.limit(1).scalar_subquery().is_not(None))
+    return list(connection.scalars(query.order_by(names.c.name).limit(limit)))
 
 
 def metadata_keys(connection: Connection, run_id: str, limit: int) -> list[str]:

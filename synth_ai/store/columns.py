@@ -1,0 +1,66 @@
+"""Reading whole columns of numbers into NumPy, in the same pass as their totals."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from struct import Struct
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Double, Select, func
+
+from synth_ai.stats.arrays import np
+from synth_ai.store.figures import plain_rows
+
+ABSENT = -1
+_NULL = -math.inf  # A struct takes no None, and SQLite no NaN. The store holds neither number.
+
+Columns = Sequence[ColumnElement[Any]]
+
+
+def read_columns(
+    connection: Connection,
+    totals: Select[*tuple[Any, ...]],
+    place: ColumnElement[int],
+    size: int,
+    floats: Columns,
+    integers: Columns = (),
+) -> tuple[Sequence[Any], list[Any]]:
+    """The one row of `totals`, and each column as `size` numbers, with every row at its `place`.
+
+    Where there is no row, a float is NaN and an integer ABSENT. Only floats may be NULL: NaN too.
+    """
+    form = Struct("d" * len(floats) + "q" * len(integers))
+    layout = np.dtype([("", kind) for kind in form.format])
+    blank = form.pack(*[_NULL] * len(floats), *[ABSENT] * len(integers))
+    values = [*(func.coalesce(each, _NULL, type_=Double) for each in floats), *integers]
+    if connection.dialect.name == "sqlite":
+        pack, packed = _packer(connection, form)
+        packed += blank
+        packed *= size
+        try:
+            query = totals.add_columns(func.count(pack(place * form.size, *values)))
+            found, rows = connection.execute(query).one()[:-1], np.frombuffer(packed.copy(), layout)
+        finally:
+            packed.clear()
+    else:
+        found, packed = connection.execute(totals).one(), bytearray(blank) * size
+        for row in plain_rows(connection, totals.with_only_columns(place * form.size, *values)):
+            form.pack_into(packed, *row)
+        rows = np.frombuffer(packed, layout)
+    columns = [rows[name] for name in layout.names or ()]
+    for column in columns[: len(floats)]:
+        column[column == _NULL] = np.nan
+    return found, columns
+
+
+def _packer(connection: Connection, form: Struct) -> tuple[Any, bytearray]:
+    """A SQL function that writes its arguments into a buffer, a third quicker than fetching them.
+
+    A connection keeps both, since SQLite cannot replace a function while any cursor is open.
+    """
+    name = f"pack_{form.format}"
+    if name not in connection.info:
+        connection.info[name] = packed = bytearray()
+        driver: Any = connection.connection.driver_connection
+        driver.create_function(name, -1, partial(form.pack_into, packed))
+    return getattr(func, name), connection.info[name]
