@@ -103,7 +103,8 @@ class Results:
         def places(seeds: Ints) -> list[Ints]:
             codes = codes_of(seeds)
             ends = np.bincount(codes, minlength=len(names)).cumsum()
-            return np.split(codes.argsort(kind="stable"), ends[:-1])
+            narrow = codes.astype(np.min_scalar_type(len(names)))  # These sort in linear time.
+            return np.split(narrow.argsort(kind="stable"), ends[:-1])
 
         parts = zip(names, places(self.seeds), places(self.failed_seeds), strict=True)
         return {

@@ -22,6 +22,7 @@ from synth_ai.store.lookups import ScoreName, is_judged, value_of
 # A remark on a rollout that had a model server and reported no call, which may be the truth.
 MAYBE_NO_CALLS = "maybe_no_calls"
 _PAGE = 2000
+_MOST_SEED = 2**63 - 1
 
 _slots, _scores = tables.slots.c, tables.scores.c
 _attempts, _tasks = tables.attempts.c, tables.tasks.c
@@ -225,15 +226,17 @@ def task_values(
 ) -> Iterator[tuple[list[int], list[Any]]]:
     """Pages of rising seeds, each with their values under this key of `task_columns`, or None."""
     texts = [func.coalesce(_tasks[name].cast(Text), "0") for name in ("metadata", "taskset_row")]
-    query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id)
-    query = query.order_by(_tasks.seed).limit(_PAGE)
+    start = bindparam("start", type_=tables.Int64)
+    rest = (_tasks.run_id == run_id, _tasks.seed >= start)
+    last = select(_tasks.seed).where(*rest).order_by(_tasks.seed).offset(_PAGE - 1).limit(1)
+    end = func.coalesce(last.correlate(None).scalar_subquery(), _MOST_SEED)
     # A page is fetched and parsed as three long texts, which is much quicker than by the row.
-    first, later = (
-        select(*(func.aggregate_strings(column.cast(Text), ",") for column in page.subquery().c))
-        for page in (query, query.where(_tasks.seed > bindparam("after")))
+    query = select(
+        *(func.aggregate_strings(each, ",") for each in (_tasks.seed.cast(Text), *texts))
     )
-    columns = connection.execute(first).one()
-    while True:
+    query, after = query.where(*rest, _tasks.seed <= end), -_MOST_SEED - 2
+    while after < _MOST_SEED:
+        columns = connection.execute(query, {"start": after + 1}).one()
         seeds, metadata, rows = (jsontext.loads(f"[{column or ''}]") for column in columns)
         values = [own.get(key) if own else None for own in metadata]
         if any(rows):
@@ -242,17 +245,15 @@ def task_values(
         if seeds != sorted(seeds):  # SQL does not promise an aggregate the order of its rows.
             seeds, values = map(list, zip(*sorted(zip(seeds, values, strict=True)), strict=True))
         yield seeds, seeds if key == "seed" else values
-        if len(seeds) < _PAGE:
-            return
-        columns = connection.execute(later, {"after": seeds[-1]}).one()
+        after = seeds[-1] if len(seeds) == _PAGE else _MOST_SEED
 
 
 def have_same_tasks(connection: Connection, one: str, other: str) -> bool:
     """Whether two runs have the same seeds, each with the same key and hash."""
-    theirs = tables.tasks.alias().c
-    is_alike = theirs.key.is_not_distinct_from(_tasks.key) & (theirs.hash == _tasks.hash)
-    twin = select(is_alike).where(theirs.run_id == other, theirs.seed == _tasks.seed)
-    unlike = select(_tasks.seed).where(_tasks.run_id == one, twin.scalar_subquery().is_not(True))
+    tasks = select(_tasks.seed, _tasks.key, _tasks.hash)
+    theirs = tasks.where(_tasks.run_id == other, _tasks.hash.is_not(None))
+    # In order, so that SQLite walks the two side by side.
+    unlike = tasks.where(_tasks.run_id == one).except_(theirs).order_by("seed")
     sizes = {
         connection.scalar(select(func.count()).where(_tasks.run_id == r)) for r in (one, other)
     }

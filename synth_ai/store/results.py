@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Text, case, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Text, case, func, literal, or_, select
 
 from synth_ai.stats.arrays import Flags, Floats, Ints, np
 from synth_ai.stats.results import Results, seed_column
@@ -60,10 +60,9 @@ class RunScores:
 
     def _read(self, scores: Sequence[ScoreName]) -> Iterable[StoredScore]:
         size = slot_count(self._connection, self._run_id)
-        place, wanted = _scores.position + 0, _is_of(scores[0])
+        place, wanted = _scores.position, _is_of(scores[0])
         if len(scores) > 1:
-            starts = [(_is_of(score), number * size) for number, score in enumerate(scores)]
-            place = _scores.position + case(*starts, else_=len(scores) * size)
+            place += size * _number_among(scores)
             wanted = _scores.position >= 0  # For the index that has them in the table's order.
         listed = func.aggregate_strings(place.cast(Text), ",")
         tests = (_HAS_ERRED, _scores.value.is_(None) & ~_HAS_ERRED, _HAS_USAGE)
@@ -168,6 +167,19 @@ class ArmResults:
 
 def _is_of(score: ScoreName) -> ColumnElement[bool]:
     return (_scores.name == score.name) & (_scores.is_metric == score.is_metric)
+
+
+def _number_among(scores: Sequence[ScoreName]) -> ColumnElement[int]:
+    """Their count, for a score that is none of them."""
+
+    def by_name(is_metric: bool) -> ColumnElement[int]:
+        own = [(n, each.name) for n, each in enumerate(scores) if each.is_metric == is_metric]
+        numbers = [(literal(name, tables.AnyText), number) for number, name in own]
+        return (
+            case(*numbers, value=_scores.name, else_=len(scores)) if own else literal(len(scores))
+        )
+
+    return case((_scores.is_metric, by_name(True)), else_=by_name(False))
 
 
 def _known(column: Floats) -> Floats:

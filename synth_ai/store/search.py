@@ -64,6 +64,7 @@ class Selection:
     positions: Container[int] | None = None
     sort: Measure = "seed"
     descending: bool = False
+    every_arm: tuple[str, ...] = ()  # If they are named, an index has the seeds of each in order.
 
     def has(self, position: int, seed: int) -> bool:
         """Whether a rollout is among the `seeds` and the `positions`."""
@@ -120,6 +121,8 @@ def _ordered(run_id: str, selection: Selection) -> Select[Any]:
     query = select(_slots.position, _slots.seed).where(_slots.run_id == run_id)
     order = key.desc() if selection.descending else key.asc()
     if selection.sort == "seed":
+        if selection.every_arm and selection.arm is None:
+            query = query.where(_slots.arm.in_(selection.every_arm))
         # The plan rotates the arms from seed to seed, which would make a list hard to read.
         return query.order_by(order, _slots.repeat, _slots.arm)
     return query.order_by(order.nulls_last(), _slots.position)

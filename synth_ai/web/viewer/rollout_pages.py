@@ -52,8 +52,7 @@ async def listed(
     visit: Visit, run: Run, selection: Selection, page: int, size: int = PAGE_SIZE
 ) -> Listed:
     read = visit.database.read
-    if len(run.arms) == 1 and selection.arm is None:  # An index then has the seeds in order.
-        selection = replace(selection, arm=run.arms[0].name)
+    selection = replace(selection, every_arm=tuple(run.models))
     total, positions = await read(find_rollouts, run.id, selection, (page - 1) * size, size)
     if (paging := Paging(page, total, size)).number < page:
         _, positions = await read(find_rollouts, run.id, selection, paging.start, size)
