@@ -44,8 +44,8 @@ def read_columns(
             packed.clear()
     else:
         found, packed = connection.execute(totals).one(), bytearray(blank) * size
-        for row in plain_rows(connection, totals.with_only_columns(place * form.size, *values)):
-            form.pack_into(packed, *row)
+        for at, *row in plain_rows(connection, totals.with_only_columns(place, *values)):
+            form.pack_into(packed, at * form.size, *row)
         rows = np.frombuffer(packed, layout)
     columns = [rows[name] for name in layout.names or ()]
     for column in columns[: len(floats)]:

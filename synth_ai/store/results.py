@@ -17,7 +17,8 @@ from synth_ai.store.lookups import ScoreName
 _slots, _scores = tables.slots.c, tables.scores.c
 _TOKENS = _slots.input_tokens + _slots.output_tokens
 _HAS_ERRED = _scores.error.is_not(None)
-_HAS_USAGE = or_(*(column.is_not(None) for column in _scores[Spent._fields]))
+# The last column first, so that SQLite finds its way through a row in one go.
+_HAS_USAGE = or_(*(column.is_not(None) for column in _scores[Spent._fields[::-1]]))
 _SCORES_HELD = 8
 
 
@@ -35,9 +36,9 @@ class StoredScore(NamedTuple):
 
     values: Floats
     durations: Floats
-    has_erred: Flags
-    is_blank: Flags  # Neither a value nor an error.
     has_usage: Flags
+    has_erred: Flags
+    is_blank: Flags  # It is stored with neither a value nor an error.
 
 
 class RunScores:
@@ -60,16 +61,17 @@ class RunScores:
 
     def _read(self, scores: Sequence[ScoreName]) -> Iterable[StoredScore]:
         size = slot_count(self._connection, self._run_id)
-        place, wanted = _scores.position, _is_of(scores[0])
+        place: ColumnElement[int] = _scores.position
+        cells, wanted = size, _is_of(scores[0])
         if len(scores) > 1:
-            place += size * _number_among(scores)
+            # Each has a stretch of the columns, and one more takes the scores of other names.
+            place, cells = place + size * _number_among(scores), size * (len(scores) + 1)
             wanted = _scores.position >= 0  # For the index that has them in the table's order.
         listed = func.aggregate_strings(place.cast(Text), ",")
-        tests = (_HAS_ERRED, _scores.value.is_(None) & ~_HAS_ERRED, _HAS_USAGE)
+        tests = (_HAS_USAGE, _HAS_ERRED, _scores.value.is_(None) & ~_HAS_ERRED)
         query = select(*map(listed.filter, tests)).where(_scores.run_id == self._run_id, wanted)
-        cells = (len(scores) + (len(scores) > 1)) * size
         lists, columns = read_columns(
-            self._connection, query, place, cells, _scores["value", "duration_s"]
+            self._connection, query, place, cells, [_scores.value, _scores.duration_s]
         )
         for places in lists:
             columns.append(np.zeros(cells, bool))
@@ -133,9 +135,10 @@ class ArmResults:
 
     def values(self, score: ScoreName) -> Floats:
         """One for each scored slot."""
-        if score == ScoreName():
-            return self._official
-        return self._scores[score].values[self._positions]
+        column: Floats = (
+            self._official if score == ScoreName() else self._scores[score].values[self._positions]
+        )
+        return column
 
     def judged(self, score: ScoreName) -> Judged:
         stored, at = self._scores[score], self._positions
@@ -145,7 +148,7 @@ class ArmResults:
         return Judged(self._results(own, failed), self._official[has_both], own[has_both])
 
     def score_counts(self, score: ScoreName) -> ScoreCounts:
-        own = StoredScore(*(column.take(self._all) for column in self._scores[score]))
+        own = StoredScore._make(column[self._all] for column in self._scores[score])
         counts = ScoreCounts(score, 0, 0, None, None, Spent())
         if own.has_erred.any() or own.has_usage.any():
             tests = (_is_of(score), _HAS_ERRED | _HAS_USAGE)

@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,11 +10,21 @@ from pytest import approx
 
 from synth_ai.stats.agreement import cohen_kappa, pearson, spearman
 from synth_ai.stats.intervals import mean_interval, wilson
-from synth_ai.stats.moments import percentile
+from synth_ai.stats.moments import exact_sum, percentile
 from synth_ai.stats.paired import paired_test, pairs_needed
 from synth_ai.stats.sequential import BettingSequence
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
+
+
+@given(st.integers(0, 2**32), st.integers(-320, 290), st.integers(0, 60), st.booleans())
+def test_a_long_sum_is_rounded_only_once(seed, power, spread, cancels):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(900, 5000))
+    values = rng.uniform(-cancels, 1, size) * 10.0 ** (power - rng.integers(0, spread + 1, size))
+    if cancels:
+        values = np.append(values, -values[3:])
+    assert exact_sum(values) == math.fsum(values)
 
 
 def test_what_cannot_be_known_is_none():
