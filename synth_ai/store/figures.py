@@ -10,7 +10,6 @@ from sqlalchemy import (
     Select,
     Text,
     bindparam,
-    case,
     func,
     select,
 )
@@ -23,6 +22,7 @@ from synth_ai.store.lookups import ScoreName, is_judged, value_of
 # A remark on a rollout that had a model server and reported no call, which may be the truth.
 MAYBE_NO_CALLS = "maybe_no_calls"
 _PAGE = 2000
+_MOST_SEED = 2**63 - 1
 
 _slots, _scores = tables.slots.c, tables.scores.c
 _attempts, _tasks = tables.attempts.c, tables.tasks.c
@@ -41,6 +41,7 @@ class ArmCounts(NamedTuple):
     with_score: int = 0
     total_score: float | None = None
     maybe_no_calls: int = 0  # Of those without tokens.
+    with_remarks: int = 0
 
     @property
     def pending(self) -> int:
@@ -77,25 +78,40 @@ class SlotResult(NamedTuple):
     value: float | None
 
 
+def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    # PostgreSQL's avg() also sums squares, and fails if those overflow.
+    return func.sum(column) / func.nullif(func.count(column), 0).cast(column.type)
+
+
+def _count(*tests: ColumnElement[bool]) -> ColumnElement[int]:
+    return func.count().filter(*tests)
+
+
+_IS_SCORED = _slots.status == "scored"
+ARM_COUNTS = (
+    func.count(),
+    _count(_IS_SCORED),
+    _count(_slots.status == "failed"),
+    func.sum(_slots.attempts),
+    _count(_slots.input_tokens.is_(None) | _slots.output_tokens.is_(None), _IS_SCORED),
+    _count(_slots.cost_usd.is_(None), _IS_SCORED),
+    func.count(_slots.outcome),
+    _count(_slots.outcome >= 0.5),
+    _mean(_slots.outcome),
+    func.count(_slots.score),
+    func.sum(_slots.score),
+    _count(
+        _slots.remarks.is_not(None),
+        _slots.remarks.cast(Text).contains(f'"{MAYBE_NO_CALLS}"'),
+        _IS_SCORED,
+    ),
+    func.count(_slots.remarks),
+)
+
+
 def arm_counts(connection: Connection, run_id: str) -> dict[str, ArmCounts]:
-    scored = _slots.status == "scored"
-    query = select(
-        _slots.arm,
-        func.count(),
-        _count(scored),
-        _count(_slots.status == "failed"),
-        func.sum(_slots.attempts),
-        _count(scored & (_slots.input_tokens.is_(None) | _slots.output_tokens.is_(None))),
-        _count(scored & _slots.cost_usd.is_(None)),
-        func.count(_slots.outcome),
-        _count(_slots.outcome >= 0.5),
-        _mean(_slots.outcome),
-        func.count(_slots.score),
-        func.sum(_slots.score),
-        _count(scored & _slots.remarks.cast(Text).contains(f'"{MAYBE_NO_CALLS}"')),
-    )
-    rows = connection.execute(query.where(_slots.run_id == run_id).group_by(_slots.arm))
-    return {arm: ArmCounts(*counts) for arm, *counts in rows}
+    query = select(_slots.arm, *ARM_COUNTS).where(_slots.run_id == run_id).group_by(_slots.arm)
+    return {arm: ArmCounts(*counts) for arm, *counts in connection.execute(query)}
 
 
 def spent_without_calls(connection: Connection, run_id: str, arm: str | None = None) -> Spent:
@@ -108,16 +124,8 @@ def spent_without_calls(connection: Connection, run_id: str, arm: str | None = N
     return _spent(*sums)
 
 
-def latency_range(connection: Connection, run_id: str) -> tuple[float, float]:
-    """Of the scored slots of every arm, of which there must be one."""
-    query = select(func.min(_slots.latency_s), func.max(_slots.latency_s))
-    query = query.where(_slots.run_id == run_id, _slots.status == "scored")
-    low, high = connection.execute(query).one()
-    return low, high
-
-
 def score_counts(
-    connection: Connection, run_id: str, arm: str | None = None, only: ScoreName | None = None
+    connection: Connection, run_id: str, arm: str | None = None, *tests: ColumnElement[bool]
 ) -> list[ScoreCounts]:
     query = select(
         _scores.name,
@@ -129,11 +137,9 @@ def score_counts(
         _count(_scores.input_tokens.is_not(None) & _scores.cost_usd.is_(None)),
         _count(_scores.value.is_(None) & _scores.error.is_(None) & ~_scores.is_metric),
         *(func.sum(_scores[name]) for name in Spent._fields),
-    ).where(_scores.run_id == run_id)
+    ).where(_scores.run_id == run_id, *tests)
     if arm is not None:
         query = query.where(_is_of_arm(arm))
-    if only is not None:
-        query = query.filter_by(**only._asdict())
     query = query.group_by(_scores.name, _scores.is_metric).order_by(_scores.name)
     return [
         ScoreCounts._make((ScoreName(*row[:2]), *row[2:6], _spent(*row[8:]), *row[6:8]))
@@ -220,15 +226,17 @@ def task_values(
 ) -> Iterator[tuple[list[int], list[Any]]]:
     """Pages of rising seeds, each with their values under this key of `task_columns`, or None."""
     texts = [func.coalesce(_tasks[name].cast(Text), "0") for name in ("metadata", "taskset_row")]
-    query = select(_tasks.seed, *texts).where(_tasks.run_id == run_id)
-    query = query.order_by(_tasks.seed).limit(_PAGE)
+    start = bindparam("start", type_=tables.Int64)
+    rest = (_tasks.run_id == run_id, _tasks.seed >= start)
+    last = select(_tasks.seed).where(*rest).order_by(_tasks.seed).offset(_PAGE - 1).limit(1)
+    end = func.coalesce(last.correlate(None).scalar_subquery(), _MOST_SEED)
     # A page is fetched and parsed as three long texts, which is much quicker than by the row.
-    first, later = (
-        select(*(func.aggregate_strings(column.cast(Text), ",") for column in page.subquery().c))
-        for page in (query, query.where(_tasks.seed > bindparam("after")))
+    query = select(
+        *(func.aggregate_strings(each, ",") for each in (_tasks.seed.cast(Text), *texts))
     )
-    columns = connection.execute(first).one()
-    while True:
+    query, after = query.where(*rest, _tasks.seed <= end), -_MOST_SEED - 2
+    while after < _MOST_SEED:
+        columns = connection.execute(query, {"start": after + 1}).one()
         seeds, metadata, rows = (jsontext.loads(f"[{column or ''}]") for column in columns)
         values = [own.get(key) if own else None for own in metadata]
         if any(rows):
@@ -237,17 +245,15 @@ def task_values(
         if seeds != sorted(seeds):  # SQL does not promise an aggregate the order of its rows.
             seeds, values = map(list, zip(*sorted(zip(seeds, values, strict=True)), strict=True))
         yield seeds, seeds if key == "seed" else values
-        if len(seeds) < _PAGE:
-            return
-        columns = connection.execute(later, {"after": seeds[-1]}).one()
+        after = seeds[-1] if len(seeds) == _PAGE else _MOST_SEED
 
 
 def have_same_tasks(connection: Connection, one: str, other: str) -> bool:
     """Whether two runs have the same seeds, each with the same key and hash."""
-    theirs = tables.tasks.alias().c
-    is_alike = theirs.key.is_not_distinct_from(_tasks.key) & (theirs.hash == _tasks.hash)
-    twin = select(is_alike).where(theirs.run_id == other, theirs.seed == _tasks.seed)
-    unlike = select(_tasks.seed).where(_tasks.run_id == one, twin.scalar_subquery().is_not(True))
+    tasks = select(_tasks.seed, _tasks.key, _tasks.hash)
+    theirs = tasks.where(_tasks.run_id == other, _tasks.hash.is_not(None))
+    # In order, so that SQLite walks the two side by side.
+    unlike = tasks.where(_tasks.run_id == one).except_(theirs).order_by("seed")
     sizes = {
         connection.scalar(select(func.count()).where(_tasks.run_id == r)) for r in (one, other)
     }
@@ -287,15 +293,6 @@ def plain_rows(
         return
     with connection.execute(query) as result:
         yield from cast(Iterator[tuple[Any, ...]], result.cursor)
-
-
-def _mean(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    # PostgreSQL's avg() also sums squares, and fails if those overflow.
-    return func.sum(column) / func.nullif(func.count(column), 0).cast(column.type)
-
-
-def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
-    return func.count(case((condition, 1)))
 
 
 def stream(connection: Connection, query: Select[Any]) -> Iterator[Any]:

@@ -64,6 +64,7 @@ class Selection:
     positions: Container[int] | None = None
     sort: Measure = "seed"
     descending: bool = False
+    every_arm: tuple[str, ...] = ()  # If they are named, an index has the seeds of each in order.
 
     def has(self, position: int, seed: int) -> bool:
         """Whether a rollout is among the `seeds` and the `positions`."""
@@ -120,6 +121,8 @@ def _ordered(run_id: str, selection: Selection) -> Select[Any]:
     query = select(_slots.position, _slots.seed).where(_slots.run_id == run_id)
     order = key.desc() if selection.descending else key.asc()
     if selection.sort == "seed":
+        if selection.every_arm and selection.arm is None:
+            query = query.where(_slots.arm.in_(selection.every_arm))
         # The plan rotates the arms from seed to seed, which would make a list hard to read.
         return query.order_by(order, _slots.repeat, _slots.arm)
     return query.order_by(order.nulls_last(), _slots.position)
@@ -143,8 +146,14 @@ def measure_of(score: ScoreName) -> Measure:
 
 
 def metric_names(connection: Connection, run_id: str, limit: int) -> list[str]:
-    query = select(_scores.name).where(_scores.run_id == run_id, _scores.is_metric.is_(True))
-    return list(connection.scalars(query.distinct().order_by(_scores.name).limit(limit)))
+    """It skips from name to name in the index, where DISTINCT would read every score."""
+    first = select(func.min(_scores.name).label("name")).where(_scores.run_id == run_id)
+    names = first.cte(recursive=True)
+    following = first.where(_scores.name > names.c.name).scalar_subquery()
+    names = names.union_all(select(following).where(names.c.name.is_not(None)))
+    metric = select(_scores.position).filter_by(run_id=run_id, name=names.c.name, is_metric=True)
+    query = select(names.c.name).where(metric.limit(1).scalar_subquery().is_not(None))
+    return list(connection.scalars(query.order_by(names.c.name).limit(limit)))
 
 
 def metadata_keys(connection: Connection, run_id: str, limit: int) -> list[str]:
