@@ -29,6 +29,7 @@ def run(**settings):
         return evaluate(sums, inference_url=server.url, seeds="all", **{"model": "m", **settings})
 
 
+@pytest.mark.slow
 def test_rows_are_those_of_the_export(trace_db):
     result = run(model=["a", "b"], trace_db=trace_db, name="sums")
     os.chdir("..")
@@ -55,6 +56,7 @@ def test_in_a_notebook_it_loads_and_shows_as_a_table():
     assert first["seed"] == 0 and "<td>1.000</td>" in shown and "<i>" not in shown
 
 
+@pytest.mark.slow
 def test_raise_for_status_says_what_is_wrong():
     with pytest.raises(AssertionError, match=r"(?s)^The run is incomplete.*ZeroDivisionError"):
         run().raise_for_status()

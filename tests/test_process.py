@@ -104,6 +104,7 @@ def test_stderr_can_be_capped_too():
     assert result.problem.endswith("1,048,576 bytes to stderr")
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_a_group_that_ignores_sigterm_and_its_input():
     result = run("trap '' TERM; " + WITH_GRANDCHILD + "wait", timeout=2, stdin=bytes(MIB))
     assert (result.ending, result.problem) == ("timeout", "did not end within 2 s")

@@ -48,6 +48,7 @@ def test_tpot_is_unknown_where_the_server_does_not_say_what_it_hid():
     assert not Path("stats.json").exists()
 
 
+@pytest.mark.slow
 def test_a_tpot_of_some_replies_or_of_large_chunks_says_so():
     def answer(request):
         if number_in(request) == 0:

@@ -5,6 +5,7 @@ from tests.model_server import ModelServer
 from tests.support import exported
 
 
+@pytest.mark.slow
 def test_a_benchs_latency_is_the_models_alone():
     with ModelServer(adds) as server:
         summary = bench(server, "--model", "twin")

@@ -38,6 +38,7 @@ def mixed(request):
     return says(text, reasoning="hm 99", gap=0.002, prompt_tokens_details={"cached_tokens": 6})
 
 
+@pytest.mark.slow
 def test_the_table_the_json_and_the_files_agree():
     with ModelServer(mixed) as server:
         printed = run_cli(*flags(server, "org/m"), "--task", "aime", "--seed", 7).stdout
@@ -102,6 +103,7 @@ def test_the_table_the_json_and_the_files_agree():
     assert waves == [(odd, seed) for seed in (7, 8) for odd in (0, 1) for _ in range(3)]
 
 
+@pytest.mark.slow
 def test_each_wave_has_the_server_to_itself_at_the_whole_concurrency():
     write_rows([{"prompt": f"{n} + {n}", "answer": 2 * n, "cluster": n % 2} for n in range(16)])
     barrier, in_flight, seen = asyncio.Barrier(4), [], set()
@@ -128,6 +130,7 @@ def test_each_wave_has_the_server_to_itself_at_the_whole_concurrency():
     assert len(list(Path("results").iterdir())) == 4
 
 
+@pytest.mark.slow
 def test_a_failed_request_is_neither_wrong_nor_a_latency_and_unknown_is_not_zero(trace_db):
     def answer(request):
         n = number_in(request)

@@ -82,6 +82,7 @@ def test_an_incomplete_run_leaves_the_stats_file_alone_and_a_complete_one_the_ot
     assert after["models"].pop("m")["scorer_version"] == 101 and after == THEIRS
 
 
+@pytest.mark.slow
 def test_a_model_that_another_process_is_writing_is_not_lost():
     folder = os.open(".", os.O_RDONLY)
     fcntl.flock(folder, fcntl.LOCK_EX)

@@ -98,6 +98,7 @@ async def error_of(url, desk):
     return type(raised.value), str(raised.value), vars(raised.value)
 
 
+@pytest.mark.slow
 def test_an_error_reaches_the_app_as_it_does_in_one_process():
     with ModelServer(refusal(429, "slow down", retry_after=0)) as server:
         here = asyncio.run(error_of(server.url, Desk()))

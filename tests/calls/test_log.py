@@ -110,6 +110,7 @@ def test_a_replayed_call_takes_its_first_time_toward_the_latency_and_the_timeout
     assert arm.latency_s.mean >= 0.8
 
 
+@pytest.mark.slow
 def test_calls_that_were_in_flight_together_count_their_time_once():
     @task_app("fan", tasks=[0])
     async def fan(task, policy, episode):
@@ -167,6 +168,7 @@ def test_a_key_in_a_call_is_not_stored(monkeypatch):
     assert not any(key.encode() in file.read_bytes() for file in Path("traces/v3").glob("*.db*"))
 
 
+@pytest.mark.slow
 def test_a_benchs_warm_up_is_in_its_totals_and_it_never_replays():
     Path("rows.jsonl").write_text('{"prompt": "1+1", "answer": 2}\n')
     with ModelServer(Counting()) as server:
@@ -177,6 +179,7 @@ def test_a_benchs_warm_up_is_in_its_totals_and_it_never_replays():
     assert arm["usage"]["roles"]["warm-up"]["input_tokens"] == 30
 
 
+@pytest.mark.slow
 def test_an_attempt_that_has_ended_can_spend_no_more():
     refusals = []
 

@@ -116,6 +116,7 @@ def test_the_bar_says_why_it_waits_while_it_does():
     assert "Waiting" not in shown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "concurrency", "bad"),
     [
@@ -141,6 +142,7 @@ def test_a_lent_place_adds_nothing_to_the_calls_in_flight():
     assert (arm.scored, max(crowd.loads)) == (6, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("off", [{"retries": 0}, {"outage_seconds": 0, "retries": 1}])
 def test_it_can_be_turned_off(off):
     with ModelServer("ok", refusal(503)) as server:
@@ -148,6 +150,7 @@ def test_it_can_be_turned_off(off):
     assert (arm.failed, len(server.requests)) == (2, 3 + 2 * off["retries"])
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answered_is_not_waited_for():
     with ModelServer(refusal(503)) as server:
         [arm] = evaluate("talk.py", **settings(server, seeds="0", retries=1)).arms
@@ -174,6 +177,7 @@ def test_a_full_server_is_waited_for_before_its_first_slow_answer():
     assert arm.scored == 4
 
 
+@pytest.mark.slow
 def test_calls_that_wait_together_stop_the_clock_once():
     @task_app("fans", tasks=[0])
     async def fans(task, policy):
@@ -224,6 +228,7 @@ def test_bench_says_that_its_throughput_includes_a_wait():
     assert "throughput includes them" in " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", [(DONE,), (), (30,)], ids=["done", "closed", "silent"])
 def test_a_reply_that_the_server_gave_up_on_is_charged(end):
     given_up = stream(delta(content="x"), delta("aborted"), 0.02, usage(100, 7), *end)

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,6 +19,7 @@ CHATS = st.fixed_dictionaries(
 REQUESTS = CHATS | st.fixed_dictionaries({"prompt": TEXTS}) | st.just({"model": "m"})
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(REQUESTS, st.none() | MESSAGES), max_size=25))
 def test_any_requests_come_back_as_they_were_sent(calls):
     packer, unpacker = Packer(), Unpacker()

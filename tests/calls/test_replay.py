@@ -44,6 +44,7 @@ def test_other_grading_costs_no_call_and_each_repeat_keeps_its_own_reply():
     assert (calls_of(again), again["arms"][0]["usage"]["input_tokens"]) == ([(0, 300)], 0)
 
 
+@pytest.mark.slow
 def test_only_what_is_new_is_sent_and_an_arm_takes_its_namesakes_answers():
     write_app(ANSWER)
     with ModelServer(model := Counting()) as server:
@@ -102,6 +103,7 @@ def test_the_advice_after_a_miss_pays_for_what_is_missing():
     assert "Some calls were not replayed from run" in done["notes"][-1]
 
 
+@pytest.mark.slow
 def test_a_run_cannot_be_deleted_while_an_unfinished_one_replays_it():
     write_app()
     with ModelServer(model := Counting()) as server:

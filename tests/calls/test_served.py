@@ -72,6 +72,7 @@ def run(apps, server, code, padding="", **more):
     return evaluate(url=apps["talk"].url, **chosen).arms[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["talk", "plain"])
 @pytest.mark.parametrize("leaving", ["kill", "timeout"])
 def test_an_episode_ends_when_its_client_has_gone(apps, tmp_path, name, leaving):

@@ -184,6 +184,7 @@ def test_rebuilt_turns_are_shown_once_as_the_model_gave_them():
     assert [texts(each["messages"]) for each in examples()] == [expected]
 
 
+@pytest.mark.slow
 def test_a_step_belongs_to_the_call_before_it_in_a_replay_too(monkeypatch):
     @task_app("steps", tasks=[0])
     async def steps(task, policy, episode):

@@ -78,6 +78,7 @@ def test_judges_see_the_reply():
     assert arm["judges"]["length"]["mean"] == 1.5
 
 
+@pytest.mark.slow
 def test_no_key_reaches_the_store_or_the_terminal():
     in_environment, in_argument = "sk-env-71c0de55aa9b3f24", "sk-arg-90ab12cd34ef5678"
     configure("--api-key", in_argument)

@@ -84,12 +84,14 @@ def test_exit_code_75_asks_for_a_retry():
     assert roll_out("exit 75").failure.retryable
 
 
+@pytest.mark.slow
 def test_no_grandchild_outlives_a_timeout(tmp_path):
     failure = roll_out(f"echo slow >&2; sleep 600 & echo $! > {tmp_path}/pid; wait", 1.5).failure
     assert (failure.kind, failure.detail) == ("timeout", "slow")
     assert_ends(written_pid("pid"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="descendants are found through /proc")
 def test_nor_does_one_in_a_session_of_its_own(tmp_path):
     assert roll_out(f"setsid sleep 600 & echo $! > {tmp_path}/pid; wait", 1.5).failure

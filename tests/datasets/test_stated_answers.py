@@ -26,6 +26,7 @@ def test_recorded_verdicts(case):
     assert grader(case["grader"]).grade(case["output"], case["gold"]).correct is case["correct"]
 
 
+@pytest.mark.slow
 def test_published_replies_are_read_as_the_letter_that_they_state(shared_data):
     lines = (shared_data / "published" / "mmlu_pro_replies.jsonl").read_bytes().splitlines()
     replies = list(map(json.loads, lines))

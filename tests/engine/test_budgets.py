@@ -88,6 +88,7 @@ def test_a_price_set_on_resume_holds_for_the_earlier_rollouts(first_prices, trac
     assert (arm.scored, arm.usage.cost_usd) == (12, pytest.approx(0.036))
 
 
+@pytest.mark.slow
 def test_a_judges_cost_is_unknown_if_some_of_its_calls_had_no_price(trace_db):
     def judge(payload):
         model = "m" if payload["seed"] < 10 else "unpriced"

@@ -46,6 +46,7 @@ def test_an_outage_is_not_read_as_zeros():
     assert set(arm["usage"].values()) == {None}
 
 
+@pytest.mark.slow
 def test_a_retry_is_counted_once(trace_db):
     with AppServer(lambda seed, tries: refusal(429) if (seed, tries) == (2, 1) else 1) as server:
         [arm] = run(server, seeds="0-3", trace_db=trace_db).arms
@@ -62,6 +63,7 @@ def test_a_crash_that_closes_its_connection_does_not_fail_the_next_seed():
     assert [one == other for one, other in itertools.pairwise(used)] == [True, False] * 2 + [True]
 
 
+@pytest.mark.slow
 def test_only_what_may_pass_later_is_tried_again():
     cut_short = Reply([b'{"metrics":', DROP])
     answers = [HANG_UP, cut_short, *map(refusal, (408, 429, 500, 503, 400, 422)), never]
@@ -70,6 +72,7 @@ def test_only_what_may_pass_later_is_tried_again():
     assert [server.tries[seed] for seed in range(9)] == [3, 3, 3, 3, 3, 3, 1, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_waited_out(as_date):
     allowed_from, came_at = [], []
@@ -102,6 +105,7 @@ def test_seeds_that_always_fail_do_not_block_the_rest_for_good():
     assert (arm.scored, arm.failed, arm.pending) == (10, 30, 0)
 
 
+@pytest.mark.slow
 def test_a_wrong_url_stops_the_run_with_one_message():
     closed = run_cli("eval", "--url", f"http://127.0.0.1:{free_port()}", "--model", "m", expect=1)
     assert "Connection refused" in closed.stderr
@@ -189,6 +193,7 @@ def test_what_the_model_client_gives_up_on_is_not_played_again(status, calls):
     assert arm.usage.input_tokens == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["raise", "hang"])
 def test_tokens_of_a_rollout_that_fails_are_counted(then):
     with ModelServer(says("a", tokens=(7, 1))) as model:
@@ -202,6 +207,7 @@ def test_a_wrong_model_key_stops_the_run_at_once():
     assert len(model.requests) == 1
 
 
+@pytest.mark.slow
 def test_max_per_minute_spaces_the_starts():
     with AppServer() as server:
         run(server, seeds="0-5", concurrency=6, max_per_minute=600)
@@ -209,6 +215,7 @@ def test_max_per_minute_spaces_the_starts():
     assert all(later - earlier > 0.09 for earlier, later in itertools.pairwise(starts))
 
 
+@pytest.mark.slow
 def test_a_proxy_and_a_redirect_are_followed(monkeypatch):
     with AppServer(lambda *_: 0.5) as app:
         moved = Reply([], 307, {"Location": f"{app.origin}/rollout"})

@@ -40,6 +40,7 @@ def run(app, server, **settings):
     return evaluate(app, **{"model": "m", "inference_url": server.url, "seeds": "all"} | settings)
 
 
+@pytest.mark.slow
 def test_an_apps_own_usage_messages_and_completion_are_read():
     app = with_own_client(lambda usage, said: {"usage": usage, "messages": said})
     judges = {"sees": lambda payload: (payload["completion"], len(payload["messages"])) == ("4", 2)}

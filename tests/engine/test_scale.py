@@ -47,6 +47,7 @@ def test_a_file_limit_that_cannot_be_raised_is_named():
     assert (result.returncode, "ulimit -n" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_waiting_for_a_turn_is_not_latency():
     async def slow(*_):
         await asyncio.sleep(0.05)

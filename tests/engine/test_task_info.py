@@ -2,6 +2,8 @@
 
 from urllib.parse import parse_qs, urlsplit
 
+import pytest
+
 from synth_ai import evaluate
 from tests.app_server import AppServer
 from tests.model_server import document
@@ -38,6 +40,7 @@ def test_tasks_with_no_metadata_at_both_ends_do_not_hide_the_others():
     assert [row["seed"] for row in result.rollouts()] == [7, 33]
 
 
+@pytest.mark.slow
 def test_a_large_run_that_needs_no_metadata_asks_only_for_a_sample(caplog):
     with OneObject(metadata=lambda seed: {"kind": "any"}) as server:
         given = {"url": server.origin, "model": "m", "concurrency": 16}

@@ -67,6 +67,7 @@ def test_through_serve_and_url(tiny):
     assert refused.stderr.count("refused the key") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "kind", "attempts"),
     [
@@ -142,6 +143,7 @@ def test_the_judge_gets_the_protocols_payload(tiny):
     assert [message["role"] for message in payload["messages"]] == ["user", "assistant"]
 
 
+@pytest.mark.slow
 def test_every_kind_of_judge_in_the_fixture(tiny):
     names = ("asynchronous", "as_dict", "broken", "not_a_number", "slow")
     judges = [{"name": name, "module": "tiny_judges", "callable": name} for name in names]

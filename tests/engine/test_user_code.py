@@ -29,6 +29,7 @@ def write_app(body, kind="async def"):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["itself", "a task of its own", "a busy loop"])
 def test_an_async_def_that_blocks_fails_alone(where):
     async def block():
@@ -110,6 +111,7 @@ def test_256_blocking_calls_run_at_once(blocking):
     assert [judge.n for judge in summary.arms[0].judges.values()] == [256] * len(judges)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_waiting_judge_holds_up_no_rollout_and_sees_a_committed_reply(is_async):
     @task_app("big", tasks=list(range(40)))
@@ -166,6 +168,7 @@ def test_an_exotic_exception_fails_one_slot(misdeed):
     assert arm.failures[0].kind != "timeout"
 
 
+@pytest.mark.slow
 def test_ending_a_forked_worker_does_not_interrupt_the_run():
     write_app(
         "import multiprocessing as m; p = m.get_context('fork').Process(target=time.sleep, "

@@ -29,6 +29,7 @@ def evaluate(folder, database, *options):
     return arm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", [ROOT, EXAMPLES / "lanterns"], ids=["root", "own folder"])
 def test_lanterns_runs_with_no_key_and_no_model(folder, trace_db):
     arm = evaluate(folder, trace_db)

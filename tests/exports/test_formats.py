@@ -66,6 +66,7 @@ def test_every_format_comes_from_either_kind_of_store(trace_db):
     assert export(trace_db, "html").count('class="entry"') == 5
 
 
+@pytest.mark.slow
 def test_chat_holds_whole_conversations_in_the_fine_tuning_form(store):
     examples = lines(store, "chat", "weak", "--min-score", 1)
     assert [each["metadata"]["seed"] for each in examples] == list(range(0, 60, 3))
@@ -264,6 +265,7 @@ def test_no_text_leaves_its_markdown_cell(text):
     assert (cells[2:], blocks[-5].content) == ([["code_inline"], ["text"]], "end")
 
 
+@pytest.mark.slow
 def test_the_report_says_when_it_holds_only_some_transcripts(store):
     text = export(store, "html", "strong", "--limit", 5)
     assert text.count('class="entry"') == 5 and "3 of the 60 that finished" in text

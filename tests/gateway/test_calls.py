@@ -203,6 +203,7 @@ def test_a_servers_fault_that_the_agent_hides_is_no_score(temperatures, failed, 
     assert (run.arms[0].failed, "went on without the answer" in str(run)) == (failed, is_warned)
 
 
+@pytest.mark.slow
 def test_an_agent_that_gives_up_on_a_call_or_is_refused_by_us_gets_a_warning(caplog):
     kept = []
 

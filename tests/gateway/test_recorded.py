@@ -43,6 +43,7 @@ def command(tmp_path):
     return [sys.executable, "agent.py", str(tmp_path / "seen")]
 
 
+@pytest.mark.slow
 def test_a_command_gets_the_gateway_and_no_real_key_only_with_the_flag(command, monkeypatch):
     monkeypatch.setenv("INFERENCE_API_KEY", KEY)
     with ModelServer(speaks("Hi")) as server:

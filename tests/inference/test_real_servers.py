@@ -151,6 +151,7 @@ def test_anthropics_key_goes_to_anthropic_alone(vendor, monkeypatch):
     assert [key_for(url) for url in ("http://api.anthropic.com", vendor.url)] == [None, None]
 
 
+@pytest.mark.slow
 def test_a_known_model_at_its_vendor_has_a_list_price_until_the_user_gives_one(vendor, trace_db):
     write_app()
     chosen = {

@@ -92,6 +92,7 @@ def test_a_refusal_is_final(status, code):
     assert ("INFERENCE_API_KEY" in str(error)) == (status != 400)
 
 
+@pytest.mark.slow
 def test_retry_after_is_waited_out_and_is_not_latency():
     with ModelServer(refusal(429, retry_after=0.8), "ok") as server:
         began = time.perf_counter()

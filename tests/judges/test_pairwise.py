@@ -84,12 +84,14 @@ def test_two_arms(server, trace_db, more):
         assert "12 won, 6 tied, 2 lost" in text_of(client.get("/runs/latest"))
 
 
+@pytest.mark.slow
 def test_repeats_are_no_new_seeds(server):
     once, thrice = (cli_json("eval", "--config", "run.toml", *ARMS, "--repeats", n) for n in (1, 3))
     assert preference(thrice)["wins"] == 36
     assert preference(thrice)["ci"] == pytest.approx(preference(once)["ci"])
 
 
+@pytest.mark.slow
 def test_a_judge_that_always_picks_the_first_reply_gives_a_half_and_a_warning(server):
     server.models.choose = lambda a, b: "A"
     summary = cli_json("eval", "--config", "run.toml", *ARMS)
@@ -99,11 +101,13 @@ def test_a_judge_that_always_picks_the_first_reply_gives_a_half_and_a_warning(se
     assert "changed its answer with the order of the replies in 100%" in run_cli("show").stdout
 
 
+@pytest.mark.slow
 def test_equal_replies_cost_nothing(server):
     summary = cli_json("eval", "--config", "run.toml", "--model", "old", "--model", "same")
     assert (preference(summary)["ties"], judge_calls(server)) == (20, 0)
 
 
+@pytest.mark.slow
 def test_against_an_earlier_run_with_a_gate(server):
     run_cli("eval", "--config", "plain.toml", "--model", "old", "--name", "old")
     new = ("eval", "--config", "run.toml", "--fail-on-regression")
@@ -129,6 +133,7 @@ def test_two_stored_runs_and_a_change_of_baseline(server):
     assert "same" in preference(again)["baseline"]
 
 
+@pytest.mark.slow
 def test_a_budget_stops_it_and_a_resume_pays_for_nothing_twice(server):
     flags = ("--budget-tokens", 600, "--concurrency", 2)
     run_cli("eval", "--config", "run.toml", *ARMS, *flags, expect=3)
@@ -137,12 +142,14 @@ def test_a_budget_stops_it_and_a_resume_pays_for_nothing_twice(server):
     assert len(server.requests) == 80
 
 
+@pytest.mark.slow
 def test_a_replay_asks_nothing(server):
     run_cli("eval", "--config", "run.toml", *ARMS, "--name", "first")
     check(cli_json("eval", "--config", "run.toml", *ARMS, "--replay", "first", "--replay-only"))
     assert len(server.requests) == 80
 
 
+@pytest.mark.slow
 def test_a_failed_baseline_is_no_win_and_its_retry_is_judged(server):
     server.models.failing = {("old", 12), ("old", 13)}
     summary = cli_json("eval", "--config", "run.toml", *ARMS, expect=3)

@@ -62,6 +62,7 @@ def test_a_served_app_may_give_no_score(server, monkeypatch):
         check(cli_json("eval", "--url", f"http://127.0.0.1:{port}", *flags(server)))
 
 
+@pytest.mark.slow
 def test_every_view_leads_with_the_judge(server):
     printed = run_cli("eval", "app.py", *flags(server)).stdout
     assert "Official mean" not in printed and "Abstained on 2 rollouts" in printed
@@ -81,6 +82,7 @@ def test_a_gate_goes_by_the_judge(server):
     assert "short mean" in run_cli("compare", "latest", "--fail-under", 0.5, expect=4).stdout
 
 
+@pytest.mark.slow
 def test_an_abstention_is_not_asked_again(server):
     Path("app.py").write_text(
         APP.replace("    seed =", "    open('asked', 'a').write('x')\n    seed =")
@@ -131,6 +133,7 @@ def test_a_model_abstains_only_if_it_may():
     assert "null" in server.requests[0].prompt
 
 
+@pytest.mark.slow
 def test_abstentions_are_named_in_a_verdict_and_leave_a_gate_open_if_they_are_all(server):
     [result] = cli_json("eval", "app.py", *flags(server), "--model", "a", "--model", "b")[
         "comparisons"
@@ -141,6 +144,7 @@ def test_abstentions_are_named_in_a_verdict_and_leave_a_gate_open_if_they_are_al
     assert not gate["decided"]
 
 
+@pytest.mark.slow
 def test_rescore_applies_or_names_every_setting(server):
     run_cli("eval", "app.py", *flags(server))
     summary = cli_json("rescore", "--set", "fail_under=0.9", "--set", "group_by=n", expect=4)

@@ -45,12 +45,14 @@ def test_labels_correct_a_lenient_judge(trace_db):
         assert "Corrected by 100 labels" in run_cli(*command, *store).stdout
 
 
+@pytest.mark.slow
 def test_with_every_rollout_labelled_it_is_their_mean():
     run("--repeats", 2, models=["sly"], seeds="0-29")
     give(sample(100))
     assert judge()["corrected"]["mean"] == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_labels_survive_rescoring_and_correct_the_new_judge():
     run(seeds="0-59")
     give(sample(60))
@@ -59,6 +61,7 @@ def test_labels_survive_rescoring_and_correct_the_new_judge():
     assert (found["mean"], found["corrected"]["mean"]) == (1, pytest.approx(0.5))
 
 
+@pytest.mark.slow
 def test_labels_that_were_picked_count_for_agreement_only():
     run(seeds="0-59")
     give([{"seed": seed, "label": 1} for seed in range(0, 60, 10)])
@@ -66,6 +69,7 @@ def test_labels_that_were_picked_count_for_agreement_only():
     assert "6 labels not drawn at random" in run_cli("show").stdout
 
 
+@pytest.mark.slow
 def test_a_draw_that_is_partly_blank_counts_once_it_is_whole():
     run(seeds="0-99")
     give(sample(20))
@@ -121,6 +125,7 @@ def test_a_regression_that_the_judge_hides_fails_the_corrected_gate():
     assert "The corrected kind mean" in said
 
 
+@pytest.mark.slow
 def test_a_corrected_gate_never_passes_without_labels():
     summary = run("--corrected", "--fail-under", 0.1, seeds="0-19", expect=3)
     assert not summary["gates"][0]["passed"]
@@ -128,6 +133,7 @@ def test_a_corrected_gate_never_passes_without_labels():
     assert cli_json("resume")["gates"][0]["passed"]
 
 
+@pytest.mark.slow
 def test_failed_rollouts_are_not_drawn_and_replies_that_the_judge_failed_on_are():
     def script(request):
         return refusal(400) if request.prompt.endswith("9") else answer(request)
@@ -142,6 +148,7 @@ def test_failed_rollouts_are_not_drawn_and_replies_that_the_judge_failed_on_are(
     assert judge()["corrected"]["mean"] == pytest.approx(25 / 45)
 
 
+@pytest.mark.slow
 def test_graded_labels_get_correlations():
     run(seeds="0-39")
     grades = {"right": 5, "wrong, charming": 2, "wrong": 1}
@@ -151,6 +158,7 @@ def test_graded_labels_get_correlations():
     assert found["corrected"]["mean"] == pytest.approx(3.1)
 
 
+@pytest.mark.slow
 def test_every_view_says_which_figures_the_labels_corrected():
     run("--set", "group_by=seed", models=["strong", "sly"], seeds="0-59")
     give(sample(120))
@@ -160,6 +168,7 @@ def test_every_view_says_which_figures_the_labels_corrected():
     assert "A group has too few labels to be corrected" in page
 
 
+@pytest.mark.slow
 def test_a_mistyped_label_is_named():
     run(seeds="0-39")
     first, *rest = sample(40)
@@ -168,6 +177,7 @@ def test_a_mistyped_label_is_named():
     assert "Warning" not in give([first]).stderr
 
 
+@pytest.mark.slow
 def test_a_model_judges_scale_is_that_of_its_scores_and_of_their_labels():
     def script(request):
         if request.body["model"] != "judge":
@@ -183,6 +193,7 @@ def test_a_model_judges_scale_is_that_of_its_scores_and_of_their_labels():
     assert found["agreement"]["disagreeing"] == 18
 
 
+@pytest.mark.slow
 def test_a_run_with_labels_is_not_deleted_by_mistake():
     run(seeds="0-9")
     give(sample(3))

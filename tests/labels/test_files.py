@@ -14,6 +14,7 @@ def stored(*flags):
     return [(int(row["seed"]), float(row["label"])) for row in rows]
 
 
+@pytest.mark.slow
 def test_a_sample_is_blind_and_never_draws_a_rollout_twice():
     run("--repeats", 2, models=["plain", "sly"], seeds="0-9")
     run_cli("labels", "sample", "--count", 15, "--output", "sample.csv")
@@ -30,6 +31,7 @@ def test_a_reply_is_no_formula():
     assert sample(1)[0]["completion"] == "'=1+1"
 
 
+@pytest.mark.slow
 def test_labels_are_read_however_they_were_typed_and_saved():
     run(seeds="0-9")
     typed = ["Yes", " FAIL ", "TRUE", "false", "pass", "no", "0,5", "1.0", "", " "]
@@ -47,6 +49,7 @@ def test_labels_are_read_however_they_were_typed_and_saved():
     assert stored() == [*expected, (8, 1)]
 
 
+@pytest.mark.slow
 def test_bad_rows_are_named_and_nothing_is_imported():
     run(models=["plain", "sly"], seeds="0-3")
     bad = {
@@ -66,6 +69,7 @@ def test_bad_rows_are_named_and_nothing_is_imported():
     assert said[8:] == ["Nothing was imported."] and stored() == []
 
 
+@pytest.mark.slow
 def test_a_label_belongs_to_the_run_that_was_read():
     run("--name", "first", seeds="0-9")
     rows = sample(5)
@@ -75,6 +79,7 @@ def test_a_label_belongs_to_the_run_that_was_read():
     assert (len(stored("first")), stored("second")) == (5, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
 def test_a_changed_label_keeps_the_old_and_an_export_imports_as_it_is(name):
     run(seeds="0-9")
@@ -87,6 +92,7 @@ def test_a_changed_label_keeps_the_old_and_an_export_imports_as_it_is(name):
     assert "1 as before" in run_cli("labels", "import", name).stdout
 
 
+@pytest.mark.slow
 def test_a_file_with_labels_that_are_not_imported_is_not_written_over():
     run(seeds="0-9")
     save(sample(4))

@@ -133,6 +133,7 @@ def test_a_timeout_has_its_status_and_no_grandchild_outlives_it():
         assert_ends(pid)
 
 
+@pytest.mark.slow
 def test_a_run_finds_no_earlier_workspace_and_without_memory_no_snapshot(tmp_path):
     set_up(["a", "b"])
     Path("scratch").mkdir()
@@ -151,6 +152,7 @@ def test_a_run_finds_no_earlier_workspace_and_without_memory_no_snapshot(tmp_pat
     assert list(Path("scratch").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_runner_can_stage_datasets_and_limit_the_environment(tmp_path):
     Path("data/inner").mkdir(parents=True)
     Path("data/inner/é.txt").write_text("rows")

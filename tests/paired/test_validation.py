@@ -123,6 +123,7 @@ def test_any_spec_is_refused_by_a_rule_or_freezes_to_what_verifies(changed):
         assert verify(parse(pretty(protocol.document).decode())).sha256 == protocol.sha256
 
 
+@pytest.mark.slow
 @given(damaged(PROTOCOL))
 def test_a_protocol_verifies_only_if_it_is_unchanged(changed):
     try:

@@ -26,6 +26,7 @@ def assert_arrived(written, shown, place="eval"):
         assert shown == (str(Path.cwd() / written) if written in project.FILES else written), place
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", project.CONFIGS)
 def test_a_dry_run_shows_what_was_written(config):
     with project.served() as url:
@@ -43,6 +44,7 @@ def test_a_dry_run_shows_what_was_written(config):
     assert_arrived(written, shown)
 
 
+@pytest.mark.slow
 def test_a_suites_keys():
     Path("one.toml").write_text('[eval]\napp_id = "app.py"')
     Path("suite.toml").write_text(project.SUITE)

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import httpx
+import pytest
 
 from tests.gateway.driving import ASKED, client_of, play
 from tests.gateway.vendor import speaks
@@ -59,6 +60,7 @@ def assert_shown(viewer, pages):
         assert (page.status_code, text in page.text) == (200, True), address
 
 
+@pytest.mark.slow
 def test_the_viewers_addresses():
     with viewing("1.1.0") as viewer:
         scored_run = re.search('href="(/scoring/[^"]+)"', viewer.get("/scoring").text)[1]
@@ -66,6 +68,7 @@ def test_the_viewers_addresses():
         assert viewer.get("/runs/missing").status_code == 404
 
 
+@pytest.mark.slow
 def test_the_viewers_addresses_for_calls_labels_and_suites():
     with viewing("1.2.0", "--label", "--by", "script") as viewer:
         assert_shown(viewer, LATER_PAGES)

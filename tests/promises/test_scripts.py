@@ -48,6 +48,7 @@ def test_exit_codes(command, code):
     assert "Traceback" not in run_cli(*command.split(), expect=code).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_exits_with_130_and_resumes(stop):
     with started(*f"{EVAL} good --max-per-minute 1".split()) as process:
@@ -59,6 +60,7 @@ def test_an_interrupted_run_exits_with_130_and_resumes(stop):
     run_cli("resume", "--max-per-minute", "none")
 
 
+@pytest.mark.slow
 def test_the_lines_that_0_2_17_printed(tiny):
     result = run_cli("eval", "--config", "tiny_eval.toml", "--verbose")
     expected = [
@@ -90,6 +92,7 @@ def test_the_lines_of_a_run_with_a_failure():
     assert "seed=3 error=ValueError: no luck" in result.stderr.splitlines()
 
 
+@pytest.mark.slow
 def test_three_arms_keep_the_lines_of_each_when_piped():
     result = run_cli(*f"{EVAL} bad --model good --model worse".split())
     expected = [
@@ -117,6 +120,7 @@ def assert_attributes(document, value, is_mapping=False):
         assert value == document
 
 
+@pytest.mark.slow
 def test_every_field_of_the_json_is_an_attribute_in_python():
     printed = cli_json("eval", *project.ARMS)
     summary = evaluate(resume="arms")
@@ -132,6 +136,7 @@ def test_what_exits_with_1_raises_in_python():
         evaluate("missing.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "code"),
     [

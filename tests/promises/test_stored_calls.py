@@ -79,6 +79,7 @@ def test_its_import_is_judged_without_the_log():
     assert (arm["official"]["mean"], arm["judges"]["two"]["mean"]) == (pytest.approx(1 / 3), 1)
 
 
+@pytest.mark.slow
 def test_its_last_night_is_the_baseline_of_the_next():
     last = cli_json("suite", "--show", "nightly")
     with ModelServer("2") as server:

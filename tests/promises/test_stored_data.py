@@ -82,6 +82,7 @@ def test_its_schema_becomes_that_of_a_new_store(release):
     assert set(query(columns, STORE)) == set(query(columns, "new.db"))
 
 
+@pytest.mark.slow
 def test_the_viewer_opens_it(release):
     with started("view", "--port", 0, "--no-browser") as viewer:
         url = viewer.stdout.readline().strip()

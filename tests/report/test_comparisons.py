@@ -282,6 +282,7 @@ def test_a_comparison_on_a_judge_that_changed_says_so():
     assert cli_json("compare", "first", "latest", "--score", "official")["notes"] == []
 
 
+@pytest.mark.slow
 def test_a_race_is_open_again_once_a_judge_has_scored_what_it_had_missed():
     is_mended = False
 

@@ -162,6 +162,7 @@ def test_comparing_one_run_gates_each_of_its_arms_and_needs_its_score(monkeypatc
     assert "`q` failed on 36 of 100" in run_cli("compare", "--score", "q", expect=3).stdout
 
 
+@pytest.mark.slow
 def test_second_chances_show_in_the_list_the_verdict_and_a_later_runs_notes(monkeypatch):
     Path("app.py").write_text(APP.replace("< passes", "< passes or 1 / int(os.environ['again'])"))
     monkeypatch.setenv("again", "0")

@@ -54,6 +54,7 @@ def test_a_wrong_grid_is_refused(grid, said):
         arms_of(f"[eval.grid]\n{grid}")
 
 
+@pytest.mark.slow
 def test_prompts_by_models_give_one_ranked_table():
     def answer(request):
         seed, model = int(request.prompt.split()[-1]), request.body["model"]

@@ -51,6 +51,7 @@ def shown(location, name="latest", **given):
     return asyncio.run(show())
 
 
+@pytest.mark.slow
 def test_every_kind_of_run_reads_back_as_it_was_worked_out(monkeypatch):
     async def figures():
         found = []

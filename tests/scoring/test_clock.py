@@ -156,6 +156,7 @@ def test_an_evaluation_before_the_start_gives_no_free_time(service):
     assert service.time()["total_paused_seconds"] == 0
 
 
+@pytest.mark.slow
 def test_resuming_during_an_evaluation_leaves_it_and_later_ones_free(service, meanwhile):
     service.register()
     service.operate("start_timer")
@@ -173,6 +174,7 @@ def test_resuming_during_an_evaluation_leaves_it_and_later_ones_free(service, me
         assert_running(service)
 
 
+@pytest.mark.slow
 def test_waiting_for_a_turn_costs_no_time(trace_db, meanwhile):
     with in_background(trace_db, max_evaluations=1) as service:
         service.register()
@@ -227,6 +229,7 @@ def test_a_slow_stop_is_not_charged_and_answers_the_stalled_request(trace_db, mo
         assert service.time()["total_paused_seconds"] >= 2
 
 
+@pytest.mark.slow
 def test_a_slow_start_is_not_charged(trace_db, monkeypatch):
     with in_background(trace_db) as service:
         service.register()

@@ -14,6 +14,7 @@ from tests.scoring.driving import entry, in_a_process, log_rows, make_package
 from tests.support import FIXTURES, ROOT, free_port, run_cli, strict_json
 
 
+@pytest.mark.slow
 def test_results_show_every_batch_and_task(service, trace_db):
     make_package(entry("a", 85), entry("b"))
     service.register(timeout=600)

@@ -69,6 +69,7 @@ def test_kill_9_keeps_runs_tokens_bests_and_clocks_and_charges_no_downtime(trace
         assert service.submit(2, token="evaluating")["attempt"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
 def test_a_signal_ends_evaluations_at_no_cost(trace_db, meanwhile, number, code):
     with in_a_process(trace_db) as service:
@@ -131,6 +132,7 @@ def test_200_submissions_at_once_over_20_runs(trace_db, meanwhile, killed):
         assert reply["best_attempt"] == so_far.index(max(so_far)) + 1
 
 
+@pytest.mark.slow
 def test_attempts_that_end_together_are_numbered_and_logged_in_order(trace_db, meanwhile):
     with in_background(trace_db, max_evaluations=8) as service:
         service.register()
@@ -141,6 +143,7 @@ def test_attempts_that_end_together_are_numbered_and_logged_in_order(trace_db, m
     assert numbers == [row["attempt"] for row in log_rows()] == list(range(1, 9))
 
 
+@pytest.mark.slow
 def test_a_log_that_a_crash_cut_short_is_completed_at_the_start(trace_db):
     with in_background(trace_db) as service:
         service.register()

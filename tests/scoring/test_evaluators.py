@@ -27,6 +27,7 @@ def test_an_evaluator_that_crashes_or_floods_costs_that_attempt_only(service):
     assert service.submit("print('x' * 2**24)")["best_attempt"] == len(faults) + 1
 
 
+@pytest.mark.slow
 def test_an_evaluator_that_hangs_costs_that_attempt_only(trace_db):
     with in_background(trace_db, evaluator_timeout=0.5, max_evaluations=1) as service:
         service.register()

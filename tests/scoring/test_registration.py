@@ -114,6 +114,7 @@ def test_registering_again_says_that_another_package_is_not_taken(service, notic
     assert "keeps the package at" in notices.text
 
 
+@pytest.mark.slow
 def test_only_resuming_and_registering_clear_should_skip(trace_db):
     os.environ["EVAL_SERVICE_CONSEC_FAIL_THRESHOLD"] = "2"
     with in_background(trace_db) as service:

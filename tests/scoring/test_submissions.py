@@ -142,6 +142,7 @@ def temp(tmp_path, monkeypatch):
     return tmp_path / "temp"
 
 
+@pytest.mark.slow
 def test_a_stop_during_the_copy_ends_it_and_leaves_nothing(trace_db, temp, meanwhile, monkeypatch):
     output = write_output(1)
     for number in range(50):

@@ -86,6 +86,7 @@ def test_a_reward_call_writes_what_was_held_in_memory():
     assert query(counts, "traces/task_app_traces.db") == [(2, 1)]
 
 
+@pytest.mark.slow
 def test_many_tracers_share_a_file_and_one_may_be_cancelled():
     async def rollout(number):
         tracer = SessionTracer(db_url="t.db")

@@ -58,6 +58,7 @@ def run(server, trace_db, **more):
     return evaluate("sees.py", trace_db=trace_db, **given, **more)
 
 
+@pytest.mark.slow
 def test_it_is_kept_once_until_its_last_run_is_deleted(trace_db):
     with ModelServer(says("A cat", tokens=(9, 2))) as server:
         run(server, trace_db, name="one")

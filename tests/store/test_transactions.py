@@ -59,6 +59,7 @@ def test_a_cancelled_write_stops_and_is_rolled_back(tmp_path, further_statements
     assert on_a_table(tmp_path, scenario) == [3]
 
 
+@pytest.mark.slow
 def test_a_write_that_waits_for_another_program_can_be_cancelled(tmp_path):
     async def scenario(database):
         with closing(sqlite3.connect(database.path)) as other:

@@ -49,6 +49,7 @@ def test_with_no_earlier_run_it_says_that_it_cannot_stop_early(server):
     assert first["arms"][0]["scored"] == 30
 
 
+@pytest.mark.slow
 def test_a_run_that_is_called_last_is_meant(server):
     write(server.url)
     night(server, name="last")

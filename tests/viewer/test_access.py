@@ -39,6 +39,7 @@ def test_nothing_can_be_posted(viewer):
     assert {viewer.request(way, "/runs/weak").status_code for way in ("POST", "DELETE")} == {405}
 
 
+@pytest.mark.slow
 def test_beyond_loopback_it_needs_its_token(store):
     # The rules of a wider binding, on a socket that stays on loopback.
     access = Access.for_binding("0.0.0.0", "0.0.0.0")

@@ -55,6 +55,7 @@ def test_j_goes_to_the_next_in_a_list_that_grows_meanwhile(browser, trace_db):
         assert "15 of 22" in page.locator(".pager").inner_text()
 
 
+@pytest.mark.slow
 def test_the_links_from_latest_stay_on_its_run():
     run_replies("s.db", [0] * 60, name="first")
     run_replies("s.db", [1] * 60)
@@ -120,6 +121,7 @@ def test_a_page_says_when_it_is_paused_or_stale(browser):
             assert notice.is_hidden()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "spent", "raised"), [("--budget-usd", 0.5, "3.6"), ("--budget-tokens", 20, "140")]
 )

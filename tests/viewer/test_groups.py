@@ -54,6 +54,7 @@ def test_a_group_has_its_failures_beside_its_mean_in_every_view():
         assert seeds_of(viewer.get(erred)) == [0]
 
 
+@pytest.mark.slow
 def test_groups_are_sorted_by_score_and_their_links_keep_it():
     run_topics(name="before")
     with viewing("s.db") as viewer:

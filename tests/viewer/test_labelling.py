@@ -20,6 +20,7 @@ def form_of(page):
     return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page.text))
 
 
+@pytest.mark.slow
 def test_the_page_is_blind_and_takes_only_its_own_form():
     run(models=["plain", "sly"], seeds="0-9")
     drawn = sample(2)

@@ -138,6 +138,7 @@ def test_a_comparison_pairs_the_runs_and_shows_what_flipped(viewer, store):
     assert "weak is better" in text_of(viewer.get("/compare?run=strong&run=weak&better=lower"))
 
 
+@pytest.mark.slow
 def test_side_by_side_shows_the_repeat_that_differs(trace_db):
     def answer(seed, tries):
         return scored(float(tries != 5), completion=f"try number {tries}")
@@ -171,6 +172,7 @@ def test_a_seed_that_got_worse_opens_on_a_repeat_that_got_worse():
             assert re.findall(r"try number (\d)", page) == tries
 
 
+@pytest.mark.slow
 def test_arms_share_the_axis_of_their_latencies():
     async def answer(seed, tries):
         await asyncio.sleep(0.3 * (app.bodies[-1]["policy"]["config"]["model"] == "slow"))
@@ -188,6 +190,7 @@ def test_arms_share_the_axis_of_their_latencies():
     assert quick.bins == slow.bins and sum(quick.counts) == sum(slow.counts) == 2
 
 
+@pytest.mark.slow
 def test_a_rollout_shows_attempts_thinking_images_and_the_raw_reply():
     image = {"type": "image", "source": {"media_type": "image/png", "data": PIXEL.split(",")[1]}}
     messages = [
@@ -256,6 +259,7 @@ def test_a_bench_run_plots_accuracy_against_tpot():
     assert "**Warning:** Too few questions to reach a concurrency" in markdown
 
 
+@pytest.mark.slow
 def test_a_scoring_run_shows_its_best_score_over_attempts():
     with in_background("s.db") as service:
         service.register()
@@ -272,6 +276,7 @@ def test_a_scoring_run_shows_its_best_score_over_attempts():
     assert "Attempt 4: failed" in text_of(page) and "<b>" not in page.text
 
 
+@pytest.mark.slow
 def test_a_late_best_and_a_replaced_run_are_shown_as_scoring_results_says():
     with in_background("s.db") as service:
         service.register(timeout=600)
@@ -324,6 +329,7 @@ def test_a_wrong_address_gets_a_helpful_page(viewer, address, status, says):
     assert says in text_of(viewer.get(address), status)
 
 
+@pytest.mark.slow
 def test_a_store_without_runs_is_explained_and_left_as_it_is():
     def first_page(path, status=200):
         with viewing(path) as viewer:

@@ -78,6 +78,7 @@ def run_said(trace_db):
         evaluate(said, judges={"picky": picky}, trace_db=trace_db, **settings)
 
 
+@pytest.mark.slow
 def test_the_viewer_finds_and_marks_what_a_reader_sees(trace_db):
     run_said(trace_db)
     with viewing(trace_db) as viewer:

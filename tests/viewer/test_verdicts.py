@@ -54,6 +54,7 @@ def test_a_stored_gate_gives_way_when_the_run_is_extended():
     assert cli_json("runs")["runs"][0]["gate"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_gate_is_not_decided_while_its_run_goes_on():
     may_finish = threading.Event()
 
@@ -75,6 +76,7 @@ def test_a_gate_is_not_decided_while_its_run_goes_on():
         assert "Gate passed." in text_of(viewer.get("/runs/latest"))
 
 
+@pytest.mark.slow
 def test_the_cost_includes_the_judges():
     def dear(payload):
         return {"score": 1, "usage": {"input_tokens": 9, "output_tokens": 1, "cost_usd": 1.25}}
@@ -105,6 +107,7 @@ def test_a_metric_and_a_judge_of_one_name_each_lead_to_their_own_values():
         assert "Official length (metric) length Prompt" in text_of(viewer.get(links[3]))
 
 
+@pytest.mark.slow
 def test_a_small_difference_has_enough_digits():
     run_replies(STORE, [0.5] * 20, name="a")
     run_replies(STORE, [0.4998 + (-1) ** seed * 1e-5 for seed in range(20)], name="b")
@@ -126,6 +129,7 @@ def test_without_a_pair_there_is_no_verdict():
         assert not re.search("(?i)too few|inconclusive|scored differently", said)
 
 
+@pytest.mark.slow
 def test_the_sides_are_named_by_model_or_date_with_what_differs():
     with AppServer(lambda seed, tries: tries % 2, size=12) as app:
         ids = [
@@ -149,6 +153,7 @@ def test_the_sides_are_named_by_model_or_date_with_what_differs():
     assert [result["baseline"], result["arm"]] == ids[:2]
 
 
+@pytest.mark.slow
 def test_a_judge_that_one_side_lacks_is_no_dead_end():
     run_replies(STORE, [0] * 12, name="a")
     run_replies(STORE, [1] * 12, name="b", judges={"opposite": opposite}, score="opposite")
@@ -160,6 +165,7 @@ def test_a_judge_that_one_side_lacks_is_no_dead_end():
     assert "Choose one with --score" in run_cli("compare", "a", "b", expect=1).stderr
 
 
+@pytest.mark.slow
 def test_the_arm_of_each_side_can_be_chosen():
     @task_app("app", tasks=list(range(8)))
     async def app(task, policy):
