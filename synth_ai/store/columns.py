@@ -6,7 +6,7 @@ from functools import partial
 from struct import Struct
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Double, Select, func
+from sqlalchemy import BigInteger, ColumnElement, Connection, Double, Select, func
 
 from synth_ai.stats.arrays import np
 from synth_ai.store.figures import plain_rows
@@ -29,8 +29,9 @@ def read_columns(
 
     Where there is no row, a float is NaN and an integer ABSENT. Only floats may be NULL: NaN too.
     """
-    form = Struct("d" * len(floats) + "q" * len(integers))
-    layout = np.dtype([("", kind) for kind in form.format])
+    widths = "".join("q" if isinstance(each.type, BigInteger) else "i" for each in integers)
+    form = Struct("=" + "d" * len(floats) + widths)
+    layout = np.dtype([("", kind) for kind in form.format[1:]])
     blank = form.pack(*[_NULL] * len(floats), *[ABSENT] * len(integers))
     values = [*(func.coalesce(each, _NULL, type_=Double) for each in floats), *integers]
     if connection.dialect.name == "sqlite":
@@ -58,7 +59,7 @@ def _packer(connection: Connection, form: Struct) -> tuple[Any, bytearray]:
 
     A connection keeps both, since SQLite cannot replace a function while any cursor is open.
     """
-    name = f"pack_{form.format}"
+    name = f"pack_{form.format[1:]}"
     if name not in connection.info:
         connection.info[name] = packed = bytearray()
         driver: Any = connection.connection.driver_connection

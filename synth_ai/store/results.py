@@ -100,7 +100,7 @@ class ArmResults:
         self.counts, self._all = ArmCounts(*counts), np.flatnonzero(is_scored != ABSENT)
         scored = np.flatnonzero(is_scored == 1)
         self._positions = at = scored[np.lexsort((repeats[scored], seeds[scored]))]
-        self._seeds, self._repeats = seeds[at], repeats[at]
+        self._seeds, self._repeats = seeds[at], repeats[at].astype(np.int64)
         self._official, self._latencies, *self._spent = (column[at] for column in numbers)
         self.official = self._results(self._official, self.seeds_with("failed"))
 
