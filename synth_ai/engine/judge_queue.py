@@ -12,6 +12,7 @@ from synth_ai.engine.intake import derive_trace
 from synth_ai.engine.limits import Limit
 from synth_ai.engine.replay import Replays
 from synth_ai.engine.rivals import Rival, Rivals
+from synth_ai.inference.calls import Desk
 from synth_ai.judges.loader import Judge
 from synth_ai.judges.runner import Case, Judgement
 from synth_ai.store.batches import Score
@@ -186,21 +187,33 @@ class JudgeQueue:
         if isinstance(found, Judgement):
             return self._keep(judge, slot, found, Spend())
         sitting, case = self._sitting, Case(slot.seed, slot.text, slot.task, found)
+        if judge.is_paid:
+            return await self._ask_paid(judge, slot, case)
+        return self._settle(judge, slot, await sitting.executor.judge(judge, case, Desk()))
+
+    async def _ask_paid(self, judge: Judge, slot: Finished, case: Case) -> dict[str, float | None]:
+        sitting = self._sitting
         owner, replays, verdict = Owner(*slot[:4], judge=judge.name), Replays(), None
         # The answer that gave an error would give it again.
         earlier = slot.judged.get(judge.name)
         is_retry = earlier and earlier.error and not sitting.settings.replay_only
-        if judge.is_paid and not (is_retry or self._office.judges_anew):
+        if not (is_retry or self._office.judges_anew):
             replays = await self._office.replays(owner, has_own=slot.is_from_store)
         desk = RunDesk(self._office, owner, replays, judge.timeout)
         async with desk.open():
             verdict = await sitting.executor.judge(judge, case, desk)
         if verdict is None or desk.is_halted:
             return {}
+        if desk.log is not None:  # Its calls have been charged.
+            return self._keep(judge, slot, verdict, Spend())
+        return self._settle(judge, slot, verdict)
+
+    def _settle(self, judge: Judge, slot: Finished, verdict: Judgement) -> dict[str, float | None]:
+        """Charge the usage that the judge states, and keep its score."""
         usage = Spend()
-        if verdict.usage and desk.log is None:
+        if verdict.usage:
             must_measure = None if verdict.error else f"judge `{judge.name}`"
-            usage = sitting.spend(verdict.usage, verdict.model, must_measure)
+            usage = self._sitting.spend(verdict.usage, verdict.model, must_measure)
         return self._keep(judge, slot, verdict, usage)
 
     def _keep(

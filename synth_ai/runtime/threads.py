@@ -18,6 +18,8 @@ from concurrent.futures import Future
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
+from synth_ai.runtime.mailbox import awaitable
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10
@@ -37,7 +39,7 @@ async def run_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any
     """Call `function` at once on a daemon thread. Cancelling abandons the call."""
     result = _submit(function, args, kwargs)
     try:
-        return await asyncio.wrap_future(result)  # type: ignore[no-any-return]
+        return await awaitable(result)  # type: ignore[no-any-return]
     except asyncio.CancelledError:
         _abandoned[result] = _cpu_seconds(result)
         result.add_done_callback(lambda _: _abandoned.pop(result, None))
@@ -45,7 +47,7 @@ async def run_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any
 
 
 def start_in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
-    return asyncio.wrap_future(_submit(function, args, kwargs))
+    return awaitable(_submit(function, args, kwargs))
 
 
 def submit_to_thread(function: Callable[[], T]) -> Future[T]:

@@ -13,11 +13,12 @@ import signal
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
+
+from synth_ai.runtime.mailbox import Mailbox
 
 log = logging.getLogger(__name__)
 
@@ -62,51 +63,13 @@ class _Call:
 _current_call: contextvars.ContextVar[_Call | None] = contextvars.ContextVar("call", default=None)
 
 
-class _Mailbox:
-    """Hands calls to a loop on another thread, waking it once for however many there are.
-
-    With a `call_soon_threadsafe` for each, trivial rollouts took about a quarter more CPU time.
-    """
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._letters: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
-        self._is_woken = self._is_wake_scheduled = False
-
-    def post(self, function: Callable[..., Any], *args: Any) -> None:
-        """From any thread."""
-        self._letters.append((function, args))
-        self._wake()
-
-    def post_with_others(self, function: Callable[..., Any], *args: Any) -> None:
-        """From a loop, which first finishes its round, so the threads trade the GIL less often."""
-        self._letters.append((function, args))
-        if not self._is_wake_scheduled:
-            self._is_wake_scheduled = True
-            asyncio.get_running_loop().call_soon(self._wake, context=contextvars.Context())
-
-    def deliver(self) -> None:
-        """On the receiving loop."""
-        self._is_woken = False
-        for _ in range(len(self._letters)):
-            function, args = self._letters.popleft()
-            function(*args)
-
-    def _wake(self) -> None:
-        self._is_wake_scheduled = False
-        if not self._is_woken:
-            self._is_woken = True
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self.deliver, context=contextvars.Context())
-
-
 class UserLoop:
     """`run` is called from the engine's loop; what it is given runs on `loop`."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._inbox = _Mailbox(loop)
-        self._outbox: _Mailbox | None = None
+        self._inbox = Mailbox(loop)
+        self._outbox: Mailbox | None = None
         self._calls: set[_Call] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._owners: weakref.WeakKeyDictionary[Any, _Call] = weakref.WeakKeyDictionary()
@@ -165,7 +128,7 @@ class UserLoop:
             raise LoopStuck
         engine = asyncio.get_running_loop()
         if self._outbox is None:
-            self._outbox = _Mailbox(engine)
+            self._outbox = Mailbox(engine)
             engine.call_later(_TICK_SECONDS, self._watch, time.monotonic())
         call = _Call(engine.create_future(), time.monotonic() + (timeout or math.inf), attendant)
         self._calls.add(call)
