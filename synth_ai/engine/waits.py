@@ -10,6 +10,7 @@ from synth_ai.engine.control import Sitting
 from synth_ai.inference import background
 from synth_ai.inference.errors import ModelError
 from synth_ai.inference.pace import Pace
+from synth_ai.runtime.mailbox import Mailbox
 
 
 class Seat:
@@ -58,7 +59,7 @@ class Waits:
 
     def __init__(self, sitting: Sitting) -> None:
         self._sitting = sitting
-        self._engine = asyncio.get_running_loop()
+        self._engine = Mailbox(asyncio.get_running_loop())
         self._paces: dict[str, Pace] = {}
         self._open: dict[asyncio.Timeout, bool] = {}
         sitting.control.on_stop = self._on_stop
@@ -76,8 +77,7 @@ class Waits:
         return self._paces[server]
 
     def to_engine(self, function: Callable[..., None], *arguments: object) -> None:
-        with contextlib.suppress(RuntimeError):  # The run has ended.
-            self._engine.call_soon_threadsafe(function, *arguments)
+        self._engine.post(function, *arguments)
 
     async def unless_stopped(self, wait: Callable[[], Awaitable[None]], *, is_judge: bool) -> bool:
         """False if the wait gave way to the end of the run."""

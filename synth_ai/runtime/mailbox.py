@@ -20,7 +20,7 @@ class Mailbox:
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = weakref.proxy(loop)
+        self._loop = loop
         self._letters: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
         self._is_woken = self._is_wake_scheduled = False
 
@@ -39,19 +39,24 @@ class Mailbox:
     def deliver(self) -> None:
         """On the receiving loop."""
         self._is_woken = False
-        for _ in range(len(self._letters)):
-            function, args = self._letters.popleft()
-            function(*args)
+        try:
+            for _ in range(len(self._letters)):
+                function, args = self._letters.popleft()
+                function(*args)
+        except BaseException:
+            self._wake()  # For the letters behind it.
+            raise
 
     def _wake(self) -> None:
         self._is_wake_scheduled = False
         if not self._is_woken:
             self._is_woken = True
-            with contextlib.suppress(RuntimeError, ReferenceError):  # The loop has closed.
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self.deliver, context=contextvars.Context())
 
 
-_for_results = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Mailbox]()
+# Each lives as long as a result is on its way.
+_for_results = weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Mailbox]()
 
 
 def awaitable(source: Future[T]) -> asyncio.Future[T]:

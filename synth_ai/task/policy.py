@@ -1,6 +1,5 @@
 """The model's side of one rollout of a `@task_app`."""
 
-import asyncio
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figu
 from synth_ai.inference.errors import ModelError, ModelUnreachable
 from synth_ai.inference.hints import inject_system_hint
 from synth_ai.inference.servers import find_url, key_for, origin
+from synth_ai.runtime.mailbox import awaitable
 from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task._conversation import Conversation
 
@@ -175,7 +175,7 @@ class Policy:
 
     async def _call(self, body: dict[str, Any]) -> Completion:
         with self._started(body) as call:
-            return self._record(body, await asyncio.wrap_future(call))
+            return self._record(body, await awaitable(call))
 
     def _chat_body(
         self, messages: Messages, tools: Tools, sampling: dict[str, Any]

@@ -98,7 +98,7 @@ def check_replay(world, url):
 @pytest.mark.parametrize(
     "number",
     [
-        pytest.param(number, marks=[pytest.mark.slow] * (number >= 12))
+        pytest.param(number, marks=[pytest.mark.slow] * (number >= 4))
         for number in range(int(os.environ.get("SYNTH_TEST_DRAWS", 36)))
     ],
 )
