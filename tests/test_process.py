@@ -165,6 +165,7 @@ while not os.path.exists("pid"):
     assert_grandchild_ends()
 
 
+@pytest.mark.slow
 def test_hundreds_at_once_off_the_main_thread_leak_no_descriptor(request):
     count = 300
     os.mkfifo("gate")

@@ -131,6 +131,7 @@ def test_runs_pair_by_qid_and_an_older_run_does_not_overwrite_a_newer():
     assert stats()["models"]["m"]["run_id"] == new["run_id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "more", "message"),
     [

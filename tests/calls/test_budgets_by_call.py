@@ -46,6 +46,7 @@ def test_an_app_cannot_catch_the_end_of_the_budget_and_score_it(is_async):
     assert (arm.official.mean, model.billed) == (1, 10)
 
 
+@pytest.mark.slow
 def test_rollouts_do_not_starve_a_paid_judge():
     async def slowly(request):
         await asyncio.sleep(0.03)

@@ -20,6 +20,7 @@ from tests.support import cli_json, exported, query, run_cli, started, wait_unti
 VERDICT = says('{"reason": "fine", "score": 1}', tokens=(95, 5))
 
 
+@pytest.mark.slow
 def test_a_mended_app_is_graded_on_the_answers_that_it_crashed_on(trace_db):
     write_app("1 / 0")
     with ModelServer(model := Counting()) as server:

@@ -191,6 +191,7 @@ def test_calls_that_wait_together_stop_the_clock_once():
     assert 0.5 <= arm.latency_s.mean < 1.4
 
 
+@pytest.mark.slow
 def test_a_waiting_call_gives_way_to_a_spent_budget():
     def answer(request):
         if "task 1" in request.prompt:

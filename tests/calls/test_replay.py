@@ -76,6 +76,7 @@ def test_judges_are_replayed_and_neither_server_nor_key_is_needed(monkeypatch):
     assert (second.status, calls_of(second.to_dict())) == ("complete", [(0, 8)])
 
 
+@pytest.mark.slow
 def test_a_miss_fails_the_rollout_and_shows_where_the_request_differs():
     write_app()
     with ModelServer(model := Counting()) as server:

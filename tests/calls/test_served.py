@@ -114,6 +114,7 @@ def test_a_host_that_only_ever_repeats_the_body_is_not_asked_for_ever():
     assert (sent[0]["status"], len(received)) == (200, 2)
 
 
+@pytest.mark.slow
 def test_calls_are_stored_with_their_roles_and_prices(apps):
     code = """
 await policy.role("user").chat("Your hidden goal is a refund.")
@@ -157,6 +158,7 @@ def test_a_failure_brings_its_calls_and_its_exception(apps, code, kind, made, fa
     assert ("in play" in run_cli("show", "--seed", 0).stdout) == (kind == "ZeroDivisionError")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calls", [0, 1])
 def test_an_app_that_needs_no_key_tells_its_failures_only_to_one_who_has_it(tmp_path, calls):
     Path("open.py").write_text(

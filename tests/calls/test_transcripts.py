@@ -147,6 +147,7 @@ def test_an_agent_and_a_simulated_user():
     assert "needs --seed" in run_cli("show", "--call", 1, expect=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tools", "side"), [(TOOLS, AGENT), (None, CUSTOMER)])
 def test_a_user_played_by_the_policy_is_never_spliced_in(tools, side):
     with ModelServer(Counting()) as server:
@@ -162,6 +163,7 @@ def test_a_user_played_by_the_policy_is_never_spliced_in(tools, side):
     ]
 
 
+@pytest.mark.slow
 def test_rebuilt_turns_are_shown_once_as_the_model_gave_them():
     @task_app("rebuilds", tasks=[0])
     async def rebuilds(task, policy):
@@ -233,6 +235,7 @@ def test_a_failed_rollout_shows_the_request_that_failed():
         assert not re.search("<b>|<i>long|\x1b", page)
 
 
+@pytest.mark.slow
 def test_a_halted_rollout_shows_its_calls_so_far():
     write_app()
     with ModelServer(Counting()) as server:
@@ -243,6 +246,7 @@ def test_a_halted_rollout_shows_its_calls_so_far():
         assert "calls so far. user task 0" in text_of(viewer.get("/runs/latest/seeds/0"))
 
 
+@pytest.mark.slow
 def test_a_judges_calls_can_be_opened_and_are_not_exported():
     write_app()
     with ModelServer("Hi", "Bye", '{"reason": "fine", "score": 1}') as server:

@@ -146,6 +146,7 @@ def test_repeats_count_the_seed_up_once_and_a_boolean_is_sent(line):
     assert server.requests[0].body["chat_template_kwargs"]["enable_thinking"] is False
 
 
+@pytest.mark.slow
 def test_only_a_resume_that_adds_slots_to_scores_is_an_extension():
     def extensions(**given):
         evaluate("app.py", resume="latest", **given)

@@ -65,6 +65,7 @@ def test_the_documented_command_shows_the_model_the_whole_question(name, shared_
     assert (arm["scored"], arm["official"]["mean"]) == (len(known), 1)
 
 
+@pytest.mark.slow
 def test_arms_with_their_own_templates_and_system_messages_pair_and_resume():
     Path("conf").mkdir()
     Path("conf/whole.j2").write_bytes(b"\xef\xbb\xbf{{ Body }}\r\n{{ question }}\r\n \r\n")
@@ -197,6 +198,7 @@ def test_the_grader_is_doubted_when_most_wrong_replies_hold_the_gold(said, is_do
         assert 'Seed 1 has the gold "Rome" and the reply "I say Rome, surely"' in note
 
 
+@pytest.mark.slow
 def test_a_comparison_across_versions_gets_a_caution_and_a_replay_mends_it():
     rows = [{"prompt": row["body"], "answer": row["answer"]} for row in STORIES]
     with ModelServer(counts) as server:

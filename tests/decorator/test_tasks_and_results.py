@@ -99,6 +99,7 @@ json_values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(json_values)
 def test_the_hash_of_a_json_task_is_its_fingerprint(task):
     (info,) = app([task]).task_app_config.provide_task_instances([0])

@@ -123,6 +123,7 @@ def test_with_no_model_it_says_what_to_pass():
         evaluate(url=server.origin)
 
 
+@pytest.mark.slow
 def test_a_bad_reply_costs_its_own_seed_only(monkeypatch, trace_db):
     monkeypatch.setattr(outcomes, "MAX_REPLY_BYTES", 100_000)
     answers = {
@@ -179,6 +180,7 @@ def play(model, **settings):
     return evaluate(three_turns, model="m", inference_url=model.url, **{"seeds": 0, **settings})
 
 
+@pytest.mark.slow
 def test_a_refused_call_is_retried_without_the_episode():
     with ModelServer("a", "b", refusal(429), "c") as model:
         assert play(model).arms[0].attempts == 1

@@ -138,6 +138,7 @@ def test_maskings_are_counted(monkeypatch):
     assert "masked in 2 places" in str(summary)
 
 
+@pytest.mark.slow
 def test_cached_input_has_its_own_price_also_when_that_is_set_later(trace_db):
     reply = says("4", tokens=(1000, 100), prompt_tokens_details={"cached_tokens": 800})
     price = {"input": 10, "output": 20}
@@ -149,6 +150,7 @@ def test_cached_input_has_its_own_price_also_when_that_is_set_later(trace_db):
     assert arm.usage.cost_usd == pytest.approx(2 * 0.0048)
 
 
+@pytest.mark.slow
 def test_budgets_see_upstream_cost_and_hidden_reasoning():
     byok = says("4", cost=0.05, is_byok=True, cost_details={"upstream_inference_cost": 0.95})
     with ModelServer(byok) as server:

@@ -83,6 +83,7 @@ def test_finished_work_survives_and_resume_runs_the_rest_once(stop, trace_db):
             assert [server.tries[seed] for seed in range(10)] == [1] * 3 + [2] * 7
 
 
+@pytest.mark.slow
 def test_a_reply_is_not_rolled_out_again_for_a_judge_that_was_cut_off(project):
     edit("judges.py", "    return weight", "    __import__('time').sleep(PAUSE)\n    return weight")
     edit("judges.py", "PAUSE", "int(__import__('os').environ['PAUSE'])")

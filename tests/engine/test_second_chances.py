@@ -45,6 +45,7 @@ def test_an_exception_after_the_answer_is_final_and_comes_with_advice():
     assert 'sums.py", line 6' in run_cli("show", "--seed", 7).stdout
 
 
+@pytest.mark.slow
 def test_a_served_app_says_that_its_exception_is_final():
     Path("sums.py").write_text(SUMS)
     port, env = free_port(), {"ENVIRONMENT_API_KEY": "k"}

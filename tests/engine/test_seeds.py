@@ -46,6 +46,7 @@ def test_the_seeds_chosen(settings, seeds):
     assert chosen(**settings) == seeds
 
 
+@pytest.mark.slow
 def test_a_sample_is_seeded_and_drawn_from_the_whole_set():
     sample = chosen(sample=4)
     assert len(set(sample)) == 4

@@ -22,6 +22,7 @@ class OneObject(AppServer):
         return document({"task": {"id": "one"}, **told})
 
 
+@pytest.mark.slow
 def test_one_that_says_nothing_of_tasks_is_not_asked_for_each():
     with OneObject(metadata=lambda seed: None) as server:
         result = evaluate(url=server.origin, model="m", seeds="0-399", concurrency=16)

@@ -39,6 +39,7 @@ def tiny_run(**settings):
     return evaluate(config="tiny_eval.toml", **settings)
 
 
+@pytest.mark.slow
 def test_in_process_and_later_from_the_store(tiny, trace_db):
     live = run_cli("eval", "--trace-db", trace_db, env={"TINY_LOG": "log"})
     assert_has_the_old_lines(live.stdout)

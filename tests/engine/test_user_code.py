@@ -129,6 +129,7 @@ def test_a_waiting_judge_holds_up_no_rollout_and_sees_a_committed_reply(is_async
     assert (arm.judges["j"].n, arm.judges["j"].mean) == (40, 19.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("misdeed", ["time.sleep(600)", "sys.exit(3)", "return 'high'"])
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_a_judge_that_misbehaves_errs_on_that_slot_only(kind, misdeed, monkeypatch):

@@ -90,6 +90,7 @@ def test_chat_holds_whole_conversations_in_the_fine_tuning_form(store):
     assert examples[1]["metadata"].items() >= {"score": 1, "repeat": 0, "model": "weak"}.items()
 
 
+@pytest.mark.slow
 def test_min_score_follows_the_named_score_and_says_what_it_left_out(store):
     flags = ("weak", "--score", "brevity", "--min-score", 0.3)
     said = attempt(store, *flags, "--format", "chat", "-o", "out").stderr
@@ -314,6 +315,7 @@ def test_an_output_that_cannot_be_written_is_named(store):
     assert "Cannot write .: Is a directory" in attempt(store, "-o", ".").stderr
 
 
+@pytest.mark.slow
 def test_an_export_keeps_the_permissions_of_the_file_that_it_replaces(tiny):
     run_cli("eval")
     (private := tiny / "private.jsonl").touch(0o600)

@@ -166,6 +166,7 @@ def test_a_bad_request_gets_a_4xx_and_costs_nothing(monkeypatch):
     assert (len(server.requests), run.arms[0].calls.failed) == (1, 0)
 
 
+@pytest.mark.slow
 @each_dialect
 def test_an_error_has_the_dialects_form_and_neither_the_key_nor_a_call_to_retry(route, monkeypatch):
     monkeypatch.setenv("INFERENCE_API_KEY", KEY)

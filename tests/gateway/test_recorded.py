@@ -112,6 +112,7 @@ def test_an_app_at_a_url_is_given_the_named_gateway_in_the_shape_that_it_expects
     assert (arm.official.mean, arm.calls.made, arm.usage.input_tokens) == (1, 1, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_served", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_task_apps_own_calls_are_counted_once_and_replayed(is_served, tmp_path, monkeypatch):
     write_app("int(reply.text)")

@@ -104,6 +104,7 @@ def test_rescore_and_resume_notice_a_module_and_force_judges_anew():
     assert means(cli_json("rescore", "--force")) == {"q": 0, "q@1": 1, "q@2": 0}
 
 
+@pytest.mark.slow
 def test_a_moved_folder_changes_nothing(tmp_path, tmp_path_factory):
     old = shutil.copytree(tmp_path, tmp_path_factory.mktemp("moving") / "old")
     run_cli("eval", cwd=old)
@@ -124,6 +125,7 @@ def test_a_run_of_the_release_goes_on_and_is_covered_from_then():
     assert means(cli_json("rescore")) == {"q": 0, "q@1": 1}
 
 
+@pytest.mark.slow
 def test_a_changed_schema_file_is_a_changed_judge():
     judges = [{"name": "q", "builtin": "json_schema", "schema": "schema.json"}]
     Path("schema.json").write_text('{"type": "object"}')

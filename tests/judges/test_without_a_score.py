@@ -54,6 +54,7 @@ def test_the_judge_leads(server, more):
     check(cli_json("eval", "app.py", *flags(server), *more))
 
 
+@pytest.mark.slow
 def test_a_served_app_may_give_no_score(server, monkeypatch):
     monkeypatch.setenv("ENVIRONMENT_API_KEY", "key-of-the-app")
     port = free_port()

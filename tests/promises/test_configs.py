@@ -67,6 +67,7 @@ def test_the_model_judges_options_arrive():
         assert not request.body.get("stream")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "values"),
     [("grader", "integer number choice text exact"), ("answer_form", "label text index0 index1")],
@@ -83,6 +84,7 @@ def test_a_datasets_words(key, values):
         assert shown["settings"]["dataset"][key] == value
 
 
+@pytest.mark.slow
 def test_the_filters_keys():
     run_cli("eval", *project.ARMS)
     Path("filter.toml").write_text(project.FILTER)

@@ -30,6 +30,7 @@ def test_it_is_sound_and_holds_no_key_or_path(release):
     assert set(re.findall(r'"(/\w+)/', said)) <= {"/project"}
 
 
+@pytest.mark.slow
 def test_a_run_stopped_in_an_episode_pays_only_for_what_it_had_not_asked():
     with ModelServer(answer) as server:
         summary = cli_json("resume", "halfway", env={"INFERENCE_URL": server.url})
@@ -42,6 +43,7 @@ def test_a_run_stopped_in_an_episode_pays_only_for_what_it_had_not_asked():
     assert (arm["calls"]["replayed"], arm["judges"]["fair"]["n"]) == (CALLS - 1, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("run", "rollouts"), [("calls", 2), ("replayed", 1)])
 def test_its_calls_answer_a_new_run_in_every_dialect(run, rollouts):
     [arm] = cli_json("eval", "--config", "agent.toml", "--replay", run, "--replay-only")["arms"]
@@ -53,6 +55,7 @@ def test_its_calls_answer_a_new_run_in_every_dialect(run, rollouts):
     assert (arm["calls"]["made"], arm["calls"]["replayed"]) == (0, rollouts * (CALLS + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["calls", "replayed"])
 def test_a_large_image_comes_back_whole_also_once_another_run_with_it_is_gone(run):
     for other in {"calls", "replayed", "halfway"} - {run}:
@@ -63,6 +66,7 @@ def test_a_large_image_comes_back_whole_also_once_another_run_with_it_is_gone(ru
     assert image in json.dumps(exported(run)[-1]["messages"])
 
 
+@pytest.mark.slow
 def test_its_draw_can_be_finished_and_its_labels_then_correct_a_mean():
     run_cli("labels", "sample", "labelled", "--again", "--output", "left.jsonl")
     left = [json.loads(line) for line in Path("left.jsonl").read_text().splitlines()]

@@ -75,6 +75,7 @@ def test_its_traces_still_filter(release):
     assert len(Path("good.jsonl").read_text().splitlines()) == 6
 
 
+@pytest.mark.slow
 def test_its_schema_becomes_that_of_a_new_store(release):
     for location in (STORE, "new.db"):
         run_cli("eval", "app.py", "--seeds", 1, "--trace-db", location)

@@ -91,6 +91,7 @@ def test_a_group_is_estimated_as_a_run_of_its_seeds_would_be(arm):
     }
 
 
+@pytest.mark.slow
 @given(ARMS, ARMS)
 def test_a_seed_is_paired_or_lost_or_waiting(baseline, arm):
     pairs, before, after = Pairs(columns(baseline), columns(arm)), means(baseline), means(arm)
@@ -116,6 +117,7 @@ def test_results_follow_their_tasks_to_other_seeds(arm, matches):
     assert as_lists(columns(arm).renumbered(matches)) == as_lists(columns(moved))
 
 
+@pytest.mark.slow
 @given(ARMS)
 def test_a_whole_seed_has_no_failed_repeat(arm):
     whole = {seed: repeats for seed, repeats in arm.items() if None not in repeats}

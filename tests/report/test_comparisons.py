@@ -36,6 +36,7 @@ def run(app, model=("a", "b"), **settings):
     return evaluate(app, model=list(model), **{"seeds": "all", "concurrency": 8, **settings})
 
 
+@pytest.mark.slow
 def test_repeats_are_averaged_within_a_seed_and_give_pass_at_k():
     once = run(scripted(lambda _, seed, __: seed < 5, 10), "a").arms[0].official
     alike = run(scripted(lambda _, seed, __: seed < 5, 10), "a", repeats=8).arms[0].official
@@ -61,6 +62,7 @@ def test_an_interval_that_cannot_be_known_is_null():
     assert (arm.official.mean, arm.official.ci) == (37.5, None)
 
 
+@pytest.mark.slow
 def test_arms_run_side_by_side_in_balanced_order():
     played = []
     run(scripted(lambda *slot: played.append(slot) or 1, 12), "abc", concurrency=1)
@@ -73,6 +75,7 @@ def test_arms_run_side_by_side_in_balanced_order():
     assert "tokens" not in shown
 
 
+@pytest.mark.slow
 def test_pass_fail_arms_get_exact_mcnemar(trace_db):
     live = run(scripted(ten_against_two), trace_db=trace_db)
     [result] = live.comparisons
@@ -90,6 +93,7 @@ def test_pass_fail_arms_get_exact_mcnemar(trace_db):
     assert "b is worse than a (+0.200" in turned
 
 
+@pytest.mark.slow
 def test_repeats_that_agree_settle_no_more_than_one_rollout_does():
     app = scripted(lambda model, seed, _: model == "a" or seed >= 4, 8)
     for repeats in (1, 2, 5):
@@ -100,6 +104,7 @@ def test_repeats_that_agree_settle_no_more_than_one_rollout_does():
     assert run(mixed, repeats=2).comparisons[0].method == "t"
 
 
+@pytest.mark.slow
 def test_other_scores_get_a_t_test_on_seed_means_with_holms_correction():
     def score(model, seed, repeat):
         return random.Random(f"{model}{seed}{repeat}").random() * 0.8 + 0.06 * "abc".index(model)
@@ -181,6 +186,7 @@ def test_fail_under_and_the_order_of_exit_codes(tiny):
     run_cli("eval", "--fail-under", 0.9, "--set", "env_config.faults.0=aborted", expect=3)
 
 
+@pytest.mark.slow
 def test_runs_whose_seeds_mean_different_tasks_are_refused(tiny):
     played = []
     run(scripted(lambda *_: 1), "a", name="first")
@@ -248,6 +254,7 @@ def test_a_race_against_a_stored_run_on_a_judge():
     assert (summary.status, summary.comparisons[0].verdict) == ("decided", "worse")
 
 
+@pytest.mark.slow
 def test_a_race_needs_its_scores_in_range():
     app = scripted(lambda *slot: 10 * race_score(*slot), 600)
     with pytest.raises(SynthError, match="outside the score_range of 0 to 1"):

@@ -175,6 +175,7 @@ def test_second_chances_show_in_the_list_the_verdict_and_a_later_runs_notes(monk
     assert "8 rollouts that had a second chance" in summary.comparisons[0].sentence
 
 
+@pytest.mark.slow
 def test_an_arm_finds_its_namesake_when_one_run_has_fewer_models():
     Path("eval.toml").write_text('[eval]\nmodel = ["small", "large"]\narms = { a = {}, b = {} }')
     evaluate("app.py", config="eval.toml", name="both")

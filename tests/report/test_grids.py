@@ -84,6 +84,7 @@ def test_prompts_by_models_give_one_ranked_table():
     assert cli_json("show", "--lower-is-better")["ranking"][0]["arm"] == "guess/s"
 
 
+@pytest.mark.slow
 def test_the_choice_of_the_best_is_allowed_for():
     # Six losses have a p of 1/32, and three arms make three pairs.
     app = scripted(lambda model, seed, _: seed >= {"a": 6, "b": 0, "c": 7}[model])
@@ -96,6 +97,7 @@ def test_the_choice_of_the_best_is_allowed_for():
     assert [row.p_value for row in rows] == [None, pytest.approx(3 / 32), pytest.approx(3 / 64)]
 
 
+@pytest.mark.slow
 def test_an_arm_that_leads_by_failing_is_not_said_to_beat_the_others():
     def score(model, seed, _):
         return 1 / (seed < 20) if model == "a" else 1 / 0 if model == "d" else seed < 20

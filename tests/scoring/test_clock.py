@@ -139,6 +139,7 @@ def assert_running(service):
     wait_until(lambda: service.time()["elapsed_seconds"] > before, "the clock to run")
 
 
+@pytest.mark.slow
 def test_an_evaluation_does_not_cancel_a_manual_pause(service):
     service.register()
     service.operate("start_timer")

@@ -70,6 +70,7 @@ def test_an_unknown_direction_is_warned_of(service, direction):
     assert service.submit(0.5)["aggregate_improvement"] == 0.5
 
 
+@pytest.mark.slow
 def test_force_sets_the_old_log_aside_and_keeps_the_token(service, meanwhile):
     service.register()
     service.submit(5)

@@ -112,6 +112,7 @@ def test_inline_names_cannot_leave_the_folder(service, temp):
     assert not list(temp.iterdir())
 
 
+@pytest.mark.slow
 def test_the_body_has_a_limit_whether_or_not_it_is_declared(service):
     service.register()
     body = b'{"eval_token": "%s", "predictions": {"a": 1}}' % TOKEN.encode()

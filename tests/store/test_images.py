@@ -97,6 +97,7 @@ def test_judges_exports_and_filter_get_it_whole(trace_db):
         assert url(0) in text and url(1) in text and "synthai/" not in text, file
 
 
+@pytest.mark.slow
 def test_any_text_comes_back_as_it_was():
     heads = [
         '"',

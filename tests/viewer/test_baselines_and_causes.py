@@ -23,6 +23,7 @@ def test_a_comparison_of_two_runs_sets_arms_against_their_namesakes():
     assert re.findall(r"\w+ of \d\d", pair)[-2:] == ["large of 19", "large of 11"]
 
 
+@pytest.mark.slow
 def test_a_cause_leads_to_its_own_rollouts():
     @task_app("app", tasks=list(range(6)))
     async def app(task, policy):

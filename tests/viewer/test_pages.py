@@ -156,6 +156,7 @@ def test_side_by_side_shows_the_repeat_that_differs(trace_db):
         assert seeds_of(viewer.get("/runs/after/seeds/0")) == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_seed_that_got_worse_opens_on_a_repeat_that_got_worse():
     scores = [1, 0.5, 1, 1, refusal(400), 1, 0.75, 0]
 
@@ -210,6 +211,7 @@ def test_a_rollout_shows_attempts_thinking_images_and_the_raw_reply():
         assert viewer.get("/runs/latest/rollouts/0/reply").json() == reply
 
 
+@pytest.mark.slow
 def test_replies_of_any_shape_have_a_page():
     odd = [None, 3, "text", [], [None, 1, [2]], {}, {"text": 1, "image_url": 2, "source": 3}]
     replies = [
@@ -227,6 +229,7 @@ def test_replies_of_any_shape_have_a_page():
             assert f"Seed {seed} –" in text_of(viewer.get(f"/runs/latest/seeds/{seed}"))
 
 
+@pytest.mark.slow
 def test_a_kept_summary_gives_way_when_the_run_changes():
     with AppServer(lambda seed, tries: seed < 2) as app, viewing("s.db") as viewer:
         evaluate(url=app.origin, model="m", seeds="0-1", trace_db="s.db")

@@ -103,6 +103,7 @@ def test_a_long_field_of_a_task_is_all_there():
     assert "A step.\n#### 18" in pages()[0]
 
 
+@pytest.mark.slow
 def test_a_task_is_shown_whole_with_its_info_and_is_no_message():
     @task_app("quiz", tasks=[{"choices": ["red", "green"], "shots": [PIXEL], "gold": "green"}])
     def quiz(task, policy):

@@ -95,6 +95,7 @@ def test_the_cost_includes_the_judges():
         assert "$2.51" in run_cli(*command).stdout, command
 
 
+@pytest.mark.slow
 def test_a_metric_and_a_judge_of_one_name_each_lead_to_their_own_values():
     replies = [{"score": 1, "metrics": {"length": seed // 3}} for seed in range(4)]
     run_replies("s.db", replies, judges={"length": lambda payload: payload["seed"] < 2})
