@@ -35,6 +35,8 @@ def command(
     from synth_ai.errors import StoreError
     from synth_ai.kinds import kind_of
     from synth_ai.report.model import SCHEMA
+    from synth_ai.report.notes import command_to_go_on
+    from synth_ai.report.plain import printable
     from synth_ai.report.rollouts import reply_of
     from synth_ai.report.text import transcript as text
     from synth_ai.report.text.screen import screen_lines
@@ -57,6 +59,8 @@ def command(
                 document, lines = summary.to_dict(), summary_lines(summary)
                 if window:
                     lines = await screen_lines(database, found, summary, given, window)
+            if window and (going_on := command_to_go_on(database, found, summary)):
+                lines = [*lines, printable(f"To go on: {going_on}")]
             return print_result(as_json, document, lines)
         positions: Sequence[int] = []
         if seed in _STORABLE_SEEDS:

@@ -14,7 +14,7 @@ from synth_ai.report.model import Comparison, Flips
 from synth_ai.report.sides import labels_of, setting_changes
 from synth_ai.report.source import Source
 from synth_ai.report.verdicts import sentence
-from synth_ai.stats.arrays import Ints, np
+from synth_ai.stats.arrays import Floats, Ints, np
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
 from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
@@ -33,6 +33,7 @@ class Pairs:
         failed = seed_column(sorted({*baseline.failed_seeds.tolist(), *arm.failed_seeds.tolist()}))
         means = zip(baseline.means_of(failed), arm.means_of(failed), strict=True)
         self.lost = [pair for pair in means if None in pair]
+        self._failed, self._unpaired = failed, (baseline, arm)
         baseline, arm = baseline.paired_with(arm), arm.paired_with(baseline)
         self._sides, self.seeds = (baseline, arm), arm.by_seed.seeds
         self.baseline, self.arm = baseline.by_seed.means, arm.by_seed.means
@@ -41,6 +42,19 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.seeds)
+
+    @property
+    def lost_repeats(self) -> int:
+        """The failures of seeds that are paired all the same, on their other repeats."""
+        paired = np.intersect1d(self._failed, self.seeds, assume_unique=True)
+        return sum(int(side.failures_of(paired).sum()) for side in self._sides)
+
+    def differences_if(self, baseline_fill: float, arm_fill: float) -> Floats:
+        """Had each side's failures scored so. The lost pairs come after the others."""
+        lost = np.setdiff1d(self._failed, self.seeds, assume_unique=True)
+        seeds, (baseline, arm) = np.append(self.seeds, lost), self._unpaired
+        with np.errstate(all="ignore"):
+            return arm.means_if(seeds, arm_fill) - baseline.means_if(seeds, baseline_fill)
 
     @property
     def is_pass_fail(self) -> bool:
@@ -120,11 +134,11 @@ class _Test:
         ends = [*self.score_range, *self.pairs.extremes]
         return min(ends), max(ends)
 
-    def run(self, invented: Sequence[float] = ()) -> PairedTest:
-        """With the `invented` differences added to the real ones."""
-        differences, clusters = np.append(self.pairs.differences, invented), None
+    def run(self, differences: Floats) -> PairedTest:
+        """One for each pair, and then any for the lost ones."""
+        clusters = None
         if self.clusters is not None:
-            apart = -1 - np.arange(len(invented))
+            apart = -1 - np.arange(len(differences) - len(self.pairs))
             clusters = np.append(self.clusters.clusters_of(self.pairs.seeds), apart)
         binary = self.pairs.is_pass_fail and self.score_range == (0, 1)
         low, high = self.bounds
@@ -243,10 +257,11 @@ def _test(
         arm_mean=mean(pairs.arm) if pairs else None,
         flips=_flips(pairs, criteria.sense),
         lost_pairs=len(pairs.lost),
+        lost_repeats=pairs.lost_repeats,
         is_extended=is_extended,
     )
     test = _Test(result, pairs, bounds, clusters)
-    fixed = test.run()
+    fixed = test.run(pairs.differences)
     result.delta, result.ci, result.method = fixed.delta, fixed.ci, fixed.method
     result.p_value_raw = fixed.p_value
     if is_extended:
@@ -285,20 +300,18 @@ def verdict_of(delta: float | None, p_value: float | None, criteria: Criteria) -
 
 def _could_be_overturned(test: _Test, family: Sequence[_Test], criteria: Criteria) -> bool:
     """Whether the verdict changes if all that failed had gone wholly one way, or the other."""
-    if not test.pairs.lost:
+    if not test.result.has_losses:
         return False
     result, (low, high) = test.result, test.bounds
     is_decided_race = result.method == ANYTIME_VALID and result.verdict != "inconclusive"
     others = [other.result.p_value_raw for other in family if other is not test]
-    for baseline_fill, arm_fill in ((low, high), (high, low)):
-        invented = [
-            (arm_fill if after is None else after) - (baseline_fill if before is None else before)
-            for before, after in test.pairs.lost
-        ]
+    for fills in ((low, high), (high, low)):
+        differences = test.pairs.differences_if(*fills)
+        invented = differences[len(test.pairs) :].tolist()
         # A race ends on the very pair that decides it, so it has nothing to spare.
         if is_decided_race and any(each * (result.delta or 0) < 0 for each in invented):
             return True
-        extreme = test.run(invented)
+        extreme = test.run(differences)
         corrected = holm([extreme.p_value, *others])[0]
         if verdict_of(extreme.delta, corrected, criteria) != result.verdict:
             return True

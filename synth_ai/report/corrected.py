@@ -7,7 +7,7 @@ from typing import Any
 
 from synth_ai.engine.matchups import Matchup, score_range
 from synth_ai.errors import DataError
-from synth_ai.report.comparison import Pairing, verdict_of
+from synth_ai.report.comparison import Pairing, Pairs, verdict_of
 from synth_ai.report.labelled import labelled_of
 from synth_ai.report.model import CORRECTED, Comparison
 from synth_ai.report.source import Source
@@ -58,8 +58,9 @@ def corrected(
             result.delta, result.ci, result.p_value_raw = test
             result.pairs, result.labels = len(both[1].predicted), sum(s.labels for s in both)
             # A reply that the judge failed on has its labels' stratum, and is not lost.
-            result.lost_pairs = len(Pairing(source, *matchup[:2]).replies().lost)
-            result.lost_could_overturn = _could_be_overturned(result, both[1], source)
+            replies = Pairing(source, *matchup[:2]).replies()
+            result.lost_pairs, result.lost_repeats = len(replies.lost), replies.lost_repeats
+            result.lost_could_overturn = _could_be_overturned(result, replies, both[1], source)
         result.sentence = sentence(result)
         results.append(result)
     return results
@@ -111,14 +112,19 @@ def _test(baseline: Correction, arm: Correction, is_extended: bool) -> Differenc
     return difference_within(delta, (delta - (delta - low) * wider, delta + (high - delta) * wider))
 
 
-def _could_be_overturned(result: Comparison, arm: Correction, source: Source) -> bool:
-    if not (result.lost_pairs and result.ci and result.delta is not None):
+def _could_be_overturned(
+    result: Comparison, replies: Pairs, arm: Correction, source: Source
+) -> bool:
+    if not (result.has_losses and result.ci and result.delta is not None):
         return False
     span, share = arm.bounds[1] - arm.bounds[0], result.lost_pairs / result.pairs
     if math.isinf(span):
         return True
+    # Replies count as 0, so this is the share of the pairs' repeats that failed, on either side.
+    unseen = float(replies.differences_if(-1, 1)[: len(replies)].sum()) / result.pairs
     for extreme in (-span, span):
-        delta, low, high = ((x + share * extreme) / (1 + share) for x in (result.delta, *result.ci))
+        shift = (share + unseen) * extreme
+        delta, low, high = ((x + shift) / (1 + share) for x in (result.delta, *result.ci))
         p_value = difference_within(delta, (low, high)).p_value
         if verdict_of(delta, p_value, source.criteria) != result.verdict:
             return True

@@ -8,6 +8,7 @@ from typing import Any, Self
 from synth_ai import jsontext
 from synth_ai.defaults import FINISHED, OFFICIAL
 from synth_ai.stats.intervals import Interval
+from synth_ai.store.failures import FAILED_SEEDS_LISTED
 
 SCHEMA = 1
 CORRECTED = "corrected"  # The method of a comparison by labels.
@@ -179,6 +180,10 @@ class FailureCause:
     seeds: list[int]  # The first few.
     id: str  # Tells it from other causes of its kind.
 
+    @property
+    def may_have_more_seeds(self) -> bool:
+        return self.count > len(self.seeds) >= FAILED_SEEDS_LISTED
+
 
 @dataclass
 class Endings:
@@ -263,6 +268,7 @@ class Comparison:
     p_value: float | None = None  # Corrected for the number of comparisons.
     p_value_raw: float | None = None
     method: str = ""
+    lost_repeats: int = 0  # Failures of seeds that are paired on their other repeats.
     lost_could_overturn: bool = False
     pairs_needed: int | None = None
     pairs_needed_by_extending: int | None = None
@@ -276,6 +282,10 @@ class Comparison:
     latency_s_delta: float | None = None
     groups: dict[str, "Comparison"] = field(default_factory=dict)
     settings: list[SettingChange] = field(default_factory=list)
+
+    @property
+    def has_losses(self) -> bool:
+        return bool(self.lost_pairs or self.lost_repeats)
 
     @property
     def unnamed_settings(self) -> list[SettingChange]:
@@ -306,6 +316,7 @@ class Ranked:
     delta: float | None = None  # The arm less the best, paired.
     p_value: float | None = None  # Corrected for the choice of the best.
     lost_pairs: int = 0
+    lost_could_overturn: bool = False
     beaten_by: str | None = None  # The cheapest arm that scores as well for less.
 
 
@@ -347,6 +358,11 @@ class Summary:
     @property
     def is_finished(self) -> bool:
         return self.status in FINISHED
+
+    @property
+    def pending_as(self) -> str:
+        """What to call the rollouts that have not run."""
+        return "not needed" if self.status == "decided" else "pending"
 
     def of_arm(self, name: str) -> Self:
         """The gates and notes stay those of the whole run."""

@@ -31,8 +31,8 @@ def run_notes(run: Run) -> list[str]:
         notes.append(f"Run {run.id} is declared synthetic, so its results are no evidence.")
     if run.status == "decided":
         notes.append(
-            f"Run {run.id} stopped once it was decided. Only a figure marked anytime-valid "
-            "allows for that; read the others as descriptive."
+            f"Run {run.id} stopped once it was decided. Only its own verdict, which is "
+            "anytime-valid, allows for that; read the other figures as descriptive."
         )
     return notes
 

@@ -43,13 +43,26 @@ def interval(bounds: Sequence[float] | None, digits: int = 3) -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, rule: bool = False) -> list[str]:
     """Lines of aligned columns, with dashes under the header if `rule`."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     if rule:
         cells.insert(1, ["-" * width for width in widths])
     return [
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        "  ".join(_padded(*each) for each in zip(row, widths, strict=True)).rstrip()
         for row in cells
     ]
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells, of which some scripts take two for a character."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def count(amount: int, noun: str) -> str:

@@ -45,6 +45,7 @@ def rank(
             if is_clear and (test.delta or 0) * criteria.sense < 0:
                 row.standing = "worse"
             row.lost_pairs = test.lost_pairs
+            row.lost_could_overturn = test.lost_could_overturn
         if row.arm in costs:
             as_good = (name for name in costs if means[name] >= means[row.arm])
             cheapest = min(as_good, key=costs.__getitem__)

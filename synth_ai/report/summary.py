@@ -63,7 +63,7 @@ async def summarise_with_shapes(
     own = Criteria.of(run)
     if replace(Criteria.of(run, given), group_by=own.group_by) != own:
         summary.gates = await own_gates(database, run)
-        summary.notes.append(f"The gates are the run's own, on `{own.score}` as it measured that.")
+        summary.notes[:0] = [f"The gates are the run's own, on `{own.score}` as it measured that."]
     elif (stored := stored_gates(run)) is not None:
         if [gate.outcome for gate in stored] != [gate.outcome for gate in summary.gates]:
             summary.notes.append("The gates are as they stood when the run ended.")
@@ -113,6 +113,8 @@ async def _summarise(
             summary.notes += add_preferences(source, matchups, figures)
             summary.notes += doubts_from_labels(source, matchups, summary.comparisons)
             summary.ranking = rank(source, sides, summary.arms, _compare)
+            if unsure := [row.arm for row in summary.ranking if row.lost_could_overturn]:
+                summary.notes.append(f"Failures could change the rank of {', '.join(unsure)}.")
         except DataError as error:
             summary.notes.append(str(error))
         _conclude(summary, criteria, figures, sides, matchups)

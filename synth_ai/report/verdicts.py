@@ -44,11 +44,16 @@ def sentence(result: Comparison) -> str:
                 )
     if result.is_extended and result.pairs:
         text += " The run was extended after a look, so this is a stricter test that allows for it."
-    if result.lost_pairs:
+    if result.has_losses:
         effect = "which could overturn" if result.lost_could_overturn else "too few to change"
-        text += f" Failures cost {count(result.lost_pairs, 'pair')}"
+        text += f" Failures cost {losses(result)}"
         text += f", {effect} this." if result.pairs else "."
     return text
+
+
+def losses(result: Comparison, adjective: str = "") -> str:
+    amounts = {"pair": result.lost_pairs, "repeat": result.lost_repeats}
+    return " and ".join(count(n, adjective + noun) for noun, n in amounts.items() if n)
 
 
 def _seeds_needed(result: Comparison) -> str:

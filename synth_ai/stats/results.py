@@ -65,6 +65,21 @@ class Results:
         found[has_result] = means[seeds.searchsorted(wanted[has_result])]
         return list(found)
 
+    def means_if(self, wanted: Ints, fill: float) -> Floats:
+        """Had each failure scored `fill`, which also stands for a seed that has not run."""
+        seeds, counts, _, means = self.by_seed
+        has_result, filled = _among(wanted, seeds), np.full(len(wanted), float(fill))
+        at = seeds.searchsorted(wanted[has_result])
+        failures = self.failures_of(wanted[has_result])
+        share = failures / (failures + counts[at])
+        with np.errstate(all="ignore"):  # A score may have no bound.
+            mixed = (1 - share) * means[at] + share * fill
+        filled[has_result] = np.where(failures, mixed, means[at])
+        return filled
+
+    def failures_of(self, wanted: Ints) -> Ints:
+        return _spans(np.sort(self.failed_seeds), wanted)[1]
+
     def means_with_failures(self) -> Floats:
         """Each seed's mean if its failures had scored 0."""
         seeds, counts, totals, _ = self.by_seed
@@ -94,8 +109,7 @@ class Results:
         new, own = seed_column(own_seeds), seed_column(own_seeds.values())
         starts, counts = _spans(self.seeds, own)
         places = np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
-        _, failures = _spans(np.sort(self.failed_seeds), own)
-        return Results(new.repeat(counts), self.values[places], new.repeat(failures))
+        return Results(new.repeat(counts), self.values[places], new.repeat(self.failures_of(own)))
 
     def split(self, names: Sequence[str], codes_of: Callable[[Ints], Ints]) -> dict[str, "Results"]:
         """By label, for those that occur. A seed's code is the place of its label in `names`."""

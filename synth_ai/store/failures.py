@@ -64,7 +64,7 @@ def causes(connection: Connection, run_id: str, arm: str) -> list[Cause]:
             + _message(connection, run_id, members[0].position),
             name,
             [each.position for each in members],
-            list(dict.fromkeys(each.seed for each in members[:FAILED_SEEDS_LISTED])),
+            list(dict.fromkeys(each.seed for each in members))[:FAILED_SEEDS_LISTED],
         )
         for kind, name, gist, members in found[:_MOST_CAUSES]
     ]

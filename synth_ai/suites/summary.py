@@ -17,7 +17,7 @@ from synth_ai.report.gates import REGRESSION
 from synth_ai.report.model import ArmSummary, Comparison, Gate, Summary
 from synth_ai.report.plain import count, interval
 from synth_ai.report.summary import iso_time, summarise
-from synth_ai.report.verdicts import p_clause
+from synth_ai.report.verdicts import losses, p_clause
 from synth_ai.stats.paired import holm
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
@@ -179,8 +179,8 @@ async def _contests(
             continue
         contests.append(Contest(cell := cells[matchup.arm.arm], result, Criteria.of(run), gate))
         if result.lost_could_overturn:
-            pairs = count(result.lost_pairs, "pair")
-            notes.append(f"Failures cost `{cell.column}` {pairs}, which could hide a change.")
+            cost = losses(result)
+            notes.append(f"Failures cost `{cell.column}` {cost}, which could hide a change.")
         elif (result.pairs + result.lost_pairs) * run.terms.repeats < cell.planned:
             paired = count(result.pairs, "seed")
             notes.append(f"`{cell.column}` shares only {paired} with its baseline.")

@@ -104,6 +104,19 @@ def test_a_seed_is_paired_or_lost_or_waiting(baseline, arm):
         for seed in sorted(baseline | arm)
         if seed not in paired and None in baseline.get(seed, []) + arm.get(seed, [])
     ]
+    tries = [side[seed] for side in (baseline, arm) for seed in paired]
+    assert pairs.lost_repeats == sum(each.count(None) for each in tries)
+
+    def filled(side, seed, fill):
+        return np.mean([fill if each is None else each for each in side.get(seed) or [None]])
+
+    failed = {seed for side in (baseline, arm) for seed in side if None in side[seed]}
+    assert list(pairs.differences_if(0, 1)) == pytest.approx(
+        [
+            filled(arm, seed, 1) - filled(baseline, seed, 0)
+            for seed in (*paired, *sorted(failed.difference(paired)))
+        ]
+    )
     values = [value for side in (baseline, arm) for seed in paired for value in scores(side)[seed]]
     assert pairs.is_pass_fail == (set(values) <= {0, 1})
     for end in (min, max):

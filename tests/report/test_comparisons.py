@@ -138,6 +138,38 @@ def test_lost_pairs_are_counted_and_weighed(wins, could_overturn):
     assert result.lost_could_overturn == could_overturn == ("could overturn" in result.sentence)
 
 
+@pytest.mark.parametrize(
+    ("whole", "lost"), [(False, "12 repeats"), (True, "1 pair and 12 repeats")]
+)
+def test_a_win_that_failed_repeats_made_is_doubted(whole, lost):
+    def score(model, seed, repeat):
+        is_right = (seed + repeat) % 2 == 0  # Both are right half the time.
+        fails = (seed < 12 and not is_right) or (whole and seed == 12)
+        return float("nan") if model == "b" and fails else is_right
+
+    [result] = run(scripted(score, 30), repeats=2, retries=0).comparisons
+    assert (result.verdict, result.lost_pairs, result.lost_repeats) == ("better", whole, 12)
+    assert result.lost_could_overturn
+    assert f"Failures cost {lost}, which could overturn this." in result.sentence
+
+
+def test_one_failed_repeat_does_not_put_a_clear_win_in_doubt():
+    def score(model, seed, repeat):
+        return float("nan") if (model, seed, repeat) == ("b", 0, 0) else model == "b"
+
+    [result] = run(scripted(score, 30), repeats=2, retries=0).comparisons
+    assert "Failures cost 1 repeat, too few to change this." in result.sentence
+
+
+def test_a_rank_that_failed_repeats_made_is_doubted():
+    def score(model, seed, repeat):
+        return float("nan") if (model, repeat) == ("c", 1) else repeat == 0
+
+    summary = run(scripted(score, 12), "abc", repeats=2, retries=0, max_error_rate=1)
+    assert [row.standing for row in summary.ranking] == ["best", "worse", "worse"]
+    assert "Failures could change the rank of a, b." in summary.notes
+
+
 def test_arms_at_two_urls_are_compared_on_tokens_and_cost_too():
     with (
         AppServer(lambda *_: costing(1, 100, 10, 0.01)) as old,

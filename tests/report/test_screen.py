@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
+from synth_ai.report.plain import table
 from tests.support import COMMAND, run_cli
 from tests.viewer.samples import run_replies
 
@@ -80,3 +81,20 @@ def test_the_worst_seeds_go_by_the_chosen_score_and_leave_out_the_best(trace_db)
     ):
         shown = at_a_terminal("show", "--trace-db", trace_db, *flags)
         assert re.findall(r"\n(\d) +([\d.]+)", shown.partition("Worst seeds")[2]) == worst
+
+
+def test_show_says_how_a_stopped_run_goes_on():
+    at_a_terminal(*EVAL, "--model", "small", "--concurrency", "1", "--budget-usd", "0.02")
+    assert at_a_terminal("show").splitlines()[-1].startswith("To go on: synth-ai resume ")
+
+
+def test_a_decided_run_has_no_pending_rollout_in_any_group():
+    shown = at_a_terminal(
+        *EVAL, *("--model", "a", "--model", "bb", "--stop-when-decided", "--concurrency", "1")
+    ) + at_a_terminal("show")
+    assert re.search(r"topic \d+ .* not needed", shown) and "pending" not in shown, shown
+
+
+def test_wide_characters_keep_a_table_in_line():
+    lines = table(["Topic", "Mean"], [["日本語", "1"], ["Zürich", "0"]])
+    assert lines == ["Topic   Mean", "日本語  1", "Zürich  0"]

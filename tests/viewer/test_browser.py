@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai import evaluate
+from synth_ai import evaluate, task_app
 from tests.app_server import AppServer
 from tests.support import run_cli
 from tests.viewer.driving import viewing
@@ -285,3 +285,20 @@ def test_the_one_file_report_needs_nothing_else(browser, store):
         assert page.locator(".entry[open]", has_text="This rollout failed").count() == 2
         assert is_harmless(page)
     assert store.elsewhere.connections == 0
+
+
+def test_a_seeds_link_in_the_report_finds_it_during_a_search(browser):
+    @task_app("wordy", tasks=list(range(200)))
+    async def app(task, policy):
+        return {"score": (task == 100) == (policy.model == "b"), "completion": "a word " * 40}
+
+    evaluate(app, model=["a", "b"], seeds="all")
+    run_cli("export", "-o", "r.html")
+    address = Path("r.html").absolute().as_uri()
+    with watched(browser, address) as page:
+        page.goto(address)
+        page.fill("#search", "word")
+        page.locator('.seeds a[href="#seed100"]').first.click()
+        for _ in range(30):  # It drifted as entries were laid out.
+            page.evaluate("new Promise(requestAnimationFrame)")
+        assert abs(page.locator('.entry[data-seed="100"]').first.bounding_box()["y"]) < 50

@@ -305,10 +305,12 @@ def _basis(arm: ArmSummary, summary: Summary) -> str:
     text = f"{arm.scored:,} of {count(arm.planned, 'rollout')} scored"
     text += f", {arm.failed:,} failed" * bool(arm.failed)
     if arm.pending:
-        text += f", {arm.pending:,} {'not needed' if summary.status == 'decided' else 'pending'}"
+        text += f", {arm.pending:,} {summary.pending_as}"
     lead = arm.estimate_of(summary.score)
     if arm.failed and lead and lead.mean_failed_as_zero is not None:
-        text += f"; {number(lead.mean_failed_as_zero)} with failures as zero"
+        what = f"{summary.score} " * (summary.score != OFFICIAL)
+        errors = " and errors" * bool(isinstance(lead, JudgeSummary) and lead.errors)
+        text += f"; {what}{number(lead.mean_failed_as_zero)} with failures{errors} as zero"
     return f"{text}."
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from synth_ai.report.model import CORRECTED, Comparison, Gate, GroupSummary, Summary
 from synth_ai.report.plain import count, difference, interval, number, one_line
-from synth_ai.report.verdicts import p_text
+from synth_ai.report.verdicts import losses, p_text
 
 _SEEDS_LISTED = 12
 _SETTINGS_LISTED = 8
@@ -24,7 +24,7 @@ def group_means(summary: Summary, *, name: Setter, label: Setter) -> Table:
     rows = [
         [
             *(label(key), name(arm.name), number(group.mean), interval(group.ci)),
-            *(f"{group.n:,}", left_out(group)),
+            *(f"{group.n:,}", left_out(group, summary)),
         ]
         for key in summary.arms[0].groups
         for arm in summary.arms
@@ -33,11 +33,11 @@ def group_means(summary: Summary, *, name: Setter, label: Setter) -> Table:
     return _with_left_out([*header, "95% interval", "Seeds"], rows)
 
 
-def left_out(group: GroupSummary) -> str:
+def left_out(group: GroupSummary, summary: Summary) -> str:
     parts = {
         f"{group.failed:,} failed": group.failed,
         count(group.errors, "judge error"): group.errors,
-        f"{group.pending:,} pending": group.pending,
+        f"{group.pending:,} {summary.pending_as}": group.pending,
     }
     return ", ".join(text for text, amount in parts.items() if amount)
 
@@ -58,7 +58,7 @@ def group_differences(
             *(label(key), f"{group.pairs:,}"),
             *(difference(group.delta, group.digits), interval(group.ci, group.digits)),
             *(p_text(group.p_value), group.outcome),
-            count(group.lost_pairs, "failed pair") if group.lost_pairs else "",
+            losses(group, "failed "),
         ]
         for key, group in result.groups.items()
     ]

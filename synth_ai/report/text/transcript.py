@@ -1,5 +1,6 @@
 """One rollout in full, for the terminal."""
 
+import json
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -46,11 +47,15 @@ def call_lines(slot: StoredSlot, each: NumberedCall) -> Iterator[str]:
         f"Seed {slot.seed}, repeat {slot.repeat}, arm {slot.arm}: call {each.number}, by "
         f"{each.speaker} ({duration(call.duration_s)}{', replayed' * call.is_replayed})",
         "\nRequest:",
-        jsontext.dumps(call.request, indent=2),
+        _as_json(call.request),
         "\nAnswer:" if each.answer else "\nNo answer:",
-        jsontext.dumps(each.answer, indent=2) if each.answer else _indented(call.error or ""),
+        _as_json(each.answer) if each.answer else _indented(call.error or ""),
     ]
     return map(printable, lines)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def _lines(record: dict[str, Any], transcript: Transcript) -> Iterator[str]:
