@@ -287,18 +287,24 @@ def test_the_one_file_report_needs_nothing_else(browser, store):
     assert store.elsewhere.connections == 0
 
 
-def test_a_seeds_link_in_the_report_finds_it_during_a_search(browser):
-    @task_app("wordy", tasks=list(range(200)))
-    async def app(task, policy):
-        return {"score": (task == 100) == (policy.model == "b"), "completion": "a word " * 40}
+def lay_out(page):
+    for _ in range(30):
+        page.evaluate("new Promise(requestAnimationFrame)")
 
-    evaluate(app, model=["a", "b"], seeds="all")
+
+def test_a_seeds_link_in_the_report_finds_it_during_a_search(browser):
+    @task_app("wordy", tasks=list(range(40)))
+    async def app(task, policy, episode):
+        episode.step("Say", "a word" if task % 6 == 1 else "A line\n" * 20, 0)
+        return {"score": task != 3 or policy.model == "b", "metrics": {"n": task, "m": task % 3}}
+
+    evaluate(app, model=["a", "b"], seeds="all", repeats=2)
     run_cli("export", "-o", "r.html")
     address = Path("r.html").absolute().as_uri()
     with watched(browser, address) as page:
         page.goto(address)
         page.fill("#search", "word")
-        page.locator('.seeds a[href="#seed100"]').first.click()
-        for _ in range(30):  # It drifted as entries were laid out.
-            page.evaluate("new Promise(requestAnimationFrame)")
-        assert abs(page.locator('.entry[data-seed="100"]').first.bounding_box()["y"]) < 50
+        lay_out(page)
+        page.locator('.seeds a[href="#seed3"]').first.click()
+        lay_out(page)
+        assert abs(page.locator('.entry[data-seed="3"]').first.bounding_box()["y"]) < 50

@@ -50,8 +50,8 @@ function openSeed(hash, status) {
     ({ dataset }) => hash === `#seed${dataset.seed}` && (!status || status === dataset.status),
   );
   for (const entry of linked) Object.assign(entry, { hidden: false, open: true });
-  // Entries off the screen have a guessed height, which an excerpt makes wrong.
-  for (const entry of entries) entry.style.contentVisibility = search.value ? "visible" : "";
+  // One that is laid out only later would grow, and push itself off the screen.
+  for (const entry of linked) entry.style.contentVisibility = "visible";
   linked[0]?.scrollIntoView();
 }
 
