@@ -54,12 +54,13 @@ def command(
         if seed is None:
             given, window = options.given(flags), window_of(sys.stdout, scrolls=True)
             summary, document, lines = await kind_of(found).overview(database, found, given, window)
+            going_on = window and command_to_go_on(database, found, summary)  # For every arm.
             if arm is not None:
                 summary = summary.of_arm(arm)
                 document, lines = summary.to_dict(), summary_lines(summary)
                 if window:
                     lines = await screen_lines(database, found, summary, given, window)
-            if window and (going_on := command_to_go_on(database, found, summary)):
+            if going_on:
                 lines = [*lines, printable(f"To go on: {going_on}")]
             return print_result(as_json, document, lines)
         positions: Sequence[int] = []

@@ -88,6 +88,12 @@ def test_show_says_how_a_stopped_run_goes_on():
     assert at_a_terminal("show").splitlines()[-1].startswith("To go on: synth-ai resume ")
 
 
+def test_the_advice_for_one_arm_is_enough_for_the_whole_run():
+    at_a_terminal(*EVAL, "--model", "a", "--model", "bb", "--budget-usd", "0.1")
+    whole, one = (at_a_terminal("show", run).splitlines()[-1] for run in ("latest", "latest:a"))
+    assert "--budget-usd" in whole and one == whole
+
+
 def test_a_decided_run_has_no_pending_rollout_in_any_group():
     shown = at_a_terminal(
         *EVAL, *("--model", "a", "--model", "bb", "--stop-when-decided", "--concurrency", "1")
