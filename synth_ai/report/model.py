@@ -268,7 +268,6 @@ class Comparison:
     p_value: float | None = None  # Corrected for the number of comparisons.
     p_value_raw: float | None = None
     method: str = ""
-    lost_repeats: int = 0  # Failures of seeds that are paired on their other repeats.
     lost_could_overturn: bool = False
     pairs_needed: int | None = None
     pairs_needed_by_extending: int | None = None
@@ -282,6 +281,7 @@ class Comparison:
     latency_s_delta: float | None = None
     groups: dict[str, "Comparison"] = field(default_factory=dict)
     settings: list[SettingChange] = field(default_factory=list)
+    lost_repeats: int = 0  # Failures of seeds that are paired on their other repeats.
 
     @property
     def has_losses(self) -> bool:

@@ -49,9 +49,11 @@ function openSeed(hash, status) {
   const linked = entries.filter(
     ({ dataset }) => hash === `#seed${dataset.seed}` && (!status || status === dataset.status),
   );
-  for (const entry of linked) Object.assign(entry, { hidden: false, open: true });
-  // One that is laid out only later would grow, and push itself off the screen.
-  for (const entry of linked) entry.style.contentVisibility = "visible";
+  for (const entry of linked) {
+    Object.assign(entry, { hidden: false, open: true });
+    // One that is laid out only later would grow, and push itself off the screen.
+    entry.style.contentVisibility = "visible";
+  }
   linked[0]?.scrollIntoView();
 }
 
