@@ -8,11 +8,12 @@ from typing import Any
 import pydantic_core
 
 MAX_DEPTH = 200
+NUMBER = (int, float)  # Written out as a union, it would be made anew for every check.
 _MAX_DIGITS = 4300  # Python reads no longer integer, so none is written.
 _ALL_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 
 _decoder = json.JSONDecoder(parse_constant=lambda _: None)
-_canonical = json.JSONEncoder(sort_keys=True, default=str)
+_canonical = json.JSONEncoder(sort_keys=True, default=str, check_circular=False)
 
 
 def loads(text: str) -> Any:
@@ -54,7 +55,7 @@ def fingerprint(value: Any) -> str:
 
 def finite(value: Any) -> float | None:
     """The value as a float if it is a finite number or a bool."""
-    if not isinstance(value, int | float):
+    if not isinstance(value, NUMBER):
         return None
     try:
         return float(value) if math.isfinite(value) else None

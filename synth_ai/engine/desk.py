@@ -1,14 +1,13 @@
 """The way of a run's model calls: replay, the budget, the server's pace, the server, the writer."""
 
 import asyncio
-import contextlib
 import copy
 import dataclasses
 import itertools
 import logging
 import time
-from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -20,7 +19,7 @@ from synth_ai.inference import background
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import Packer, answer_json
 from synth_ai.inference.calls import POLICY, WARM_UP, Call, Desk, Question, Send, request_key
-from synth_ai.inference.completion import Completion
+from synth_ai.inference.completion import Completion, changed
 from synth_ai.inference.errors import NO_QUOTA, OF_THE_REQUEST, ModelError, NotReplayed, QuotaSpent
 from synth_ai.inference.list_prices import list_price
 from synth_ai.inference.pace import Caller, Pace
@@ -117,7 +116,7 @@ class RunDesk(Desk):
         self._sitting = office.sitting
         self._timeout = timeout
         self._deadline = time.monotonic() + timeout
-        self._asked = Counter[str]()
+        self._asked: dict[str, int] = {}
         self._in_flight = 0
         self._seat, self._clock = seat or Seat(), WaitClock()
         self._callers: dict[asyncio.Task[Any] | None, tuple[Pace, Caller]] = {}
@@ -145,22 +144,22 @@ class RunDesk(Desk):
         """Whether it went on from all that the model had answered, which so had no new chance."""
         return self._replays.has_answers and not self._replays.unasked
 
-    @contextlib.asynccontextmanager
-    async def open(self) -> AsyncIterator[None]:
+    async def __aenter__(self) -> None:
         """Around the attempt. A halt ends it, once its calls in flight have been answered."""
+        self._stop = await asyncio.timeout(None).__aenter__()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *raised: Any) -> bool:
+        stop, self._stop, was_halted = self._stop, None, False
+        assert stop
         try:
-            async with asyncio.timeout(None) as stop:
-                self._stop = stop
-                yield
+            await stop.__aexit__(kind, *raised)
         except TimeoutError:
-            if not stop.expired():
-                raise
-        finally:
-            self._stop = None
-            self.close()
-            self._store_ended()
-        if self._performing or self._unstored:
+            was_halted = True
+        self.close()
+        self._store_ended()
+        if (self._performing or self._unstored) and (was_halted or kind is None):
             await self._office.settle()
+        return was_halted
 
     async def restart(self) -> None:
         """Its calls so far, which must have been ended, answer those that it asks again."""
@@ -228,8 +227,8 @@ class RunDesk(Desk):
 
     def _identify(self, call: Call) -> None:
         call.key = request_key(call)
-        call.occurrence = self._asked[call.key]
-        self._asked[call.key] += 1
+        call.occurrence = self._asked.get(call.key, 0)
+        self._asked[call.key] = call.occurrence + 1
 
     def _replay(self, call: Call, stored: Call, completion: Completion) -> Completion:
         call.completion, call.usage, call.is_replayed = completion, stored.usage, True
@@ -332,7 +331,7 @@ class RunDesk(Desk):
         if call.completion:  # The app gets the original, and may change it.
             said = call.completion.message
             message = dict(said) if said.keys() == _PLAIN_MESSAGE else copy.deepcopy(said)
-            call.completion = dataclasses.replace(call.completion, message=message)
+            call.completion = changed(call.completion, message=message)
         self._office.calls_ended += 1
         self._unstored.append((call, self._charge(call)))
         if call.completion and call.completion.document is not None and not self.is_closed:

@@ -200,7 +200,7 @@ class JudgeQueue:
         if not (is_retry or self._office.judges_anew):
             replays = await self._office.replays(owner, has_own=slot.is_from_store)
         desk = RunDesk(self._office, owner, replays, judge.timeout)
-        async with desk.open():
+        async with desk:
             verdict = await sitting.executor.judge(judge, case, desk)
         if verdict is None or desk.is_halted:
             return {}

@@ -182,7 +182,7 @@ class Scheduler:
             for _ in turns:
                 desk = RunDesk(self._office, Owner(*slot[:4]), Replays(), timeout)
                 request = arm.request(slot.seed, slot.repeat)
-                async with desk.open():
+                async with desk:
                     context = RolloutContext(desk, is_warm_up=True)
                     await self._sitting.executor.rollout(arm.name, request, timeout, context)
 
@@ -270,7 +270,7 @@ class Scheduler:
         desk = RunDesk(self._office, owner, replays, timeout, seat)
         context = RolloutContext(desk, on_answered=on_answered)
         try:
-            async with desk.open():
+            async with desk:
                 outcome = await sitting.executor.rollout(
                     slot.arm, self._request(slot), timeout, context
                 )

@@ -7,12 +7,15 @@ blocks its loop does not add to the timings of the calls in flight.
 import asyncio
 import atexit
 import contextlib
-import contextvars
 import os
 import threading
+import weakref
 from collections.abc import Coroutine
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
+
+from synth_ai.runtime.mailbox import Mailbox
 
 T = TypeVar("T")
 
@@ -22,8 +25,20 @@ _CLOSING_SECONDS = 2
 class _Background:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
+        self.mailbox = Mailbox(self.loop)
         self.resources = contextlib.AsyncExitStack()
         threading.Thread(target=self.loop.run_forever, name="synth-ai-models", daemon=True).start()
+
+    def begin(self, work: Coroutine[Any, Any, T], result: Future[T]) -> None:
+        # Connections and cancelled timers keep their context, so it gets none of the caller's,
+        # which holds a whole rollout.
+        task = self.loop.create_task(work)
+        task.add_done_callback(partial(_report, result))
+        result.add_done_callback(partial(self._cancel_with, weakref.ref(task)))
+
+    def _cancel_with(self, task: weakref.ref[asyncio.Task[T]], result: Future[T]) -> None:
+        if result.cancelled() and (running := task()):
+            self.mailbox.post(running.cancel)
 
     async def close(self) -> None:
         calls = asyncio.all_tasks() - {asyncio.current_task()}
@@ -40,8 +55,22 @@ _starting = threading.Lock()
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Start the work. Cancelling the future cancels it."""
-    # Connections and cancelled timers keep their context, and the caller's holds its whole rollout.
-    return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, _background().loop)
+    result: Future[T] = Future()
+    background = _background()
+    background.mailbox.post(background.begin, work, result)
+    return result
+
+
+def _report(result: Future[T], task: asyncio.Task[T]) -> None:
+    if task.cancelled():
+        result.cancel()
+        return
+    error = task.exception()
+    if result.set_running_or_notify_cancel():
+        if error is None:
+            result.set_result(task.result())
+        else:
+            result.set_exception(error)
 
 
 def resources() -> contextlib.AsyncExitStack:

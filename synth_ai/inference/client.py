@@ -74,7 +74,7 @@ def _payload(body: Mapping[str, Any]) -> bytes:
         request.setdefault("stream_options", {"include_usage": True})
     given = {name: value for name, value in request.items() if value is not None}
     try:
-        return json.dumps(given, separators=(",", ":"), allow_nan=False, default=_plain).encode()
+        return _ENCODER.encode(given).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise ModelError(f"The request to the model cannot be written as JSON: {error}") from None
 
@@ -85,6 +85,9 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain)
 
 
 @dataclasses.dataclass(slots=True)

@@ -1,6 +1,7 @@
 """What a model answered."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from synth_ai import jsontext
@@ -81,6 +82,15 @@ class Completion:
     """Of a call through the gateway: the whole reply in its dialect, as if not streamed."""
     is_cap_renamed: bool = field(default=False, repr=False)
     """The server refuses `max_tokens`, which was sent as `max_completion_tokens`."""
+
+
+_VALUES_OF = attrgetter(*Completion.__slots__)
+
+
+def changed(completion: Completion, **fields: Any) -> Completion:
+    """`dataclasses.replace` in half the time, which every call needs twice."""
+    values = list(map(fields.pop, Completion.__slots__, _VALUES_OF(completion)))
+    return Completion(*values, **fields)
 
 
 def call_figures(model: str | None, completion: Completion) -> dict[str, Any]:

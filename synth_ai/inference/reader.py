@@ -88,9 +88,10 @@ class ReplyReader:
         *lines, rest = b"".join((*self._unfinished_line, data)).split(b"\n")
         self._unfinished_line = [rest]
         for line in lines:
-            self._take_line(line, at)
-            if self.done:
-                return
+            if line or self._unfinished_data or self._in_error_event:
+                self._take_line(line, at)
+                if self.done:
+                    return
 
     def _completion(self, broken: bool) -> Completion:
         rest = b"".join(self._unfinished_line)

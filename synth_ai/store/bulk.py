@@ -58,12 +58,18 @@ def _selected(
     dialect, width = connection.dialect, len(columns)
     if set(map(len, rows)) != {width}:
         raise ValueError(f"every row for {table.name} must have {width} values")
-    values = list(chain.from_iterable(rows))
-    for position, process in _processors(dialect, table, tuple(columns)):
-        column = values[position::width]
-        values[position::width] = [None if value is None else process(value) for value in column]
-
-    marks = f"({','.join('?' * width)})"
+    processors = _processors(dialect, table, tuple(columns))
+    bound: list[Sequence[Any]] = []
+    cells = []
+    for place, column in enumerate(zip(*rows, strict=True)):
+        # sqlite3 is slow to bind None, for which it first looks for an adapter.
+        is_empty = place > 0 and column.count(None) == len(rows)
+        cells.append("NULL" if is_empty else "?")
+        if not is_empty:
+            process = processors[place]
+            bound.append([v if v is None else process(v) for v in column] if process else column)
+    values, width = list(chain.from_iterable(zip(*bound, strict=True))), len(bound)
+    marks = f"({','.join(cells)})"
     # `executemany` gives up the GIL for every row, so one statement takes them all. Its size is
     # padded to a power of two, because sqlite3 keeps each distinct statement with its last values:
     # 200 inserts of up to 128 rows of 10 kB peaked at 80 MB unpadded, and 12 MB padded.
@@ -80,11 +86,8 @@ def _selected(
 @functools.lru_cache(maxsize=64)
 def _processors(
     dialect: Dialect, table: Table, columns: tuple[str, ...]
-) -> list[tuple[int, Callable[[Any], Any]]]:
-    """Those of the columns that have one, by position."""
-    types = (table.c[name].type.dialect_impl(dialect) for name in columns)
-    found = (each.bind_processor(dialect) for each in types)
-    return [(position, process) for position, process in enumerate(found) if process]
+) -> list[Callable[[Any], Any] | None]:
+    return [table.c[name].type.dialect_impl(dialect).bind_processor(dialect) for name in columns]
 
 
 def insert_numbered(

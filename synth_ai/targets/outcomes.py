@@ -45,10 +45,9 @@ class Spend(NamedTuple):
 
     def with_part(self, part: "Spend") -> "Spend":
         """The sums, each unknown if either side is. Few servers say what was cached."""
-        pairs: Any = zip(self[:3], part[:3], strict=True)
-        sums: Any = [None if None in pair else sum(pair) for pair in pairs]
+        sums: Any = map(_sum_if_known, self[:3], part)
         cached = (self.cached_tokens or 0) + (part.cached_tokens or 0)
-        return Spend(sums[0], sums[1], sums[2], cached or None)
+        return Spend._make((*sums, cached or None))
 
     def plus(self, other: "Spend") -> "Spend":
         """The sums of whatever is known."""
@@ -100,12 +99,16 @@ class ReplyBody:
         return too_large(self._most) if len(self.data) > self._most else None
 
 
+def _sum_if_known(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one + other
+
+
 def _plausible(tokens: int | None) -> int | None:
     return tokens if tokens is not None and tokens <= _MAX_TOKENS else None
 
 
 def read_response(status: int, body: bytes | bytearray, retry_after: str | None) -> str | Failure:
-    text = body.decode("utf-8-sig", errors="replace")
+    text = body.decode(errors="replace").removeprefix("\ufeff")
     if 200 <= status < 300:
         return text
     error = _error_object(text)

@@ -1,7 +1,6 @@
 """Reading a rollout's reply, in any version of the protocol and whatever its shape."""
 
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from synth_ai import jsontext
@@ -29,10 +28,16 @@ class Reply:
         self._pipeline = mapping(data.get("pipeline_metadata"))
         self._trajectory = _first(data.get("trajectories"))
         self.steps = sequence(self._trajectory.get("steps"))
-        self._first_observation = mapping(_first(self.steps).get("obs"))
+        self._first_step = _first(self.steps)
+        self._first_observation = mapping(self._first_step.get("obs"))
         self._final = mapping(self._trajectory.get("final"))
+        self._last_observation = mapping(self._final.get("observation"))
         trace = mapping(data.get("trace"))
         self._trace = mapping(trace.get("session_trace")) or trace
+        # A `@task_app` left it to the judges, and its steps' rewards do not stand for one.
+        has_no_score = self._pipeline.get("has_no_score") is True
+        self._required_score = None if has_no_score else self._stated_score()
+        self.score = None if has_no_score else self._official_score()
 
     @classmethod
     def parse(cls, text: str) -> "Reply":
@@ -50,25 +55,11 @@ class Reply:
         if (status := self.data.get("success_status")) not in (None, "success"):
             detail = self.data.get("status_detail") or "no detail given"
             return Failure("aborted", f"the app reported `{status}`: {detail}")
-        for name, value in self._required_scores():
+        if self._required_score:
+            name, value = self._required_score
             if finite(value) is None:
                 shown = "null (NaN or infinite)" if value is None else repr(value)[:80]
                 return Failure("bad score", f"`{name}` is {shown}, not a finite number")
-        return None
-
-    @cached_property
-    def score(self) -> float | None:
-        """The official score."""
-        if self._has_no_score:
-            return None
-        for value in (
-            *(value for _, value in self._required_scores()),
-            self._metrics.get("total_reward"),
-            self._metrics.get("outcome_score"),
-            _first(self.steps).get("reward"),
-        ):
-            if (score := finite(value)) is not None:
-                return score
         return None
 
     @property
@@ -156,8 +147,7 @@ class Reply:
 
     @property
     def completion(self) -> str | None:
-        observation = mapping(self._final.get("observation"))
-        stated = observation.get("completion", self.data.get("completion"))
+        stated = self._last_observation.get("completion", self.data.get("completion"))
         if stated is not None:
             return text_of(stated)
         said = (m for m in reversed(self._recorded_messages()) if m.get("role") == "assistant")
@@ -183,27 +173,30 @@ class Reply:
 
     def label(self, key: str) -> Any:
         """`task_id`, `task_split` or `task_rubric_id`."""
-        for place in (
-            self._first_observation,
-            mapping(self._final.get("observation")),
-            mapping(self._final.get("info")),
-        ):
-            if place.get(key) is not None:
-                return place[key]
+        for place in (self._first_observation, self._last_observation):
+            if (found := place.get(key)) is not None:
+                return found
+        return mapping(self._final.get("info")).get(key)
+
+    def _stated_score(self) -> tuple[str, Any] | None:
+        """The name and value of the field that must hold a number, if the reply has one."""
+        if "score" in self.data:
+            return "score", self.data["score"]
+        for name in ("mean_return", "outcome_reward"):
+            if name in self._metrics:
+                return name, self._metrics[name]
         return None
 
-    @property
-    def _has_no_score(self) -> bool:
-        """A `@task_app` left it to the judges, and its steps' rewards do not stand for one."""
-        return self._pipeline.get("has_no_score") is True
-
-    def _required_scores(self) -> list[tuple[str, Any]]:
-        if self._has_no_score:
-            return []
-        if "score" in self.data:
-            return [("score", self.data["score"])]
-        names = [name for name in ("mean_return", "outcome_reward") if name in self._metrics]
-        return [(name, self._metrics[name]) for name in names[:1]]
+    def _official_score(self) -> float | None:
+        for value in (
+            self._required_score and self._required_score[1],
+            self._metrics.get("total_reward"),
+            self._metrics.get("outcome_score"),
+            self._first_step.get("reward"),
+        ):
+            if (score := finite(value)) is not None:
+                return score
+        return None
 
     def _events(self) -> list[dict[str, Any]]:
         events = self._trace.get("event_history") or self._trace.get("events")

@@ -85,6 +85,22 @@ class _LoggedCall(BaseModel, strict=True):
 _CALL_LOG = TypeAdapter(list[_LoggedCall])
 
 
+class _Deadline:
+    """Time in which a rollout's recorded calls waited for a server does not count."""
+
+    def __init__(self, timeout: float, desk: Desk | None) -> None:
+        self._loop, self._desk = asyncio.get_running_loop(), desk
+        self._due = self._loop.time() + timeout
+        self.scope = asyncio.timeout(None)
+        self.timer = self._loop.call_at(self._due, self._end_if_due)
+
+    def _end_if_due(self) -> None:
+        if self._desk and (left := self._due + self._desk.extra_seconds - self._loop.time()) > 0:
+            self.timer = self._loop.call_later(max(left, _LEAST_TICK_SECONDS), self._end_if_due)
+        else:
+            self.scope.reschedule(0)
+
+
 class UrlTarget(AppTarget):
     def __init__(self, base: URL, session: aiohttp.ClientSession) -> None:
         self.name = hide_url_secrets(str(base))
@@ -145,27 +161,15 @@ class UrlTarget(AppTarget):
     ) -> Outcome:
         started_at, clock = time.time(), SimpleNamespace(sent=time.perf_counter())
         result: str | Failure
-        loop = asyncio.get_running_loop()
-        due = loop.time() + timeout
-        timer: asyncio.TimerHandle
-
-        def end_if_due() -> None:
-            """Time in which its recorded calls waited for a server does not count."""
-            nonlocal timer
-            if desk and (left := due + desk.extra_seconds - loop.time()) > 0:
-                timer = loop.call_later(max(left, _LEAST_TICK_SECONDS), end_if_due)
-            else:
-                deadline.reschedule(0)
-
-        timer = loop.call_at(due, end_if_due)
+        deadline = _Deadline(timeout, desk)
         try:
-            async with asyncio.timeout(None) as deadline:
+            async with deadline.scope:
                 result = await self._follow(url, body, clock)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             is_deadline = type(error) is TimeoutError and error.errno is None
             result = timed_out(timeout) if is_deadline else _connection_fault(error)
         finally:
-            timer.cancel()
+            deadline.timer.cancel()
         return Outcome(started_at, time.perf_counter() - clock.sent, result)
 
     async def _follow(self, url: URL, body: bytes | None, clock: SimpleNamespace) -> str | Failure:

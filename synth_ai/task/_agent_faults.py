@@ -37,13 +37,16 @@ class AgentFaults:
 
     @property
     def last(self) -> ModelError | None:
-        return self.fatal or next(reversed(list(self.standing.values())), None)
+        errors = list(self.standing.values())
+        return (self.fatal or errors[-1]) if errors else None
 
     @property
     def fatal(self) -> ModelError | None:
         """It fails the rollout whatever the agent returns: an outage is not a wrong answer."""
-        errors = reversed(list(self.standing.values()))
-        return next((error for error in errors if not error.is_of_the_request), None)
+        for error in reversed(list(self.standing.values())):
+            if not error.is_of_the_request:
+                return error
+        return None
 
     @property
     def warnings(self) -> list[str]:

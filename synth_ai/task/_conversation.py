@@ -2,11 +2,10 @@
 
 import threading
 import time
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from synth_ai.inference.calls import CHAT, POLICY
-from synth_ai.inference.completion import Completion
+from synth_ai.inference.completion import Completion, changed
 from synth_ai.inference.threads import Message, Threads, Turn, sent_in, shown_answer
 from synth_ai.jsontext import sequence
 
@@ -33,7 +32,7 @@ class Conversation:
         with self._lock:
             if not self.calls and dialect == CHAT and _is_only_text(request, completion):
                 chat = request
-                self._first = request, replace(completion, message=dict(completion.message))
+                self._first = request, changed(completion, message=dict(completion.message))
             else:
                 self._threads = self._threads or Threads(POLICY)
                 if self._first:

@@ -1,9 +1,10 @@
 """The protocol's reply for a finished rollout of a `@task_app`."""
 
+import functools
 import time
 from bisect import bisect_right
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from synth_ai import jsontext
@@ -16,6 +17,7 @@ from synth_ai.task.episode import Episode, Step
 from synth_ai.task.json import _Plain, to_jsonable
 
 _MESSAGE_TYPES = {"user": "user", "assistant": "assistant", "tool": "tool_result"}
+_CALLS_BEFORE = attrgetter("calls_before")
 
 
 class Played(NamedTuple):
@@ -113,7 +115,7 @@ def _wire_steps(played: Played, steps: list[Step], prompt: str | None) -> list[d
 
 def _step_after(steps: list[Step], call: int) -> int:
     """The first one recorded after the call at that place, or else the last."""
-    return bisect_right(steps, call, hi=len(steps) - 1, key=lambda step: step.calls_before)
+    return bisect_right(steps, call, hi=len(steps) - 1, key=_CALLS_BEFORE)
 
 
 def _prompt(played: Played, steps: list[Step], calls: list[Call]) -> str | None:
@@ -236,4 +238,10 @@ def _content(value: Any) -> dict[str, str]:
 
 
 def _iso(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat()
+    second, microsecond = divmod(round(moment * 1e6), 1_000_000)
+    return f"{_iso_second(second)}.{microsecond:06}+00:00"
+
+
+@functools.lru_cache(maxsize=16)
+def _iso_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

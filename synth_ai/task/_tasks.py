@@ -175,8 +175,11 @@ def _canonical(value: Any, parents: tuple[int, ...]) -> Any:
     if id(value) in parents or len(parents) > _MAX_DEPTH:
         return "..."
     parents += (id(value),)
-    if isinstance(value, dict | Mapping):
-        return {str(key): _canonical(item, parents) for key, item in value.items()}
+    if type(value) is dict or isinstance(value, Mapping):
+        return {
+            str(key): item if type(item) in _SCALARS else _canonical(item, parents)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_canonical(item, parents) for item in value]
     if isinstance(value, set | frozenset):

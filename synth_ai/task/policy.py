@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from synth_ai import jsontext
@@ -56,6 +57,7 @@ Tools = Sequence[Mapping[str, Any]] | None
 
 # Servers refuse these in a request that offers no tools.
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
+_CALLS_STARTED = attrgetter("_calls_started")
 _PROXIED = (
     "The environment names a proxy, to which SDKs will send what is meant for the gateway. "
     "Add the gateway's host, by default 127.0.0.1, to NO_PROXY."
@@ -301,9 +303,9 @@ class Policy:
             "usage": _totals(parts + own),
             "calls": [call_figures(call.model, call.completion) for call in conversation.calls],
         }
-        if own and any(each._calls_started for each in policies):
+        has_called = any(map(_CALLS_STARTED, policies))
+        if own and has_called:
             report["own_usage"] = _totals(own)
-        has_called = any(each._calls_started for each in policies)
         if self._names_server and not has_called and stated is None:
             report["usage"] = dict.fromkeys(report["usage"])
             # It may be a baseline, or a task that needed no model. The other rollouts will tell.
@@ -333,10 +335,11 @@ class Policy:
 
 def _totals(parts: list[Usage]) -> dict[str, Any]:
     """One call that did not report a figure makes it unknown."""
-    totals = {}
-    for name in ("input_tokens", "output_tokens", "cost_usd"):
-        figures = [getattr(part, name) for part in parts]
-        totals[name] = None if None in figures else sum(figures)
+    totals: dict[str, Any] = {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0}
+    for part in parts:
+        for name, total in totals.items():
+            figure = getattr(part, name)
+            totals[name] = None if total is None or figure is None else total + figure
     if cached := sum(part.cached_tokens or 0 for part in parts):
         totals["cached_tokens"] = cached
     return totals

@@ -1,12 +1,11 @@
 """OpenAI's Chat Completions, and the raw prompts that share their form."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 from synth_ai.inference.assembly import Assembly
 from synth_ai.inference.calls import CHAT
-from synth_ai.inference.completion import Completion
+from synth_ai.inference.completion import Completion, changed
 from synth_ai.inference.dialects.dialect import Dialect, Json
 from synth_ai.inference.hints import inject_system_hint
 from synth_ai.jsontext import mapping, sequence
@@ -123,7 +122,7 @@ class _Assembly(Assembly):
                     choice["message"] = {"role": "assistant", "content": None, **message}
                     document["object"] = "chat.completion"
             document |= {"choices": choices, "usage": self._usage or None}
-        return dataclasses.replace(completion, document=document)
+        return changed(completion, document=document)
 
 
 def _join(whole: Json, piece: Json) -> None:

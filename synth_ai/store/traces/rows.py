@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from synth_ai import jsontext
-from synth_ai.jsontext import finite, mapping, sequence
+from synth_ai.jsontext import NUMBER, finite, mapping, sequence
 from synth_ai.store.traces.tables import MESSAGE_TYPES
 
 Row = tuple[Any, ...]
@@ -16,6 +16,7 @@ MAX_ID_LENGTH = 256
 # Far below 64 bits, so that the views can add such numbers up.
 _MAX_INTEGER = 2**48
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_AS_STORED = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.\d{6}\+00:00")
 
 SESSION_COLUMNS = (
     *("session_id", "created_at"),
@@ -128,7 +129,7 @@ def chat_messages(conversation: list[dict[str, Any]]) -> Iterator[dict[str, Any]
 
 
 def integer(value: Any) -> int | None:
-    if isinstance(value, int | float) and -_MAX_INTEGER < value < _MAX_INTEGER:
+    if isinstance(value, NUMBER) and -_MAX_INTEGER < value < _MAX_INTEGER:
         return int(value)
     return None
 
@@ -137,7 +138,7 @@ def label(value: Any) -> str | None:
     """Short text that any database can hold."""
     if isinstance(value, str):
         return value if value.isprintable() else _UNSTORABLE.sub("\ufffd", value)
-    return None if integer(value) is None else str(value)
+    return None if value is None or integer(value) is None else str(value)
 
 
 def timestamp(value: Any) -> str | None:
@@ -145,8 +146,10 @@ def timestamp(value: Any) -> str | None:
     try:
         if isinstance(value, str):
             moment = datetime.fromisoformat(value)
+            if _AS_STORED.fullmatch(value):
+                return value
             moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-        elif isinstance(value, int | float):
+        elif isinstance(value, NUMBER):
             moment = datetime.fromtimestamp(value, UTC)
         else:
             return None
