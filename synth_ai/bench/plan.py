@@ -89,7 +89,7 @@ async def plan_bench(
     settings = setup.settings
     assert isinstance(settings.concurrency, int)
     whole = _dataset_of(job)
-    seeds = count_repeats(await choose_seeds(setup, settings, tasks), settings)
+    seeds = dict(count_repeats(await choose_seeds(setup, settings, tasks), settings))
     seed_of = {whole.rows[seed].qid: seed for seed in seeds}
     chosen = dataclasses.replace(whole, rows=tuple(whole.rows[seed] for seed in seeds))
     clusters = [[seed_of[row.qid] for row in rows] for rows in chosen.clusters.values()]

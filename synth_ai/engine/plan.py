@@ -77,22 +77,22 @@ def _program_files(setup: Setup) -> dict[str, str]:
     return {name: digest for each in setup.catalogs for name, digest in each.files.items()}
 
 
-def count_repeats(seeds: Sequence[int], settings: Settings) -> dict[int, int]:
-    """How often each seed is to run, in the order in which the seeds go."""
-    listed = Counter(seeds)
-    order = list(listed)
+def count_repeats(seeds: Sequence[int], settings: Settings) -> Iterator[tuple[int, int]]:
+    """Each seed with how often it is to run, in the order in which the seeds go."""
+    listed = None if isinstance(seeds, range) else Counter(seeds)
+    order: Iterable[int] = listed or seeds
     if settings.stop_when_decided:
         # An early stop must have seen a fair sample, however the tasks are sorted.
-        random.Random(settings.sample_seed).shuffle(order)
-    return {seed: listed[seed] * settings.repeats for seed in order}
+        random.Random(settings.sample_seed).shuffle(order := list(order))
+    return ((seed, (listed[seed] if listed else 1) * settings.repeats) for seed in order)
 
 
 def lay_out(
-    repeats: Mapping[int, int], already_planned: Mapping[int, int], arms: Sequence[str]
+    repeats: Iterable[tuple[int, int]], already_planned: Mapping[int, int], arms: Sequence[str]
 ) -> Iterator[PlannedSlot]:
     """A seed's arms go side by side, each first equally often, so that drift hits all alike."""
     turn = 0
-    for seed, count in repeats.items():
+    for seed, count in repeats:
         for repeat in range(already_planned.get(seed, 0), count):
             for place in range(len(arms)):
                 yield PlannedSlot(arms[(turn + place) % len(arms)], seed, repeat)

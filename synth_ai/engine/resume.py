@@ -255,7 +255,7 @@ async def _extension(
         repeats |= count_repeats(await choose_seeds(setup, settings, tasks), settings)
         tasks.keep_only(repeats.keys() - planned.keys())
     check_size(sum(repeats.values()), settings)
-    slots = lay_out(repeats, planned, [arm.name for arm in setup.arms])
+    slots = lay_out(repeats.items(), planned, [arm.name for arm in setup.arms])
     first = list(itertools.islice(slots, 1))
     if first and await _has_scores(database, run):
         # Whoever extends a run may have seen its scores, which a comparison must allow for.

@@ -50,7 +50,7 @@ class TaskSpool:
             yield from (task for task in tasks if self._kept is None or task.seed in self._kept)
 
 
-async def choose_seeds(setup: Setup, settings: Settings, tasks: TaskSpool) -> list[int]:
+async def choose_seeds(setup: Setup, settings: Settings, tasks: TaskSpool) -> Sequence[int]:
     """The seeds in order, a seed twice if it was listed twice. Their tasks go into `tasks`."""
     catalog = setup.catalogs[0]
     seeds = _candidates(settings, catalog)
@@ -72,7 +72,7 @@ async def choose_seeds(setup: Setup, settings: Settings, tasks: TaskSpool) -> li
     for setting, key in (("group_by", settings.group_by), ("cluster_by", settings.cluster_by)):
         if key:
             filters.require_column(setting, key, _keys(tasks), catalog.metadata_problem)
-    return list(seeds)
+    return seeds
 
 
 def check_size(rollouts_per_arm: int, settings: Settings) -> None:
@@ -85,7 +85,8 @@ def check_size(rollouts_per_arm: int, settings: Settings) -> None:
 async def collect_tasks(setup: Setup, seeds: Iterable[int], spool: TaskSpool) -> None:
     """Raises if the arms' targets mean different tasks by one seed."""
     first, *others = setup.catalogs
-    distinct, said_at = list(dict.fromkeys(seeds)), time.monotonic()
+    distinct = seeds if isinstance(seeds, range) else list(dict.fromkeys(seeds))
+    said_at = time.monotonic()
     for number, batch in enumerate(chunks(distinct, SEEDS_AT_ONCE)):
         if time.monotonic() - said_at > _SECONDS_IN_SILENCE:
             log.info("Read %s of %s tasks.", f"{number * SEEDS_AT_ONCE:,}", f"{len(distinct):,}")
@@ -108,7 +109,10 @@ def _candidates(settings: Settings, catalog: Catalog) -> Sequence[int]:
     if size == 0:
         raise DataError(f"There are no tasks in {catalog.name}.")
     if settings.seeds not in (None, ALL):
-        listed = itertools.chain.from_iterable(parse_seeds(settings.seeds))
+        first, *others = ranges = parse_seeds(settings.seeds)
+        if not others and (not size or 0 <= first.start < first.stop <= size):
+            return first  # A million seeds take no room this way.
+        listed = itertools.chain.from_iterable(ranges)
         return [_within(seed, catalog, size) for seed in listed] if size else list(listed)
     is_filtered = settings.metadata or settings.metadata_sql
     if settings.seeds is None and not (is_filtered or settings.sample):

@@ -27,8 +27,9 @@ _METRICS_LOOKED_AT = 1000
 
 
 class Source:
-    def __init__(self, keeper: Keeper, criteria: Criteria) -> None:
+    def __init__(self, keeper: Keeper, criteria: Criteria, *, compares: bool = False) -> None:
         self.keeper, self.connection, self.criteria = keeper, keeper.connection, criteria
+        self._compares = compares
         self._answers: dict[Hashable, Any] = {}
         self._twins: dict[str, str] = {}  # For a run's id, that of one with the very same tasks.
 
@@ -67,7 +68,8 @@ class Source:
         return float(times.min()), float(times.max())
 
     def columns(self, side: Side) -> ArmResults:
-        return self._ask(ArmResults, side.run.id, side.arm, self._ask(RunScores, side.run.id))
+        scores = self._ask(RunScores, side.run.id)
+        return self._ask(ArmResults, side.run.id, side.arm, scores, self._compares)
 
     def expect_scores(self, run: Run) -> None:
         """Every one is about to be asked for."""

@@ -90,7 +90,7 @@ async def _summarise(
     criteria = Criteria.of(run, given)
 
     def read(keeper: Keeper) -> tuple[Summary, Shapes]:
-        source = Source(keeper, criteria)
+        source = Source(keeper, criteria, compares=bool(matchups))
         summary, shapes = _describe(source, sides)
         summary.notes += filter(None, [lost if run.terms.baseline else run.lacks_baseline])
         summary.notes += _arm_notes(source, sides, summary.arms)
@@ -188,7 +188,7 @@ async def summarise_comparison(
     criteria = Criteria.of(sides[-1].run, {**unset, **given})
 
     def read(keeper: Keeper) -> Summary:
-        source = Source(keeper, criteria)
+        source = Source(keeper, criteria, compares=True)
         comparisons = _compare(source, matchups)
         summary, _ = _describe(source, sides[own])
         other = _describe_baselines(source, sides[: own.start])

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import TypeAlias
@@ -13,6 +13,7 @@ from synth_ai.stats.arrays import Floats, Ints, Numbers, np
 Clusters: TypeAlias = "Sequence[Hashable] | Ints"
 
 _SHORT = 1000
+_PIECE = 2**16  # What is made of one stays in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ def exact_sum(column: Floats) -> float:
     Rounded to a coarse grid, the values add up with no error (Rump, Ogita and Oishi 2008). What
     the rounding leaves is treated likewise, until little is left.
     """
+    pieces = (column[start : start + _PIECE] for start in range(0, len(column), _PIECE))
+    return math.fsum(chain.from_iterable(map(_exact_parts, pieces)))
+
+
+def _exact_parts(column: Floats) -> Iterable[float]:
     parts = []
     while len(column) > _SHORT and 1e-200 < (largest := np.abs(column).max()) < 1e200:
         shift = math.ldexp(2, math.frexp(largest)[1] + len(column).bit_length())
@@ -51,7 +57,7 @@ def exact_sum(column: Floats) -> float:
         column = column - coarse
         if np.count_nonzero(is_left := column != 0) < len(column) / 2:
             column = column[is_left]
-    return math.fsum(chain(parts, column.data))
+    return chain(parts, column.data)
 
 
 def mean(values: Numbers) -> float:

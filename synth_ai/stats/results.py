@@ -82,7 +82,9 @@ class Results:
 
     def means_with_failures(self) -> Floats:
         """Each seed's mean if its failures had scored 0."""
-        seeds, counts, totals, _ = self.by_seed
+        seeds, counts, totals, means = self.by_seed
+        if not len(self.failed_seeds):
+            return means
         failed, failures = np.unique(self.failed_seeds, return_counts=True)
         has_result = _among(failed, seeds)
         tries = counts.copy()

@@ -40,18 +40,22 @@ def read_columns(
         packed *= size
         try:
             query = totals.add_columns(func.count(pack(place * form.size, *values)))
-            found, rows = connection.execute(query).one()[:-1], np.frombuffer(packed.copy(), layout)
+            found, columns = connection.execute(query).one()[:-1], _unpacked(packed, layout)
         finally:
             packed.clear()
     else:
         found, packed = connection.execute(totals).one(), bytearray(blank) * size
         for at, *row in plain_rows(connection, totals.with_only_columns(place, *values)):
             form.pack_into(packed, at * form.size, *row)
-        rows = np.frombuffer(packed, layout)
-    columns = [rows[name] for name in layout.names or ()]
+        columns = _unpacked(packed, layout)
     for column in columns[: len(floats)]:
         column[column == _NULL] = np.nan
     return found, columns
+
+
+def _unpacked(packed: bytearray, layout: Any) -> list[Any]:
+    """Each column is a copy, so that it can be let go of by itself."""
+    return [np.frombuffer(packed, layout)[name].copy() for name in layout.names]
 
 
 def _packer(connection: Connection, form: Struct) -> tuple[Any, bytearray]:

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Text, case, func, literal, or_, select
 
 from synth_ai.stats.arrays import Flags, Floats, Ints, np
 from synth_ai.stats.results import Results, seed_column
 from synth_ai.store import figures, tables
-from synth_ai.store.columns import ABSENT, read_columns
+from synth_ai.store.columns import ABSENT, Columns, read_columns
 from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
 from synth_ai.store.kept import slot_count
 from synth_ai.store.lookups import ScoreName
 
 _slots, _scores = tables.slots.c, tables.scores.c
-_TOKENS = _slots.input_tokens + _slots.output_tokens
+_SPENT = (_slots.input_tokens + _slots.output_tokens, _slots.cost_usd)
 _HAS_ERRED = _scores.error.is_not(None)
 # The last column first, so that SQLite finds its way through a row in one go.
 _HAS_USAGE = or_(*(column.is_not(None) for column in _scores[Spent._fields[::-1]]))
@@ -84,25 +84,37 @@ class ArmResults:
     """Columns with a row for each scored slot. NULL is read as NaN, which the store never holds."""
 
     def __init__(
-        self, connection: Connection, run_id: str, arm: str, scores: RunScores | None = None
+        self,
+        connection: Connection,
+        run_id: str,
+        arm: str,
+        scores: RunScores | None = None,
+        expects_costs: bool = False,
     ) -> None:
+        """Costs that are expected are read in the same pass, which is quicker and takes room."""
         self._connection, self._run_id, self._arm = connection, run_id, arm
         self._scores = scores or RunScores(connection, run_id)
         self._of_arm = (_slots.run_id == run_id, _slots.arm == arm)
-        counts, (*numbers, seeds, repeats, is_scored) = read_columns(
-            connection,
-            select(*figures.ARM_COUNTS).where(*self._of_arm),
-            _slots.position,
-            slot_count(connection, run_id),
-            [*_slots["score", "latency_s"], _TOKENS, _slots.cost_usd],
+        counts, columns = self._read(
+            figures.ARM_COUNTS,
+            [*_slots["score", "latency_s"], *(_SPENT if expects_costs else ())],
             [_slots.seed, _slots.repeat, case((_slots.status == "scored", 1), else_=0)],
         )
-        self.counts, self._all = ArmCounts(*counts), np.flatnonzero(is_scored != ABSENT)
-        scored = np.flatnonzero(is_scored == 1)
-        self._positions = at = scored[np.lexsort((repeats[scored], seeds[scored]))]
-        self._seeds, self._repeats = seeds[at], repeats[at].astype(np.int64)
-        self._official, self._latencies, *self._spent = (column[at] for column in numbers)
+        self.counts, self._is_own = ArmCounts(*counts), columns[-1] != ABSENT
+        self._positions = _in_order(np.flatnonzero(columns.pop() == 1), *columns[-2:])
+        for place in range(len(columns)):  # One at a time, so that no second set is held.
+            columns[place] = columns[place][self._positions]
+        self._official, self._latencies, *self._spent, self._seeds, self._repeats = columns
         self.official = self._results(self._official, self.seeds_with("failed"))
+
+    def _read(
+        self, totals: Columns, floats: Columns, integers: Columns = ()
+    ) -> tuple[Sequence[Any], list[Any]]:
+        query, size = (
+            select(*totals).where(*self._of_arm),
+            slot_count(self._connection, self._run_id),
+        )
+        return read_columns(self._connection, query, _slots.position, size, floats, integers)
 
     def seeds_with(self, status: str) -> Ints:
         """One for each slot."""
@@ -121,6 +133,8 @@ class ArmResults:
 
     def costs(self, is_timed: bool) -> list[Results]:
         """Tokens, dollars and seconds."""
+        if not self._spent:
+            self._spent = [each[self._positions] for each in self._read([func.count()], _SPENT)[1]]
         seconds = self._latencies
         if is_timed:  # Up to 1.1.0, a timed run's latency included its grading.
             seconds = self.values(ScoreName("e2el_ms", True)) / 1000
@@ -131,7 +145,7 @@ class ArmResults:
 
     def identities(self) -> tuple[Ints, Ints, Ints]:
         """The position, seed and repeat of each scored slot."""
-        return self._positions, self._seeds, self._repeats
+        return self._positions, self._seeds, self._repeats.astype(np.int64)
 
     def values(self, score: ScoreName) -> Floats:
         """One for each scored slot."""
@@ -148,7 +162,7 @@ class ArmResults:
         return Judged(self._results(own, failed), self._official[has_both], own[has_both])
 
     def score_counts(self, score: ScoreName) -> ScoreCounts:
-        own = StoredScore._make(column[self._all] for column in self._scores[score])
+        own = StoredScore._make(column[self._is_own] for column in self._scores[score])
         counts = ScoreCounts(score, 0, 0, None, None, Spent())
         if own.has_erred.any() or own.has_usage.any():
             tests = (_is_of(score), _HAS_ERRED | _HAS_USAGE)
@@ -166,6 +180,14 @@ class ArmResults:
         if is_known.all():
             return Results(self._seeds, column, failed_seeds)
         return Results(self._seeds[is_known], column[is_known], failed_seeds)
+
+
+def _in_order(positions: Ints, seeds: Ints, repeats: Ints) -> Ints:
+    """By their seeds and then their repeats. Most runs were planned so."""
+    own = seeds[positions]
+    if (own[1:] > own[:-1]).all():
+        return positions
+    return positions[np.lexsort((repeats[positions], own))]
 
 
 def _is_of(score: ScoreName) -> ColumnElement[bool]:
@@ -186,4 +208,5 @@ def _number_among(scores: Sequence[ScoreName]) -> ColumnElement[int]:
 
 
 def _known(column: Floats) -> Floats:
-    return np.compress(~np.isnan(column), column)
+    is_known = ~np.isnan(column)
+    return column if is_known.all() else column[is_known]
