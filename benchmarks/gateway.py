@@ -5,7 +5,6 @@ Both are measured inside whole runs, with the store on. The scripted server has 
 
 import asyncio
 import contextlib
-import gc
 import itertools
 import multiprocessing
 import tempfile
@@ -20,6 +19,7 @@ from aiohttp import web
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from synth_ai import evaluate, task_app
+from synth_ai.cli import collector
 from synth_ai.runtime.children import allow_open_files
 from tests.gateway.vendor import speaks
 from tests.model_server import ModelServer, says
@@ -144,7 +144,7 @@ def measure(url):
 
 
 if __name__ == "__main__":
-    gc.set_threshold(20_000)  # As the command has it.
+    collector.allow_for(IN_FLIGHT)  # As the command has it.
     allow_open_files(8 * IN_FLIGHT)
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()

@@ -16,14 +16,17 @@ _decoder = json.JSONDecoder(parse_constant=lambda _: None)
 _canonical = json.JSONEncoder(sort_keys=True, default=str, check_circular=False)
 
 
-def loads(text: str) -> Any:
-    """Parse JSON. Raises ValueError, also for nesting too deep to be walked safely later."""
+def loads(text: str | bytes) -> Any:
+    """Parse JSON. Raises ValueError, also for nesting too deep to be walked safely later.
+
+    What is not UTF-8 in bytes is replaced.
+    """
     try:
         return pydantic_core.from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):
         pass  # The quick parser takes no NaN or lone surrogate, and its errors have no position.
     try:
-        value = _decoder.decode(text)
+        value = _decoder.decode(text.decode(errors="replace") if isinstance(text, bytes) else text)
         if not is_too_deep(value):
             return value
     except RecursionError:

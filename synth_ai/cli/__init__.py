@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from synth_ai.cli.collector import OBJECTS_BETWEEN_COLLECTIONS
 from synth_ai.errors import SynthError
 
 # Each name is a module of this package that defines `command`.
@@ -101,7 +102,7 @@ def _safe(message: str) -> str:
 @click.version_option(package_name="synth-ai-eval")
 def main() -> None:
     """Evaluate models and agents on task apps."""
-    gc.set_threshold(20_000)  # The default has the collector walk a large report again and again.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     logger = logging.getLogger("synth_ai")
     logger.handlers = [_Notices()]
     logger.setLevel(logging.INFO)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from synth_ai.cli import options
+from synth_ai.cli import collector, options
 from synth_ai.cli.options import setting, switch
 
 
@@ -46,14 +46,15 @@ def command(config: str | None, dry_run: bool, as_json: bool, verbose: bool, **f
     APP is an id, an alias, a .py file, `dataset` for a file of questions, inspect:FILE.py@TASK or
     openenv:URL. A flag beats the config file's key of the same name.
     """
-    from pathlib import Path
+    with collector.loading_for_good():
+        from pathlib import Path
 
-    from synth_ai.cli.console import Console
-    from synth_ai.cli.work import show_dry_run, work
-    from synth_ai.config.discovery import discover_config
-    from synth_ai.config.layers import resolve_settings
-    from synth_ai.job import load_job
-    from synth_ai.suites.last import start_eval
+        from synth_ai.cli.console import Console
+        from synth_ai.cli.work import show_dry_run, work
+        from synth_ai.config.discovery import discover_config
+        from synth_ai.config.layers import resolve_settings
+        from synth_ai.job import load_job
+        from synth_ai.suites.last import start_eval
 
     with Console(as_json=as_json, verbose=verbose) as console:
         given = options.given_with_dataset(flags)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NoReturn
 
 from synth_ai import jsontext
+from synth_ai.cli import collector
 from synth_ai.cli.console import Console
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
@@ -23,7 +24,6 @@ from synth_ai.report.text.progress import Progress
 from synth_ai.runtime.host import Host, run_hosted
 from synth_ai.store.database import open_database
 
-_OBJECTS_IN_FLIGHT = 250  # For each rollout.
 _SECONDS_TO_EXIT = 5
 _SECONDS_TO_EXIT_WHEN_INTERRUPTED = 1
 
@@ -58,9 +58,8 @@ def work(
                 raise error
             return exit_code(summary, was_interrupted=host.interrupted_at is not None)
 
-    if isinstance(at_once := job.settings.concurrency, int) and (least := gc.get_threshold()[0]):
-        # The collector would otherwise walk what is in flight many times over, to free none of it.
-        gc.set_threshold(max(least, _OBJECTS_IN_FLIGHT * at_once))
+    if isinstance(job.settings.concurrency, int):
+        collector.allow_for(job.settings.concurrency)
     _run_and_exit(main, console)
 
 

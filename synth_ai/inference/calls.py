@@ -119,7 +119,7 @@ class Desk:
         try:
             if self.is_closed:
                 raise Refused
-            call = Call(question.role, jsontext.loads(question.payload.decode()), time.time(), 0)
+            call = Call(question.role, jsontext.loads(question.payload), time.time(), 0)
             call.dialect, call.server = question.dialect, question.server
             return await self._answer(call, question, send)
         finally:

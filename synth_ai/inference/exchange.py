@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import functools
 import os
-from dataclasses import dataclass
+import weakref
 from time import perf_counter
-from types import SimpleNamespace
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -41,10 +41,25 @@ _BILL_SECONDS = 2  # For the usage that follows a reply which the server gave up
 _DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
 
 
-@dataclass
-class _Try:
-    sent_at: float
-    reused_connection: bool = False
+_used_connections = weakref.WeakSet[asyncio.BaseProtocol]()
+
+
+class _Body(aiohttp.BytesPayload):
+    """It notes when it is written, so that connecting and waiting our turn are not timed.
+
+    aiohttp's tracing would tell the same, for a tenth of what a request costs.
+    """
+
+    sent_at = 0.0
+    reused_connection = False
+
+    async def write(self, writer: Any) -> None:
+        self.sent_at, self.reused_connection = perf_counter(), writer.protocol in _used_connections
+        _used_connections.add(writer.protocol)
+        await super().write(writer)
+
+    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
+        await self.write(writer)
 
 
 async def exchange(
@@ -77,7 +92,6 @@ async def _send(
     url: str, payload: bytes, more_headers: dict[str, str]
 ) -> tuple[aiohttp.ClientResponse, float]:
     headers = {
-        "Content-Type": "application/json",
         "Accept": "text/event-stream, application/json",
         # Compression makes proxies hold chunks back.
         "Accept-Encoding": "identity",
@@ -87,20 +101,19 @@ async def _send(
     proxy = proxy_for(url)
     keep_alive, secure = True, urlsplit(url).scheme == "https"
     while True:
-        this_try = _Try(perf_counter())
+        body, began_at = _Body(payload, content_type="application/json"), perf_counter()
         try:
             session, tls = _session(os.getpid(), keep_alive), tls_context() if secure else True
             response = await session.post(
                 url,
-                data=payload,
+                data=body,
                 headers=headers,
                 proxy=proxy,
                 ssl=tls,
                 allow_redirects=False,
-                trace_request_ctx=this_try,
             )
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            if not (this_try.reused_connection and isinstance(error, _DROPPED)):
+            if not (body.reused_connection and isinstance(error, _DROPPED)):
                 failure = _connection_error(error, proxy)
                 failure.is_disconnected = failure.transient
                 raise failure from None
@@ -108,7 +121,7 @@ async def _send(
             # promised not to. That is no failure of the call, which goes again on a new one.
             keep_alive = False
         else:
-            return response, this_try.sent_at
+            return response, body.sent_at or began_at
 
 
 async def _read(response: aiohttp.ClientResponse, sent: float, relay: Relay | None) -> Completion:
@@ -197,23 +210,10 @@ def _connection_error(error: Exception, proxy: str | None) -> ModelError:
 
 @functools.cache
 def _session(process: int, keep_alive: bool) -> aiohttp.ClientSession:
-    tracing = aiohttp.TraceConfig()
-    tracing.on_connection_reuseconn.append(_note_reuse)
-    tracing.on_request_chunk_sent.append(_start_clock)
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
-        trace_configs=[tracing],
     )
     background.resources().push_async_callback(session.close)
     return session
-
-
-async def _note_reuse(session: object, context: SimpleNamespace, event: object) -> None:
-    context.trace_request_ctx.reused_connection = True
-
-
-async def _start_clock(session: object, context: SimpleNamespace, event: object) -> None:
-    """Runs just before the body is written, so connecting and waiting our turn are not timed."""
-    context.trace_request_ctx.sent_at = perf_counter()

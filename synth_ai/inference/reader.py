@@ -88,10 +88,12 @@ class ReplyReader:
         *lines, rest = b"".join((*self._unfinished_line, data)).split(b"\n")
         self._unfinished_line = [rest]
         for line in lines:
-            if line or self._unfinished_data or self._in_error_event:
+            if line[:6] == b"data: ":
+                self._take_data(line[6:].strip(), at)
+            elif line or self._unfinished_data or self._in_error_event:
                 self._take_line(line, at)
-                if self.done:
-                    return
+            if self.done:
+                return
 
     def _completion(self, broken: bool) -> Completion:
         rest = b"".join(self._unfinished_line)
@@ -130,7 +132,7 @@ class ReplyReader:
         elif data:
             # Nearly every event is one line, so it is read without waiting for the blank one.
             try:
-                chunk = _parsed(data)
+                chunk = jsontext.loads(data)
             except ValueError:
                 self._unfinished_data.append(data)
             else:
@@ -139,7 +141,7 @@ class ReplyReader:
     def _end_event(self, at: float) -> None:
         data, self._unfinished_data = b"\n".join(self._unfinished_data), []
         try:
-            chunk = _parsed(data)
+            chunk = jsontext.loads(data)
         except ValueError:
             excerpt = data[:_EXCERPT_BYTES].decode(errors="replace")
             raise ModelError(f"sent a chunk that is not JSON: {excerpt}", transient=True) from None
@@ -153,7 +155,7 @@ class ReplyReader:
 
     def _read_document(self, body: bytes) -> Completion:
         try:
-            document = _parsed(body)
+            document = jsontext.loads(body)
         except ValueError:
             raise ModelError("sent JSON that is cut short or invalid", transient=True) from None
         self._assembly.add_whole(document, self._last_at)
@@ -165,13 +167,9 @@ class ReplyReader:
 def parsed_or_text(body: bytes) -> Any:
     """An error body as JSON if it is that, else as text."""
     try:
-        return _parsed(body)
+        return jsontext.loads(body)
     except ValueError:
         return body.decode(errors="replace").strip()
-
-
-def _parsed(data: bytes) -> Any:
-    return jsontext.loads(data.decode(errors="replace"))
 
 
 def _cut_short() -> ModelError:
