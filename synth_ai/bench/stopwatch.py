@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from synth_ai.engine.stopwatch import Stopwatch
 from synth_ai.jsontext import finite
+from synth_ai.runtime.turns import turns
 from synth_ai.targets.replies import Reply
 
 # So many answers may await their grading before requests wait for it too.
@@ -26,7 +27,8 @@ class BenchStopwatch(Stopwatch):
         before = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_SECONDS)
         try:
-            yield
+            with turns.suspended():
+                yield
         finally:
             sys.setswitchinterval(before)
 

@@ -58,6 +58,7 @@ class Office:
         self.waits = Waits(sitting)
         self.has_warm_up_failed = False
         self._source = source
+        self._put_off: deque[Callable[[], None]] = deque()
 
     async def replays(self, owner: Owner, *, has_own: bool) -> Replays:
         """`has_own` says whether the slot's own earlier calls may answer."""
@@ -80,11 +81,22 @@ class Office:
             )
         return Replays(own, borrowed)
 
+    def store_soon(self, store: Callable[[], None]) -> None:
+        """On the thread of the calls. `store` is called on the engine's."""
+        if not self._put_off:
+            asyncio.get_running_loop().call_later(_RELAY_SECONDS, self._store_now)
+        self._put_off.append(store)
+
+    def _store_now(self) -> None:
+        while self._put_off:
+            self.waits.to_engine(self._put_off.popleft())
+
     async def keep_up(self) -> None:
         """Wait while the writer is behind. This is what bounds the calls that a crash can lose."""
         writer, sitting = self.sitting.writer, self.sitting
         most = sitting.settings.most_in_flight
         while self.calls_ended - writer.calls_saved > most and not sitting.stopwatch.is_on:
+            self._store_now()
             waiting = writer.wait_for_calls(self.calls_ended - most)
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(waiting, self.loop))
 
@@ -335,9 +347,7 @@ class RunDesk(Desk):
         self._office.calls_ended += 1
         self._unstored.append((call, self._charge(call)))
         if call.completion and call.completion.document is not None and not self.is_closed:
-            asyncio.get_running_loop().call_later(
-                _RELAY_SECONDS, self._to_engine, self._store_ended
-            )
+            self._office.store_soon(self._store_ended)
         else:
             self._to_engine(self._store_ended)
 

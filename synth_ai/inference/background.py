@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from synth_ai.runtime.mailbox import Mailbox
+from synth_ai.runtime.turns import turn_taking_loop
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ _CLOSING_SECONDS = 2
 
 class _Background:
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+        self.loop = turn_taking_loop()
         self.mailbox = Mailbox(self.loop)
         self.resources = contextlib.AsyncExitStack()
         threading.Thread(target=self.loop.run_forever, name="synth-ai-models", daemon=True).start()

@@ -16,6 +16,7 @@ from concurrent.futures import Future
 from os import _exit  # As it is before a watch replaces it.
 from typing import Any, TypeVar
 
+from synth_ai.runtime.turns import turn_taking_loop
 from synth_ai.runtime.user_loop import UserLoop, new_loop, run_until_stopped
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class Host:
 
     def __init__(self, user_loop: UserLoop) -> None:
         self.user_loop = user_loop
-        self.loop = asyncio.new_event_loop()
+        self.loop = turn_taking_loop()
         self.interrupted_at: float | None = None
         # Until there is work worth saving, an interrupt simply cancels the coroutine.
         self.on_interrupt: Callable[[], Any] = lambda: None

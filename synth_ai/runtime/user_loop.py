@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from synth_ai.runtime.mailbox import Mailbox
+from synth_ai.runtime.turns import turn_taking_loop
 
 log = logging.getLogger(__name__)
 
@@ -229,7 +230,7 @@ class UserLoop:
 
 def new_loop() -> asyncio.AbstractEventLoop:
     """A loop on which `asyncio.to_thread` does not cap the concurrency at a few threads."""
-    loop = asyncio.new_event_loop()
+    loop = turn_taking_loop()
     loop.set_default_executor(ThreadPoolExecutor(_MAX_EXECUTOR_THREADS))
     return loop
 

@@ -6,11 +6,13 @@ import shutil
 import sqlite3
 import uuid
 from contextlib import closing
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sqlalchemy import create_engine, select
 
 from synth_ai.errors import StoreError
 from synth_ai.store.bulk import insert_rows, update_rows
@@ -22,6 +24,8 @@ from synth_ai.store.traces.derived import (
     set_judge_scores,
     write_traces,
 )
+from synth_ai.store.traces.rows import timestamp
+from synth_ai.task._reply import _iso
 from tests.support import FIXTURES, strict_json
 
 OLD = FIXTURES / "task-app" / "traces-0.2.17.db"
@@ -256,3 +260,26 @@ trees = st.recursive(
 def test_no_trace_makes_the_writer_raise(store, path, tree, chat, score):
     traces = [replaced(TRACE, path, tree), tree, {"session_trace": tree}]
     assert_stored_whole(store, [derived(t, str(uuid.uuid4()), chat, score) for t in traces])
+
+
+@given(st.lists(st.tuples(st.none() | st.integers(0, 9), st.none() | st.just("{}")), min_size=1))
+def test_bulk_rows_keep_their_gaps_whichever_columns_are_empty(values):
+    table, columns = tables.messages, ("session_id", "message_time", "metadata")
+    with create_engine("sqlite://").begin() as connection:
+        table.create(connection)
+        rows = [("s", *each, "user", "") for each in values]
+        insert_rows(connection, table, (*columns, "message_type", "content"), rows)
+        stored = select(*table.c[columns[1:]]).order_by("id")
+        assert connection.execute(stored).all() == values
+        update_rows(connection, table, ("metadata",), [(1, None)])
+        assert connection.execute(stored).all() == [(values[0][0], None), *values[1:]]
+
+
+@given(st.datetimes(datetime(1971, 1, 1), datetime(2200, 1, 1), timezones=st.just(UTC)))
+def test_a_moment_is_stored_alike_however_it_is_written(moment):
+    elsewhere = moment.astimezone(timezone(timedelta(hours=-5)))
+    for written in (moment.isoformat(), elsewhere.isoformat(), moment.isoformat(" ")):
+        assert timestamp(written) == moment.isoformat()
+    assert timestamp(f"2026-02-30T{moment:%H:%M:%S.%f}+00:00") is None
+    in_a_reply = datetime.fromisoformat(_iso(moment.timestamp()))
+    assert abs(in_a_reply - moment) <= timedelta(microseconds=1)

@@ -27,6 +27,13 @@ def test_a_long_sum_is_rounded_only_once(seed, power, spread, cancels):
     assert exact_sum(values) == math.fsum(values)
 
 
+def test_a_sum_of_several_pieces_is_rounded_only_once():
+    rng = np.random.default_rng(0)
+    values = rng.uniform(-1, 1, 100_000) * 10.0 ** rng.integers(-20, 20, 100_000)
+    values = np.append(values, -values[3:])
+    assert exact_sum(values) == math.fsum(values[:3])
+
+
 def test_what_cannot_be_known_is_none():
     assert wilson(0, 0) is None and percentile([], 50) is None
     assert mean_interval([], binary=True) is None

@@ -69,12 +69,15 @@ def test_columns_hold_what_was_stored(trace_db, metrics, is_expected):
         if is_expected:
             scores.expect(names)
         for arm in ARMS:
-            results = ArmResults(connection, "run", arm, scores)
+            results = ArmResults(connection, "run", arm, scores, is_expected)
             own = [each for each in batch.attempts if each.arm == arm and each.status == "scored"]
             own.sort(key=lambda each: slots[each.position])
             identities = zip(*(each.tolist() for each in results.identities()), strict=True)
             assert list(identities) == [(a.position, *slots[a.position][1:3]) for a in own]
             assert with_none(results.values(ScoreName())) == [each.score for each in own]
+            tokens, cost, _ = results.costs(is_timed=False)
+            assert tokens.seeds.tolist() == [slots[a.position].seed for a in own if a.output_tokens]
+            assert (set(tokens.values), cost.values.tolist()) == ({7}, [0.5] * len(own))
             assert results.counts == pytest.approx(figures.arm_counts(connection, "run")[arm])
             totals = {each.score: each for each in figures.score_counts(connection, "run", arm)}
             for name in names:

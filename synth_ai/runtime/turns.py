@@ -1,0 +1,86 @@
+"""Event loops that take turns while this process has more to do than one core can.
+
+They share the GIL, which each gives up at every read and write. Under load they would trade it, and
+their cores, thousands of times a second, which made quick model calls about a tenth slower.
+Nothing rests on a turn: a loop that has waited too long for one takes it.
+"""
+
+import asyncio
+import contextlib
+import selectors
+import threading
+import time
+from collections.abc import Iterator
+
+PATIENCE_SECONDS = 0.02
+_LOOK_SECONDS = 0.1
+_BUSY_SHARE = 0.85  # Of one core.
+
+Events = list[tuple[selectors.SelectorKey, int]]
+
+
+class Turns:
+    """Safe from any thread. A race costs no more than one wait."""
+
+    def __init__(self) -> None:
+        self.holder: object = None
+        self._lock = threading.Lock()
+        self._suspensions: list[None] = []
+        self._is_busy = False
+        self._last_look = (time.monotonic(), time.process_time())
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For a timed run, whose chunks must be read as they come."""
+        self._suspensions.append(None)
+        try:
+            yield
+        finally:
+            self._suspensions.pop()
+
+    def take(self, taker: object) -> None:
+        if self._are_needed():
+            self._lock.acquire(timeout=PATIENCE_SECONDS)
+            self.holder = taker
+
+    def give_up(self, taker: object) -> None:
+        if self.holder is taker:
+            self.holder = None
+            with contextlib.suppress(RuntimeError):  # Two loops took it at the same moment.
+                self._lock.release()
+
+    def _are_needed(self) -> bool:
+        now, (then, used_then) = time.monotonic(), self._last_look
+        if now - then > _LOOK_SECONDS:
+            self._last_look = (now, used := time.process_time())
+            self._is_busy = used - used_then > _BUSY_SHARE * (now - then)
+        return self._is_busy and not self._suspensions
+
+
+turns = Turns()
+
+
+class _Selector(selectors.DefaultSelector):
+    """Its loop keeps the turn until it has nothing left to do."""
+
+    def select(self, timeout: float | None = None) -> Events:
+        if turns.holder is self:
+            if (events := super().select(0)) or timeout == 0:
+                return events
+            turns.give_up(self)
+        events = super().select(timeout)
+        turns.take(self)
+        return events
+
+    def close(self) -> None:
+        turns.give_up(self)
+        super().close()
+
+
+def turn_taking_loop() -> asyncio.AbstractEventLoop:
+    """Or a plain one, where the program has chosen another kind of loop than asyncio's."""
+    loop = asyncio.new_event_loop()
+    if type(loop) is not asyncio.SelectorEventLoop:
+        return loop
+    loop.close()
+    return asyncio.SelectorEventLoop(_Selector())
