@@ -122,6 +122,7 @@ class RunDesk(Desk):
         self.spent = Spend(0, 0, 0.0)  # What its calls cost, or did when they were first made.
         self.replayed_s = 0.0
         self.was_delayed = False  # A call of it waited, or was tried again.
+        self.has_uncounted = False  # A reply of the model broke off before its usage.
         self.miss: str | None = None  # Why the first call that was not replayed was not.
         self.unanswered: NotReplayed | None = None  # It fails the attempt, even if it is caught.
         self._office, self._owner, self._replays = office, owner, replays
@@ -268,6 +269,7 @@ class RunDesk(Desk):
         except QuotaSpent as error:
             self._to_engine(partial(self._stop_for_quota, str(error)))
         except ModelError as error:
+            self.has_uncounted |= error.is_uncounted
             if error.is_overload:
                 self._to_engine(self._seat.overloaded)
             raise

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from synth_ai.config.secrets import secret_sources, without_candidates, without_secrets
 from synth_ai.config.seeds import format_seeds, parse_seeds
 from synth_ai.config.settings import Settings
-from synth_ai.defaults import FIRST_SCORER_VERSION
+from synth_ai.defaults import FIRST_SCORER_VERSION, OFFICIAL
 from synth_ai.engine.control import Observer
 from synth_ai.engine.crashes import forget_crash, past_any_crash
 from synth_ai.engine.earlier_runs import advice_to_replay, with_new_baseline
@@ -32,12 +32,17 @@ from synth_ai.runtime.host import Host
 from synth_ai.runtime.sandbox.settings import SandboxSettings
 from synth_ai.store import batches, figures
 from synth_ai.store.database import Database
+from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import REPORTING, Change, Run
 from synth_ai.store.runs import PlannedSlot, Task, extend_run, find_run, save_run
+from synth_ai.store.search import metric_names
 from synth_ai.store.slots import repeats_by_seed, tasks_after
 from synth_ai.targets.target import SEEDS_AT_ONCE
+from synth_ai.tomlfiles import nearest
 
 log = logging.getLogger(__name__)
+
+_METRICS_NAMED = 50
 
 # Settings that change how a run goes or is reported, but not what any result means.
 _FREE_SETTINGS = frozenset(
@@ -146,9 +151,23 @@ async def _rescore(
         terms = {key: stored[key] for key in REPORTING if key in stored}
         if run.terms.stop_when_decided and terms["score"] != run.settings["score"]:
             raise ConfigError(f"Run {run.id} stops when decided, so its `score` cannot change.")
+        if terms["score"] != run.settings["score"]:
+            await database.read(_require_score, run, terms["score"], setup.judges)
         run.settings |= terms
         await database.write(_update, run, _adopt(run, setup.judges, force), [], [], [])
         return Ending(run, await work_on(database, run, setup, host, observer, judges_anew=force))
+
+
+def _require_score(connection: Connection, run: Run, score: str, judges: list[Judge]) -> None:
+    """No rollout follows that could bring a new metric."""
+    known = list(dict.fromkeys([OFFICIAL, *run.judges, *(judge.name for judge in judges)]))
+    metric = ScoreName(score, is_metric=True)
+    is_metric = any(figures.has_score(connection, run.id, arm, metric) for arm in run.models)
+    if score not in known and not is_metric:
+        known += metric_names(connection, run.id, _METRICS_NAMED)
+        raise ConfigError(
+            f"There is no score `{score}`.{nearest(score, known)} There are: {', '.join(known)}."
+        )
 
 
 @contextlib.asynccontextmanager

@@ -46,6 +46,10 @@ _COST_UNUSED = (
     f"{WARNING}The cost that the reply states is not used, since with --record-calls costs come "
     "from the calls. Give the model a price, in [eval.prices]."
 )
+_UNCOUNTED = (
+    f"{WARNING}A reply of the model broke off before the server had counted its tokens. It may be "
+    "billed, so the tokens and the cost are lower bounds."
+)
 _STRAYED = (
     f"{WARNING}The app's requests differed from those of its last try, so stored calls could not "
     "be replayed and were paid for again. Keep times, ids and chance out of prompts."
@@ -335,6 +339,8 @@ class Scheduler:
             if _STRAYED not in self._warnings:
                 log.warning("Seed %d, on going on: %s.", slot.seed, desk.miss)
             remarks[_STRAYED] = 1
+        if desk.has_uncounted:
+            remarks[_UNCOUNTED] = 1
         if desk.has_same_answers:
             remarks[SAME_ANSWERS] = 1
         if desk.was_delayed and sitting.stopwatch.is_on:

@@ -164,5 +164,6 @@ def _for_the_user(error: ModelError, url: str, api_key: str | None) -> ModelErro
         retry_after=error.retry_after,
     )
     failure.usage, failure.is_disconnected = error.usage, error.is_disconnected
+    failure.is_uncounted = error.is_uncounted
     failure.details = redactor.tree(error.details)
     return failure

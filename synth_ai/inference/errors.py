@@ -6,6 +6,7 @@ from synth_ai.errors import SynthError
 from synth_ai.inference.completion import Usage
 
 NOT_REPLAYED = "model_not_replayed"
+NO_ROLE = "model_role_missing"
 NO_QUOTA = "insufficient_quota"  # OpenAI's code for an account that has run out of money.
 OF_THE_REQUEST = (400, 413, 422)
 
@@ -30,6 +31,7 @@ class ModelError(SynthError):
         self.transient = transient
         self.retry_after = retry_after
         self.usage: Usage | None = None  # What the server billed all the same.
+        self.is_uncounted = False  # The model had written something, and no usage came.
         self.is_disconnected = False  # No connection was made, or it ended before any reply.
         self.details: dict[str, Any] = {}  # The server's own `type`, `code` and `param`.
 
@@ -61,6 +63,14 @@ class ModelUnreachable(ModelError):
     @property
     def code(self) -> str:
         return "model_unreachable"
+
+
+class NoSuchRole(ModelUnreachable):
+    """The app asked for a role to which the run gives no model."""
+
+    @property
+    def code(self) -> str:
+        return NO_ROLE
 
 
 class QuotaSpent(ModelError):

@@ -1,6 +1,6 @@
 """Is the arm better than the baseline? Paired by seed, and corrected for the number of tests."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,16 +8,17 @@ from synth_ai.defaults import EVEN
 from synth_ai.engine.early_stop import Lane, Race
 from synth_ai.engine.matchups import Matchup, Side, check_task_ids, match_up, own_sides, score_range
 from synth_ai.errors import DataError
+from synth_ai.jsontext import finite
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.labels import Labels, label_order
-from synth_ai.report.model import Comparison, Flips
+from synth_ai.report.model import Comparison, Extreme, Flips
 from synth_ai.report.sides import labels_of, setting_changes
 from synth_ai.report.source import Source
 from synth_ai.report.verdicts import sentence
 from synth_ai.stats.arrays import Floats, Ints, np
 from synth_ai.stats.intervals import Interval
 from synth_ai.stats.moments import mean
-from synth_ai.stats.paired import ALPHA, PairedTest, holm, paired_test, pairs_needed
+from synth_ai.stats.paired import ALPHA, PairedTest, holm, holm_among, paired_test, pairs_needed
 from synth_ai.stats.results import Results, seed_column
 from synth_ai.stats.sequential import extended_test, pairs_needed_by_extending
 from synth_ai.store.record import Run
@@ -31,11 +32,10 @@ class Pairs:
 
     def __init__(self, baseline: Results, arm: Results) -> None:
         failed = seed_column(sorted({*baseline.failed_seeds.tolist(), *arm.failed_seeds.tolist()}))
-        means = zip(baseline.means_of(failed), arm.means_of(failed), strict=True)
-        self.lost = [pair for pair in means if None in pair]
         self._failed, self._unpaired = failed, (baseline, arm)
         baseline, arm = baseline.paired_with(arm), arm.paired_with(baseline)
         self._sides, self.seeds = (baseline, arm), arm.by_seed.seeds
+        self.lost = np.setdiff1d(failed, self.seeds, True) if len(failed) else failed
         self.baseline, self.arm = baseline.by_seed.means, arm.by_seed.means
         with np.errstate(all="ignore"):  # Scores may be as large as a float.
             self.differences = self.arm - self.baseline
@@ -51,8 +51,7 @@ class Pairs:
 
     def differences_if(self, baseline_fill: float, arm_fill: float) -> Floats:
         """Had each side's failures scored so. The lost pairs come after the others."""
-        lost = np.setdiff1d(self._failed, self.seeds, assume_unique=True)
-        seeds, (baseline, arm) = np.append(self.seeds, lost), self._unpaired
+        seeds, (baseline, arm) = np.append(self.seeds, self.lost), self._unpaired
         with np.errstate(all="ignore"):
             return arm.means_if(seeds, arm_fill) - baseline.means_if(seeds, baseline_fill)
 
@@ -101,7 +100,7 @@ class Pairing:
             label: Pairs(before.get(label, Results()), after.get(label, Results()))
             for label in before | after
         }
-        return {label: pairs for label, pairs in found.items() if pairs or pairs.lost}
+        return {label: pairs for label, pairs in found.items() if pairs or len(pairs.lost)}
 
     def cost_differences(self) -> list[float | None]:
         """Of tokens, cost and latency per rollout. Unknown unless every scored pair has it."""
@@ -288,7 +287,11 @@ def _decide(family: Sequence[_Test], criteria: Criteria) -> None:
             result.pairs_needed = pairs_needed(test.pairs.differences)
             if result.method != ANYTIME_VALID:
                 result.pairs_needed_by_extending = pairs_needed_by_extending(test.pairs.differences)
-        result.lost_could_overturn = _could_be_overturned(test, family, criteria)
+        if result.has_losses:
+            others = [other.result.p_value_raw for other in family if other is not test]
+            result.lost_could_overturn = _weigh_losses(test) or could_be_overturned(
+                result, result.verdict, partial(holm_among, others), criteria
+            )
         result.sentence = sentence(result)
 
 
@@ -298,24 +301,30 @@ def verdict_of(delta: float | None, p_value: float | None, criteria: Criteria) -
     return "better" if delta * criteria.sense > 0 else "worse"
 
 
-def _could_be_overturned(test: _Test, family: Sequence[_Test], criteria: Criteria) -> bool:
-    """Whether the verdict changes if all that failed had gone wholly one way, or the other."""
-    if not test.result.has_losses:
-        return False
-    result, (low, high) = test.result, test.bounds
-    is_decided_race = result.method == ANYTIME_VALID and result.verdict != "inconclusive"
-    others = [other.result.p_value_raw for other in family if other is not test]
+def could_be_overturned(
+    result: Comparison,
+    verdict: str,
+    correct: Callable[[float | None], float | None],
+    criteria: Criteria,
+) -> bool:
+    """Whether an extreme has another verdict, under the correction by which this one was made."""
+    return any(
+        verdict_of(each.delta, correct(each.p_value_raw), criteria) != verdict
+        for each in result.extremes
+    )
+
+
+def _weigh_losses(test: _Test) -> bool:
+    """Fill in its extremes. True for a race that one lost pair could have undone."""
+    result, (low, high), is_undone = test.result, test.bounds, False
     for fills in ((low, high), (high, low)):
         differences = test.pairs.differences_if(*fills)
-        invented = differences[len(test.pairs) :].tolist()
-        # A race ends on the very pair that decides it, so it has nothing to spare.
-        if is_decided_race and any(each * (result.delta or 0) < 0 for each in invented):
-            return True
         extreme = test.run(differences)
-        corrected = holm([extreme.p_value, *others])[0]
-        if verdict_of(extreme.delta, corrected, criteria) != result.verdict:
-            return True
-    return False
+        result.extremes.append(Extreme(finite(extreme.delta), finite(extreme.p_value)))
+        invented = differences[len(test.pairs) :].tolist()
+        is_undone |= any(each * (result.delta or 0) < 0 for each in invented)
+    # A race ends on the very pair that decides it, so it has nothing to spare.
+    return is_undone and result.method == ANYTIME_VALID and result.verdict != "inconclusive"
 
 
 def _flips(pairs: Pairs, sense: int) -> Flips:

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from synth_ai.engine.matchups import Matchup, score_range
 from synth_ai.errors import DataError
-from synth_ai.report.comparison import Pairing, Pairs, verdict_of
+from synth_ai.report.comparison import Pairing, Pairs, could_be_overturned, verdict_of
 from synth_ai.report.labelled import labelled_of
-from synth_ai.report.model import CORRECTED, Comparison
+from synth_ai.report.model import CORRECTED, Comparison, Extreme
 from synth_ai.report.source import Source
 from synth_ai.report.verdicts import sentence
 from synth_ai.stats.arrays import np
 from synth_ai.stats.corrected import Correction, Difference, correct, difference, difference_within
-from synth_ai.stats.paired import holm
+from synth_ai.stats.paired import holm, holm_among
 from synth_ai.stats.results import seed_column
 from synth_ai.stats.sequential import widening_after_looks
 from synth_ai.store.record import Run
@@ -51,6 +52,7 @@ def corrected(
             pairs_needed=None,
             pairs_needed_by_extending=None,
             lost_could_overturn=False,
+            extremes=[],
             groups={},
         )
         if both and test:
@@ -60,7 +62,14 @@ def corrected(
             # A reply that the judge failed on has its labels' stratum, and is not lost.
             replies = Pairing(source, *matchup[:2]).replies()
             result.lost_pairs, result.lost_repeats = len(replies.lost), replies.lost_repeats
-            result.lost_could_overturn = _could_be_overturned(result, replies, both[1], source)
+            if result.has_losses and math.isinf(span := both[1].bounds[1] - both[1].bounds[0]):
+                result.lost_could_overturn = True
+            elif result.has_losses:
+                result.extremes = list(_extremes(result, replies, span))
+                others = [other.p_value for other in tests if other and other is not test]
+                result.lost_could_overturn = could_be_overturned(
+                    result, result.verdict, partial(holm_among, others), source.criteria
+                )
         result.sentence = sentence(result)
         results.append(result)
     return results
@@ -112,20 +121,12 @@ def _test(baseline: Correction, arm: Correction, is_extended: bool) -> Differenc
     return difference_within(delta, (delta - (delta - low) * wider, delta + (high - delta) * wider))
 
 
-def _could_be_overturned(
-    result: Comparison, replies: Pairs, arm: Correction, source: Source
-) -> bool:
-    if not (result.has_losses and result.ci and result.delta is not None):
-        return False
-    span, share = arm.bounds[1] - arm.bounds[0], result.lost_pairs / result.pairs
-    if math.isinf(span):
-        return True
+def _extremes(result: Comparison, replies: Pairs, span: float) -> Iterator[Extreme]:
+    assert result.ci and result.delta is not None
+    share = result.lost_pairs / result.pairs
     # Replies count as 0, so this is the share of the pairs' repeats that failed, on either side.
     unseen = float(replies.differences_if(-1, 1)[: len(replies)].sum()) / result.pairs
     for extreme in (-span, span):
         shift = (share + unseen) * extreme
         delta, low, high = ((x + shift) / (1 + share) for x in (result.delta, *result.ci))
-        p_value = difference_within(delta, (low, high)).p_value
-        if verdict_of(delta, p_value, source.criteria) != result.verdict:
-            return True
-    return False
+        yield Extreme(delta, difference_within(delta, (low, high)).p_value)

@@ -115,7 +115,8 @@ def regression_gates(
             passed, message = True, f"{message}, but not shown to be by more than {margin:g}"
         elif margin:
             message += f" by more than {margin:g}"
-        yield Gate(REGRESSION, passed, f"{message}.", decided=not gap)
+        on = f"On {result.score}, " * (result.score != OFFICIAL)
+        yield Gate(REGRESSION, passed, f"{on}{message}.", decided=not gap)
 
 
 def _lack_of_labels(arm: ArmSummary, criteria: Criteria) -> str | None:

@@ -252,6 +252,14 @@ class SettingChange:
 
 
 @dataclass
+class Extreme:
+    """A comparison, had all that failed gone wholly one way."""
+
+    delta: float | None
+    p_value_raw: float | None
+
+
+@dataclass
 class Comparison:
     baseline: str
     arm: str
@@ -282,6 +290,7 @@ class Comparison:
     groups: dict[str, "Comparison"] = field(default_factory=dict)
     settings: list[SettingChange] = field(default_factory=list)
     lost_repeats: int = 0  # Failures of seeds that are paired on their other repeats.
+    extremes: list[Extreme] = field(default_factory=list)  # Both ways, if anything failed.
 
     @property
     def has_losses(self) -> bool:

@@ -68,6 +68,13 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
             f"The app gave no score of its own to {arm.scored - arm.official.rollouts:,} of "
             f"{arm.scored:,} rollouts, and the official mean leaves those out."
         )
+    found = arm.estimate_of(score)
+    most = max(map(int, found.pass_at_k or ()), default=0) if found else 0
+    if 0 < most < run.terms.repeats and not arm.pending:
+        yield (
+            f"pass@k stops at k = {most}, since a seed has a score in only {most} of its "
+            f"{run.terms.repeats} repeats."
+        )
     current = {name for name, version in run.judges.items() if version is not None}
     for name, judge in (*arm.judges.items(), *arm.metrics.items()):
         is_judge = judge is arm.judges.get(name)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from synth_ai.engine.matchups import Matchup, Side
+from synth_ai.report.comparison import could_be_overturned, verdict_of
 from synth_ai.report.model import ArmSummary, Comparison, Ranked
 from synth_ai.report.source import Source
-from synth_ai.stats.paired import ALPHA, against_the_best
+from synth_ai.stats.paired import against_the_best
 
 LEAST_ARMS = 3
 _SAME_COST = 1 - 1e-9  # Sums in another order differ by rounding.
@@ -30,6 +32,7 @@ def rank(
         source = Source(source.keeper, replace(criteria, group_by=None))
     results = compare(source, [Matchup(best, side) for side in others]) if others else []
     tests = {result.arm: result for result in results}
+    correct = partial(against_the_best, arms=len(means))
     costs = {
         row.arm: row.cost_usd
         for row, arm in zip(rows, arms, strict=True)
@@ -40,12 +43,13 @@ def rank(
         row.rank = 1 + sum(mean > means[row.arm] for mean in means.values())
         row.standing = "best" if row.rank == 1 else "level"
         if test := tests.get(row.arm):
-            row.delta, row.p_value = test.delta, against_the_best(test.p_value_raw, len(means))
-            is_clear = row.p_value is not None and row.p_value < ALPHA
-            if is_clear and (test.delta or 0) * criteria.sense < 0:
+            row.delta, row.p_value = test.delta, correct(test.p_value_raw)
+            if (verdict := verdict_of(row.delta, row.p_value, criteria)) == "worse":
                 row.standing = "worse"
             row.lost_pairs = test.lost_pairs
-            row.lost_could_overturn = test.lost_could_overturn
+            row.lost_could_overturn = test.lost_could_overturn or could_be_overturned(
+                test, verdict, correct, criteria
+            )
         if row.arm in costs:
             as_good = (name for name in costs if means[name] >= means[row.arm])
             cheapest = min(as_good, key=costs.__getitem__)

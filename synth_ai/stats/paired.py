@@ -89,6 +89,10 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
+def holm_among(others: Sequence[float | None], p_value: float | None) -> float | None:
+    return holm([p_value, *others])[0]
+
+
 def pairs_needed(differences: Numbers, alpha: float = ALPHA) -> int | None:
     """About how many pairs in all would show the observed difference, with 80% power.
 

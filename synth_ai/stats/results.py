@@ -57,14 +57,6 @@ class Results:
         """The lowest and the highest of at least one value."""
         return float(self.values.min()), float(self.values.max())
 
-    def means_of(self, wanted: Ints) -> list[float | None]:
-        """None for a seed that has no result."""
-        seeds, _, _, means = self.by_seed
-        found = np.full(len(wanted), None)
-        has_result = _among(wanted, seeds)
-        found[has_result] = means[seeds.searchsorted(wanted[has_result])]
-        return list(found)
-
     def means_if(self, wanted: Ints, fill: float) -> Floats:
         """Had each failure scored `fill`, which also stands for a seed that has not run."""
         seeds, counts, _, means = self.by_seed

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
@@ -11,14 +12,14 @@ from synth_ai.defaults import DEFAULT_ARM
 from synth_ai.engine.commands import command_on
 from synth_ai.engine.matchups import own_matchups, score_range
 from synth_ai.errors import StoreError
-from synth_ai.report.comparison import verdict_of
+from synth_ai.report.comparison import could_be_overturned, verdict_of
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import REGRESSION
 from synth_ai.report.model import ArmSummary, Comparison, Gate, Summary
 from synth_ai.report.plain import count, interval
 from synth_ai.report.summary import iso_time, summarise
 from synth_ai.report.verdicts import losses, p_clause
-from synth_ai.stats.paired import holm
+from synth_ai.stats.paired import holm, holm_among
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.store.runs import find_run
@@ -50,6 +51,7 @@ async def summarise_suite(
     """`is_ours` says that whoever holds its lock has done."""
     runs, rows = await runs_of(database, suite), []
     contests: list[Contest] = []
+    evals: list[str] = []  # Of each contest.
     notes: dict[str, list[str]] = {}  # Each with its evals.
     for part in suite.parts:
         if (run := runs.get(part.name)) is None:
@@ -61,9 +63,14 @@ async def summarise_suite(
         rows.append(row := _row(part, run, summary))
         own, remarks = await _contests(database, run, summary, row, is_gated, part.is_rolling)
         contests += own
+        evals += [part.name] * len(own)
         for note in (*summary.notes, *remarks):
             notes.setdefault(note, []).append(part.name)
     decide(contests)
+    for name, contest in zip(evals, contests, strict=True):
+        if _is_in_doubt(contest, contests):
+            cost = f"`{contest.cell.column}` {losses(contest.result)}"
+            notes.setdefault(f"Failures cost {cost}, which could hide a change.", []).append(name)
     columns = list(dict.fromkeys(cell.column for row in rows for cell in row.cells))
     costs = [cell.cost_usd for row in rows for cell in row.cells]
     status = "complete" if all(row.status == "complete" for row in rows) else "incomplete"
@@ -119,6 +126,16 @@ def decide(contests: Sequence[Contest]) -> None:
             than = "its baseline" if result.arm != cell.arm else result.baseline_label
             gate = Gate(gate.name, passed, f"{cell.column} is {how} than {than}{by} ({evidence}).")
         cell.gates += [gate] if gate else []
+
+
+def _is_in_doubt(contest: Contest, every: Sequence[Contest]) -> bool:
+    """Whether failures could overturn its run's own verdict, or the suite's."""
+    _, result, criteria, _ = contest
+    correct = partial(
+        holm_among, [each.result.p_value_raw for each in every if each is not contest]
+    )
+    verdict = verdict_of(result.delta, correct(result.p_value_raw), criteria)
+    return result.lost_could_overturn or could_be_overturned(result, verdict, correct, criteria)
 
 
 def cell_of(arm: ArmSummary, criteria: Criteria) -> Cell:
@@ -178,10 +195,7 @@ async def _contests(
             notes.append(f"`{matchup.arm.arm}` is new, and has nothing to be compared with yet.")
             continue
         contests.append(Contest(cell := cells[matchup.arm.arm], result, Criteria.of(run), gate))
-        if result.lost_could_overturn:
-            cost = losses(result)
-            notes.append(f"Failures cost `{cell.column}` {cost}, which could hide a change.")
-        elif (result.pairs + result.lost_pairs) * run.terms.repeats < cell.planned:
+        if (result.pairs + result.lost_pairs) * run.terms.repeats < cell.planned:
             paired = count(result.pairs, "seed")
             notes.append(f"`{cell.column}` shares only {paired} with its baseline.")
     return contests, notes

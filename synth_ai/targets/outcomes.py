@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from synth_ai import jsontext
 from synth_ai.inference.backoff import is_retryable_status, parse_retry_after
 from synth_ai.inference.completion import Usage, read_usage
-from synth_ai.inference.errors import ModelError
+from synth_ai.inference.errors import NO_ROLE, ModelError
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.store.images import has_large_image
 from synth_ai.textfiles import MIB
@@ -20,7 +20,7 @@ _MAX_TOKENS = 10**12
 WRONG_KEY = "unauthorised"
 NO_KEY_ON_SERVER = "missing_environment_api_key"
 AT_CAPACITY = "at_capacity"  # The rollout has not begun. Its `room` says how many may run at once.
-_MODEL_MISCONFIGURED = ("model_unreachable", "model_unauthorised")
+_MODEL_MISCONFIGURED = ("model_unreachable", "model_unauthorised", NO_ROLE)
 _KEPT_CHARACTERS = 4000
 _NO_CALLS = {"input_tokens": 0, "output_tokens": 0, "cost_usd": 0}  # As a `@task_app` says it.
 

@@ -13,7 +13,7 @@ from synth_ai.inference import client
 from synth_ai.inference.calls import CHAT, MESSAGES, POLICY, Question, Refused
 from synth_ai.inference.caps import RENAMED
 from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
-from synth_ai.inference.errors import ModelError, ModelUnreachable
+from synth_ai.inference.errors import ModelError, NoSuchRole
 from synth_ai.inference.hints import inject_system_hint
 from synth_ai.inference.servers import find_url, key_for, origin
 from synth_ai.runtime.mailbox import awaitable
@@ -162,7 +162,7 @@ class Policy:
         """The policy of `[eval.roles.<name>]`, such as a simulated user. It is not under test."""
         if name not in self._role_configs:
             known = f" It has: {', '.join(self._role_configs)}." if self._role_configs else ""
-            raise ModelUnreachable(
+            raise NoSuchRole(
                 f"The run has no role `{name}`.{known} Give it a `model` in [eval.roles.{name}]."
             )
         with self._lock:

@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from synth_ai import evaluate, task_app
-from tests.app_server import never
+from synth_ai.engine.desk import RunDesk
+from tests.app_server import AppServer, never
 from tests.calls.episodes import Counting, settings, write_app
 from tests.databases import sql
-from tests.model_server import ModelServer, refusal, says
+from tests.model_server import DONE, DROP, ModelServer, delta, refusal, says, stream, usage
 from tests.support import cli_json, exported, query, run_cli, started, wait_until
 
 VERDICT = says('{"reason": "fine", "score": 1}', tokens=(95, 5))
@@ -216,3 +217,37 @@ def test_a_finished_episode_is_freed_without_the_collector():
     finally:
         gc.enable()
     assert max(alive) <= 3
+
+
+def test_a_finished_request_to_a_url_is_freed_without_the_collector():
+    def desks():
+        return sum(type(each) is RunDesk for each in gc.get_objects())
+
+    gc.collect()
+    before = desks()
+    gc.disable()
+    try:
+        with AppServer() as server:
+            evaluate(url=server.origin, model="m", seeds="0-29")
+        assert desks() - before <= 3
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("first_try", "is_uncounted"),
+    [
+        (stream(delta(content="Par"), DROP), True),
+        (stream(delta(role="assistant"), DROP), False),
+        (stream(delta("error", content="Par"), usage(10, 1), DONE), False),
+    ],
+)
+def test_a_reply_that_broke_off_makes_the_totals_lower_bounds(first_try, is_uncounted):
+    @task_app("short", tasks=[0])
+    async def short(task, policy):
+        return (await policy.chat("Capital?")).text == "Paris"
+
+    with ModelServer(first_try, "Paris") as server:
+        summary = evaluate(short, **settings(server))
+    assert (summary.arms[0].official.mean, len(server.requests)) == (1, 2)
+    assert any("lower bounds" in note for note in summary.notes) == is_uncounted

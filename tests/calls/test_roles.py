@@ -3,7 +3,7 @@ import pytest
 from synth_ai import SynthError, evaluate, task_app
 from tests.calls.episodes import Counting, settings
 from tests.model_server import ModelServer, says
-from tests.support import exported, run_cli
+from tests.support import exported, query, run_cli
 
 PRICES = {"m": {"input": 1000, "output": 0}, "sim": {"input": 10, "output": 0}}
 
@@ -75,3 +75,9 @@ def test_a_role_that_is_not_set_up_stops_the_run_and_says_how(roles, message):
     with ModelServer() as server, pytest.raises(SynthError, match=message):
         evaluate(shop, **settings(server, roles=roles))
     assert not server.requests
+
+
+def test_a_missing_role_is_not_blamed_on_the_server():
+    with ModelServer() as server, pytest.raises(SynthError):
+        evaluate(shop, **settings(server, roles={"usr": {"model": "sim"}}))
+    assert query("SELECT DISTINCT error_kind FROM run_attempts") == [("model_role_missing",)]

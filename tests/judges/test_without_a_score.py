@@ -153,3 +153,12 @@ def test_rescore_applies_or_names_every_setting(server):
     Path("run.toml").write_text(CONFIG.replace("seeds", "margin = 0.1\nseeds"))
     said = run_cli("rescore", "--config", "run.toml", "--set", "repeats=2", expect=4).stderr
     assert "keeps its own margin" in said and "no effect: repeats" in said
+
+
+@pytest.mark.slow
+def test_rescore_takes_no_score_that_the_run_lacks(server):
+    run_cli("eval", "app.py", *flags(server))
+    said = run_cli("rescore", "--set", "score=shrot", expect=1).stderr
+    assert "There is no score `shrot`" in said and "There are: official, short, n." in said
+    assert cli_json("show")["score"] == "short"
+    assert cli_json("rescore", "--set", "score=n")["score"] == "n"

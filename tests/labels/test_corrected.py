@@ -199,3 +199,21 @@ def test_a_run_with_labels_is_not_deleted_by_mistake():
     give(sample(3))
     assert "has 3 labels" in run_cli("runs", "delete", "latest", expect=1).stderr
     run_cli("runs", "delete", "latest", "--force")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("failing", "is_in_doubt"), [(1, False), (100, True)])
+def test_failed_repeats_put_a_corrected_verdict_in_doubt(failing, is_in_doubt):
+    asked = Counter()
+
+    def script(request):
+        asked[key := (request.body["model"], int(request.prompt.split()[1]))] += 1
+        fails = key[0] == "strong" and key[1] < failing and asked[key] == 1
+        return refusal(400) if fails else answer(request)
+
+    flags = ("--repeats", 2, "--max-error-rate", 1)
+    run(*flags, models=["plain", "strong"], seeds="0-99", script=script)
+    give(sample(200))
+    [result] = cli_json("compare", "latest", "--corrected")["comparisons"]
+    assert (result["verdict"], result["lost_pairs"]) == ("better", 0)
+    assert (result["lost_repeats"], result["lost_could_overturn"]) == (failing, is_in_doubt)

@@ -99,8 +99,8 @@ def test_a_seed_is_paired_or_lost_or_waiting(baseline, arm):
     assert list(zip(pairs.seeds, pairs.baseline, pairs.arm, pairs.differences, strict=True)) == [
         (seed, before[seed], after[seed], after[seed] - before[seed]) for seed in paired
     ]
-    assert pairs.lost == [
-        (before.get(seed), after.get(seed))
+    assert pairs.lost.tolist() == [
+        seed
         for seed in sorted(baseline | arm)
         if seed not in paired and None in baseline.get(seed, []) + arm.get(seed, [])
     ]

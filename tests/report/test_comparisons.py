@@ -359,3 +359,20 @@ def test_a_metric_that_is_no_number_is_an_error_that_holds_up_its_gate(numbers):
     )
     summary = run(app, "a", score="m", fail_under=0.5)
     assert summary.arms[0].metrics["m"].errors == 4 - numbers and not summary.gates[0].decided
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_note_says_why_pass_at_k_stops_short(fails):
+    def score(_, seed, repeat):
+        return float("nan") if fails and (seed, repeat) == (0, 0) else repeat < 2
+
+    summary = run(scripted(score, 10), "a", repeats=3, retries=0)
+    assert list(summary.arms[0].official.pass_at_k) == ["1", "2", "3"][: 3 - fails]
+    note = "pass@k stops at k = 2, since a seed has a score in only 2 of its 3 repeats."
+    assert summary.notes == [note] * fails
+
+
+def test_a_regression_gate_names_any_score_but_the_official_one():
+    app = scripted(lambda model, *_: {"score": 1, "metrics": {"tidy": model == "a"}})
+    [gate] = run(app, score="tidy", fail_on_regression=True).gates
+    assert (gate.passed, gate.message) == (False, "On tidy, b is worse than a.")

@@ -113,3 +113,22 @@ def test_one_arm_of_several_can_be_held_to_a_threshold():
     )
     run_cli("compare", "g:b", "--fail-under", 0.5)
     assert "0, is under 0.5" in run_cli("compare", "g:c", "--fail-under", 0.5, expect=4).stdout
+
+
+@pytest.mark.parametrize(("behind", "is_in_doubt"), [(8, True), (12, False)])
+def test_failures_are_weighed_by_the_rankings_own_threshold(behind, is_in_doubt):
+    """Had its one lost seed been a win, 8 to 1 has p = 0.039: enough alone, but not as 1 of 6."""
+
+    def score(model, seed, _):
+        if model == "b":
+            return float("nan") if seed == 39 else seed >= behind
+        return model == "a" and seed < 39
+
+    summary = evaluate(scripted(score), model=list("abcd"), seeds="all", retries=0)
+    [row] = [row for row in summary.ranking if row.arm == "b"]
+    assert (row.standing, row.lost_could_overturn) == ("worse", is_in_doubt)
+    assert ("Failures could change the rank of b." in summary.notes) == is_in_doubt
+    against_a = summary.comparisons[0]
+    assert not against_a.lost_could_overturn
+    deltas = sorted(each.delta for each in against_a.extremes)
+    assert deltas == pytest.approx([-behind / 40, -(behind - 1) / 40])

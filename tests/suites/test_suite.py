@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.model_server import ModelServer
+from tests.model_server import ModelServer, refusal
 from tests.suites.nights import cells, failed, night, write
 from tests.support import ROOT, cli_json, count_scored, need, query, run_cli, started, wait_until
 from tests.viewer.driving import links_of, text_of, viewing
@@ -254,3 +254,25 @@ def test_three_nights_of_four_examples(shared_data, monkeypatch):
         third = night(expect=4)
     assert cells(first)["banking77", "large"]["mean"] == 1
     assert (third["baseline"], failed(third)) == (second["suite_id"], [("banking77", "large")])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("behind", "is_in_doubt"), [(8, True), (12, False)])
+def test_failures_are_weighed_by_the_suites_own_threshold(behind, is_in_doubt):
+    def before(request):
+        return "wrong" if request.prompt == "a 29" else "right"
+
+    def after(request):
+        name, seed = request.prompt.split()
+        if request.prompt == "a 29":
+            return refusal(400)
+        return "wrong" if name == "a" and int(seed) < behind else "right"
+
+    with ModelServer(before) as server:
+        write(server.url, more='model = "large"\nmax_error_rate = 0.1')
+        night()
+        server.script = [after]
+        summary = night(expect=4)
+    assert failed(summary) == [("a", "large")]
+    doubt = "a: Failures cost `large` 1 pair, which could hide a change."
+    assert (doubt in summary["notes"]) == is_in_doubt
