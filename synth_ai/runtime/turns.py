@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 PATIENCE_SECONDS = 0.02
 _LOOK_SECONDS = 0.1
-_BUSY_SHARE = 0.85  # Of one core.
+_BUSY_SHARE = 0.75  # Of one core.
 
 Events = list[tuple[selectors.SelectorKey, int]]
 

@@ -12,6 +12,7 @@ from synth_ai.stats.arrays import np
 from synth_ai.store.figures import plain_rows
 
 ABSENT = -1
+_ROWS_AT_ONCE = 2**14
 _NULL = -math.inf  # A struct takes no None, and SQLite no NaN. The store holds neither number.
 
 Columns = Sequence[ColumnElement[Any]]
@@ -54,8 +55,14 @@ def read_columns(
 
 
 def _unpacked(packed: bytearray, layout: Any) -> list[Any]:
-    """Each column is a copy, so that it can be let go of by itself."""
-    return [np.frombuffer(packed, layout)[name].copy() for name in layout.names]
+    """The rows are taken off its end, so that not all are held twice."""
+    columns = [np.empty(len(packed) // layout.itemsize, layout[name]) for name in layout.names]
+    for start in reversed(range(0, len(columns[0]), _ROWS_AT_ONCE)):
+        rows = np.frombuffer(packed[start * layout.itemsize :], layout)
+        del packed[start * layout.itemsize :]
+        for column, name in zip(columns, layout.names, strict=True):
+            column[start : start + len(rows)] = rows[name]
+    return columns
 
 
 def _packer(connection: Connection, form: Struct) -> tuple[Any, bytearray]:

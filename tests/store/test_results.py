@@ -59,7 +59,8 @@ def with_none(column):
 
 @pytest.mark.parametrize("metrics", [0, 2, 10])
 @pytest.mark.parametrize("is_expected", [False, True])
-def test_columns_hold_what_was_stored(trace_db, metrics, is_expected):
+def test_columns_hold_what_was_stored(trace_db, metrics, is_expected, monkeypatch):
+    monkeypatch.setattr("synth_ai.store.columns._ROWS_AT_ONCE", 16)
     names = [*JUDGES, *METRICS[:metrics]]
 
     def check(connection):
