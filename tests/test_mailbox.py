@@ -1,10 +1,11 @@
 import asyncio
 import gc
 import weakref
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import pytest
 
+from synth_ai.inference import background
 from synth_ai.runtime.mailbox import Mailbox, awaitable
 
 
@@ -54,3 +55,27 @@ def test_a_result_that_comes_too_late_keeps_no_loop_alive():
     del late
     gc.collect()
     assert loop() is None
+
+
+@pytest.mark.parametrize("kind", [asyncio.CancelledError, RuntimeError])
+def test_an_interrupt_while_the_loop_is_being_woken_loses_no_letter(kind):
+    async def main():
+        loop, arrived = asyncio.get_running_loop(), asyncio.Queue()
+
+        def interrupted(*_, **__):
+            del loop.call_soon_threadsafe
+            raise kind
+
+        loop.call_soon_threadsafe, mailbox = interrupted, Mailbox(loop)
+        with pytest.raises(kind):
+            mailbox.post(arrived.put_nowait, 1)
+        mailbox.post(arrived.put_nowait, 2)
+        return [await asyncio.wait_for(arrived.get(), 10) for _ in range(2)]
+
+    assert asyncio.run(main()) == [1, 2]
+
+
+def test_whoever_waits_for_cancelled_background_work_is_woken():
+    work = background.submit(asyncio.sleep(600))
+    work.cancel()
+    assert wait([work], timeout=10).done == {work}

@@ -17,7 +17,8 @@ def turns(monkeypatch):
     take = own.take
     own.take = lambda taker: threading.current_thread() in threads or take(taker)
     monkeypatch.setattr(module, "turns", own)
-    monkeypatch.setattr(module, "_LOOK_SECONDS", -1)
+    monkeypatch.setattr(module, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(module, "_BUSY_ATTEMPTS_A_SECOND", 0)
     monkeypatch.setattr(module, "_BUSY_SHARE", -1)
     monkeypatch.setattr(module, "PATIENCE_SECONDS", 600)
     return own
@@ -48,7 +49,7 @@ def test_busy_loops_do_not_work_at_once_and_all_get_through(turns):
     assert turns.holder is None
 
 
-@pytest.mark.parametrize("why", ["patience", "idle", "timed"])
+@pytest.mark.parametrize("why", ["patience", "idle", "few rollouts", "timed"])
 def test_a_loop_that_blocks_holds_up_no_other(turns, monkeypatch, why):
     both = threading.Barrier(2)
 
@@ -59,6 +60,8 @@ def test_a_loop_that_blocks_holds_up_no_other(turns, monkeypatch, why):
         monkeypatch.setattr(module, "PATIENCE_SECONDS", 0.01)
     elif why == "idle":
         monkeypatch.setattr(module, "_BUSY_SHARE", 1e9)
+    elif why == "few rollouts":
+        monkeypatch.setattr(module, "_BUSY_ATTEMPTS_A_SECOND", 400)
     with turns.suspended() if why == "timed" else contextlib.nullcontext():
         assert sorted(on_loops(block, block)) == [0, 1]
     assert turns.holder is None

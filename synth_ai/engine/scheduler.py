@@ -20,6 +20,7 @@ from synth_ai.engine.waits import Seat
 from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import calls_in
+from synth_ai.runtime.turns import turns
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
 from synth_ai.store.remarks import SAME_ANSWERS, WARNING, Remarks
@@ -180,10 +181,10 @@ class Scheduler:
 
     async def _warm_up(self, slot: OpenSlot, count: int) -> None:
         arm, timeout = replace(self._arms[slot.arm], retries=0), self._sitting.settings.timeout
-        turns = iter(range(count))
+        left = iter(range(count))
 
         async def send() -> None:
-            for _ in turns:
+            for _ in left:
                 desk = RunDesk(self._office, Owner(*slot[:4]), Replays(), timeout)
                 request = arm.request(slot.seed, slot.repeat)
                 async with desk:
@@ -280,6 +281,7 @@ class Scheduler:
                 )
         finally:
             seat.end()
+            turns.attempts += 1
             context.meters.clear()  # They refer back to it, and the collector is slow to notice.
         if outcome is None or desk.is_halted:
             return desk, None

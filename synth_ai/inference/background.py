@@ -65,8 +65,7 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
 def _report(result: Future[T], task: asyncio.Task[T]) -> None:
     if task.cancelled():
         result.cancel()
-        return
-    error = task.exception()
+    error = None if task.cancelled() else task.exception()
     if result.set_running_or_notify_cancel():
         if error is None:
             result.set_result(task.result())

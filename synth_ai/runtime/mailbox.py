@@ -1,7 +1,6 @@
 """Handing calls and results to an event loop from other threads."""
 
 import asyncio
-import contextlib
 import contextvars
 import weakref
 from collections import deque
@@ -50,9 +49,19 @@ class Mailbox:
     def _wake(self) -> None:
         self._is_wake_scheduled = False
         if not self._is_woken:
-            self._is_woken = True
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self.deliver, context=contextvars.Context())
+            try:
+                self._is_woken = True
+                self._call_the_loop()
+            except BaseException:  # From a signal's handler. No later letter would wake the loop.
+                self._call_the_loop()
+                raise
+
+    def _call_the_loop(self) -> None:
+        try:
+            self._loop.call_soon_threadsafe(self.deliver, context=contextvars.Context())
+        except RuntimeError:
+            if not self._loop.is_closed():
+                raise
 
 
 # Each lives as long as a result is on its way.

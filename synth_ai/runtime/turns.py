@@ -1,8 +1,10 @@
-"""Event loops that take turns while this process has more to do than one core can.
+"""Event loops that take turns while the sheer number of rollouts keeps a core busy.
 
 They share the GIL, which each gives up at every read and write. Under load they would trade it, and
 their cores, thousands of times a second, which made quick model calls about a tenth slower.
 Nothing rests on a turn: a loop that has waited too long for one takes it.
+
+A wait adds to the timings of calls, so an app that is busy with its own work brings no turns about.
 """
 
 import asyncio
@@ -15,6 +17,7 @@ from collections.abc import Iterator
 PATIENCE_SECONDS = 0.02
 _LOOK_SECONDS = 0.1
 _BUSY_SHARE = 0.75  # Of one core.
+_BUSY_ATTEMPTS_A_SECOND = 400
 
 Events = list[tuple[selectors.SelectorKey, int]]
 
@@ -24,6 +27,7 @@ class Turns:
 
     def __init__(self) -> None:
         self.holder: object = None
+        self.attempts = 0  # That have ended since the last look.
         self._lock = threading.Lock()
         self._suspensions: list[None] = []
         self._is_busy = False
@@ -53,7 +57,9 @@ class Turns:
         now, (then, used_then) = time.monotonic(), self._last_look
         if now - then > _LOOK_SECONDS:
             self._last_look = (now, used := time.process_time())
-            self._is_busy = used - used_then > _BUSY_SHARE * (now - then)
+            rate, self.attempts = self.attempts / (now - then), 0
+            is_loaded = used - used_then > _BUSY_SHARE * (now - then)
+            self._is_busy = is_loaded and rate >= _BUSY_ATTEMPTS_A_SECOND
         return self._is_busy and not self._suspensions
 
 

@@ -12,6 +12,7 @@ T = TypeVar("T")
 # Below SQLite's and asyncpg's limits on the parameters of one statement.
 MAX_PARAMETERS = 30_000
 _MAX_ROWS = 1024
+_LIGHT_CHARACTERS = 200_000
 
 
 def insert_rows(
@@ -61,9 +62,11 @@ def _selected(
     processors = _processors(dialect, table, tuple(columns))
     bound: list[Sequence[Any]] = []
     cells = []
+    # Each pattern of NULLs makes a statement of its own, which is kept with its values.
+    is_light = len(rows) * sum(len(v) for v in rows[0] if type(v) is str) <= _LIGHT_CHARACTERS
     for place, column in enumerate(zip(*rows, strict=True)):
         # sqlite3 is slow to bind None, for which it first looks for an adapter.
-        is_empty = place > 0 and column.count(None) == len(rows)
+        is_empty = is_light and place > 0 and column.count(None) == len(rows)
         cells.append("NULL" if is_empty else "?")
         if not is_empty:
             process = processors[place]
