@@ -55,6 +55,7 @@ class Office:
         self.loop = asyncio.get_running_loop()
         self.logs = itertools.count()
         self.calls_ended = 0  # Counted on the thread of the calls, ahead of the writer.
+        self.desks_calling = 0  # Likewise: those with a call in flight.
         self.waits = Waits(sitting)
         self.has_warm_up_failed = False
         self._source = source
@@ -93,9 +94,12 @@ class Office:
 
     async def keep_up(self) -> None:
         """Wait while the writer is behind. This is what bounds the calls that a crash can lose."""
-        writer, sitting = self.sitting.writer, self.sitting
-        most = sitting.settings.most_in_flight
-        while self.calls_ended - writer.calls_saved > most and not sitting.stopwatch.is_on:
+        writer, at_once = self.sitting.writer, self.sitting.settings.most_in_flight
+        while not self.sitting.stopwatch.is_on:
+            # Judges have as many places again, and what they have in flight would be lost too.
+            most = max(min(at_once, 2 * at_once - 1 - self.desks_calling), 0)
+            if self.calls_ended - writer.calls_saved <= most:
+                return
             self._store_now()
             waiting = writer.wait_for_calls(self.calls_ended - most)
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(waiting, self.loop))
@@ -263,6 +267,7 @@ class RunDesk(Desk):
                 await self._wait(partial(pace.enter, caller), since=time.monotonic())
                 await self._halt_if_due()
             send = partial(self._send_paced, pace, caller, send)
+        self._office.desks_calling += not self._in_flight
         self._in_flight += 1
         try:
             return await super()._try(call, question, send)
@@ -275,6 +280,7 @@ class RunDesk(Desk):
             raise
         finally:
             self._in_flight -= 1
+            self._office.desks_calling -= not self._in_flight
             self._end_if_halted()
         return await self._halt()
 

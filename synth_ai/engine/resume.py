@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -18,6 +19,7 @@ from synth_ai.defaults import FIRST_SCORER_VERSION, OFFICIAL
 from synth_ai.engine.control import Observer
 from synth_ai.engine.crashes import forget_crash, past_any_crash
 from synth_ai.engine.earlier_runs import advice_to_replay, with_new_baseline
+from synth_ai.engine.filters import require_column
 from synth_ai.engine.plan import count_repeats, describe_app, lay_out
 from synth_ai.engine.run import Ending, Work, work_on
 from synth_ai.engine.seeds import TaskSpool, check_size, choose_seeds
@@ -303,7 +305,19 @@ def _update(
         batches.rename_judge(connection, run.id, name, new_name)
     batches.replace_tasks(connection, run.id, changed_tasks)
     extend_run(connection, run.id, new_tasks, new_slots)
+    for setting in ("group_by", "cluster_by"):
+        if key := run.settings.get(setting):  # Once stored, a misspelt one would fail every report.
+            _require_key(connection, run, setting, key)
     save_run(connection, run)
+
+
+def _require_key(connection: Connection, run: Run, setting: str, key: str) -> None:
+    keys: dict[str, Any] = {}
+    for _, columns in figures.task_columns(connection, run.id):
+        keys |= columns
+        if key in keys:
+            return
+    require_column(setting, key, list(keys), None)
 
 
 def _adopt(run: Run, judges: Sequence[Judge], force: bool = False) -> dict[str, str]:

@@ -23,7 +23,7 @@ from synth_ai.inference.call_log import calls_in
 from synth_ai.runtime.turns import turns
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
-from synth_ai.store.remarks import SAME_ANSWERS, WARNING, Remarks
+from synth_ai.store.remarks import SAME_ANSWERS, UNCOUNTED, WARNING, Remarks
 from synth_ai.store.slots import OpenSlot, open_slots
 from synth_ai.targets.outcomes import AT_CAPACITY, Failure, Outcome, Spend, timed_out
 from synth_ai.task._callbacks import WrongThread
@@ -46,10 +46,6 @@ _DELAYED = (
 _COST_UNUSED = (
     f"{WARNING}The cost that the reply states is not used, since with --record-calls costs come "
     "from the calls. Give the model a price, in [eval.prices]."
-)
-_UNCOUNTED = (
-    f"{WARNING}A reply of the model broke off before the server had counted its tokens. It may be "
-    "billed, so the tokens and the cost are lower bounds."
 )
 _STRAYED = (
     f"{WARNING}The app's requests differed from those of its last try, so stored calls could not "
@@ -342,7 +338,7 @@ class Scheduler:
                 log.warning("Seed %d, on going on: %s.", slot.seed, desk.miss)
             remarks[_STRAYED] = 1
         if desk.has_uncounted:
-            remarks[_UNCOUNTED] = 1
+            remarks[UNCOUNTED] = 1
         if desk.has_same_answers:
             remarks[SAME_ANSWERS] = 1
         if desk.was_delayed and sitting.stopwatch.is_on:

@@ -51,7 +51,8 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
         saved = [count(tokens, "token")] * bool(tokens)
         saved += [dollars(calls.saved.cost_usd)] * bool(calls.saved.cost_usd)
         which = f", which saved {' and '.join(saved)}" if saved else ""
-        yield f"Calls: {calls.made:,} made, {calls.replayed:,} replayed{which}."
+        failed = f"{calls.failed:,} failed, " * bool(calls.failed)
+        yield f"Calls: {calls.made:,} made, {failed}{calls.replayed:,} replayed{which}."
     if run.terms.replay and calls.replayed and 0 < calls.made_by_judges == calls.made:
         yield f"Only judges' calls were not replayed from run {run.terms.replay}."
     elif run.terms.replay and calls.made != 0 and arm.scored:

@@ -4,8 +4,11 @@ import asyncio
 import gc
 import os
 import random
+import sqlite3
+import threading
 import time
 import weakref
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -248,6 +251,35 @@ def test_a_reply_that_broke_off_makes_the_totals_lower_bounds(first_try, is_unco
         return (await policy.chat("Capital?")).text == "Paris"
 
     with ModelServer(first_try, "Paris") as server:
-        summary = evaluate(short, **settings(server))
+        summary = evaluate(short, **settings(server, prices={"m": {"input": 1, "output": 1}}))
     assert (summary.arms[0].official.mean, len(server.requests)) == (1, 2)
     assert any("lower bounds" in note for note in summary.notes) == is_uncounted
+    assert summary.arms[0].cost.is_whole != is_uncounted
+
+
+@pytest.mark.slow
+def test_a_judges_call_counts_toward_what_a_crash_may_lose():
+    is_locked, unsaved = threading.Event(), []
+
+    @task_app("two", tasks=[0, 1])
+    def two(task, policy):
+        if task:
+            is_locked.wait(60)
+        return all(policy.chat_sync(f"{task} {turn}") for turn in range(4))
+
+    async def judge(_):
+        if not is_locked.is_set():
+            with closing(sqlite3.connect("traces/v3/synth_ai.db")) as store:
+                store.execute("BEGIN IMMEDIATE")
+                is_locked.set()
+                await asyncio.to_thread(wait_until, lambda: len(server.requests) > 4)
+                await asyncio.sleep(0.5)
+                [(saved,)] = store.execute("SELECT count(*) FROM run_calls")
+                unsaved.append(len(server.requests) + len(grader.requests) - saved)
+        return VERDICT
+
+    with ModelServer() as server, ModelServer(judge) as grader:
+        options = {"prompt": "Is it right?", "inference_url": grader.url, "model": "j"}
+        judges = [{"name": "right", "builtin": "llm", **options}]
+        evaluate(two, **settings(server, concurrency=1, judges=judges))
+    assert unsaved == [2]
