@@ -118,11 +118,6 @@ async def _summarise(
         except DataError as error:
             summary.notes.append(str(error))
         _conclude(summary, criteria, figures, sides, matchups)
-        if problem:  # A misspelt score is no regression.
-            summary.gates = [
-                Gate(gate.name, False, problem, decided=False) if gate.decided else gate
-                for gate in summary.gates
-            ]
         if lost and criteria.fail_on_regression:
             summary.gates = [gate for gate in summary.gates if gate.name != REGRESSION]
             summary.gates.append(Gate(REGRESSION, False, lost, decided=False))

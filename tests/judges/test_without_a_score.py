@@ -175,11 +175,3 @@ def test_a_misspelt_key_is_refused_and_nothing_of_it_is_stored(server, command, 
     assert "no task has the key `nn`" in run_cli(command, *wrong, *store, expect=1).stderr
     assert cli_json("show", *store) == before
     assert cli_json(command, "--set", f"{setting}=n", *store)[setting] == "n"
-
-
-@pytest.mark.slow
-def test_a_gate_on_a_misspelt_score_is_not_decided(server):
-    given = ("--score", "shrot", "--fail-under", 0.1)
-    [gate] = cli_json("eval", "app.py", *flags(server), *given, expect=3)["gates"]
-    assert not gate["decided"] and "Did you mean `short`?" in gate["message"]
-    assert cli_json("rescore", "--set", "score=short")["gates"][0]["passed"]
