@@ -13,6 +13,7 @@ from synth_ai.store.database import Database
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
 from synth_ai.store.runs import find_run
+from synth_ai.tomlfiles import nearest
 
 DEFAULT_SCORE_RANGE = (0.0, 1.0)
 
@@ -98,6 +99,10 @@ async def find_sides(database: Database, reference: str) -> list[Side]:
 
 def score_named(run: Run, name: str) -> ScoreName:
     return ScoreName(name, is_metric=name != OFFICIAL and name not in run.judges)
+
+
+def no_such_score(score: str, known: list[str]) -> str:
+    return f"There is no score `{score}`.{nearest(score, known)} There are: {', '.join(known)}."
 
 
 def score_range(run: Run, score: str) -> tuple[float, float]:

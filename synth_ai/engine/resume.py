@@ -20,6 +20,7 @@ from synth_ai.engine.control import Observer
 from synth_ai.engine.crashes import forget_crash, past_any_crash
 from synth_ai.engine.earlier_runs import advice_to_replay, with_new_baseline
 from synth_ai.engine.filters import require_column
+from synth_ai.engine.matchups import no_such_score
 from synth_ai.engine.plan import count_repeats, describe_app, lay_out
 from synth_ai.engine.run import Ending, Work, work_on
 from synth_ai.engine.seeds import TaskSpool, check_size, choose_seeds
@@ -40,7 +41,6 @@ from synth_ai.store.runs import PlannedSlot, Task, extend_run, find_run, save_ru
 from synth_ai.store.search import metric_names
 from synth_ai.store.slots import repeats_by_seed, tasks_after
 from synth_ai.targets.target import SEEDS_AT_ONCE
-from synth_ai.tomlfiles import nearest
 
 log = logging.getLogger(__name__)
 
@@ -167,9 +167,7 @@ def _require_score(connection: Connection, run: Run, score: str, judges: list[Ju
     is_metric = any(figures.has_score(connection, run.id, arm, metric) for arm in run.models)
     if score not in known and not is_metric:
         known += metric_names(connection, run.id, _METRICS_NAMED)
-        raise ConfigError(
-            f"There is no score `{score}`.{nearest(score, known)} There are: {', '.join(known)}."
-        )
+        raise ConfigError(no_such_score(score, known))
 
 
 @contextlib.asynccontextmanager

@@ -6,7 +6,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 from synth_ai.defaults import OFFICIAL
-from synth_ai.engine.matchups import Matchup, Side, find_sides, match_up, own_matchups, own_sides
+from synth_ai.engine.matchups import (
+    Matchup,
+    Side,
+    find_sides,
+    match_up,
+    no_such_score,
+    own_matchups,
+    own_sides,
+)
 from synth_ai.errors import ConfigError, DataError, StoreError
 from synth_ai.report.arms import arm_figures
 from synth_ai.report.cache import Keeper, read_figures
@@ -36,7 +44,6 @@ from synth_ai.report.sides import labels_of, unlike_loads
 from synth_ai.report.source import Source
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
-from synth_ai.tomlfiles import nearest
 
 _GATE_KEYS = {"fail_under", REGRESSION, "margin", "max_error_rate"}
 
@@ -276,9 +283,7 @@ def _forget_own_contests(
 
 def _unknown_score(arms: Sequence[ArmSummary], score: str) -> str | None:
     known = {OFFICIAL: None} | {name: None for arm in arms for name in arm.judges | arm.metrics}
-    if score in known:
-        return None
-    return f"There is no score `{score}`.{nearest(score, known)} There are: {', '.join(known)}."
+    return None if score in known else no_such_score(score, list(known))
 
 
 def _unlike_judges(baseline: Run, run: Run, score: str) -> list[str]:

@@ -110,10 +110,8 @@ class ArmResults:
     def _read(
         self, totals: Columns, floats: Columns, integers: Columns = ()
     ) -> tuple[Sequence[Any], list[Any]]:
-        query, size = (
-            select(*totals).where(*self._of_arm),
-            slot_count(self._connection, self._run_id),
-        )
+        query = select(*totals).where(*self._of_arm)
+        size = slot_count(self._connection, self._run_id)
         return read_columns(self._connection, query, _slots.position, size, floats, integers)
 
     def seeds_with(self, status: str) -> Ints:
