@@ -27,6 +27,7 @@ from synth_ai.runtime.http_client import (
     proxy_for,
     tls_context,
 )
+from synth_ai.runtime.tap import tapped
 
 CONNECT_SECONDS = 30
 # A rollout's own deadline comes first. This frees a call that nobody waits for any more.
@@ -39,6 +40,7 @@ _MAX_ERROR_BYTES = 65536
 _GOODBYE_SECONDS = 0.1
 _BILL_SECONDS = 2  # For the usage that follows a reply which the server gave up on.
 _DROPPED = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError)
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
 _used_connections = weakref.WeakSet[asyncio.BaseProtocol]()
@@ -76,16 +78,25 @@ async def exchange(
         response, sent = await _send(hop.url, payload, headers)
         return response
 
+    reading: _Reading | None = None
     try:
-        response, last = await follow_redirects(url, send, _REDIRECTS, MAX_REDIRECTS)
+        async with asyncio.timeout(SILENCE_SECONDS) as limit:
+            response, last = await follow_redirects(url, send, _REDIRECTS, MAX_REDIRECTS)
+            async with response:
+                if not 200 <= response.status < 300:
+                    had_key = api_key is not None and last.may_carry_key
+                    raise await _refusal(response, had_key=had_key)
+                reading = _Reading(response, sent, relay, limit)
+                await reading.to_the_end()
     except TooManyRedirects:
         raise ModelError(f"redirected the request more than {MAX_REDIRECTS} times") from None
     except BadRedirect as error:
         raise ModelError(str(error)) from None
-    async with response:
-        if 200 <= response.status < 300:
-            return await _read(response, sent, relay)
-        raise await _refusal(response, had_key=api_key is not None and last.may_carry_key)
+    except TimeoutError:
+        if reading is None:
+            raise ModelError(f"sent nothing for {SILENCE_SECONDS} s", transient=True) from None
+    assert reading
+    return reading.completion()
 
 
 async def _send(
@@ -124,28 +135,71 @@ async def _send(
             return response, body.sent_at or began_at
 
 
-async def _read(response: aiohttp.ClientResponse, sent: float, relay: Relay | None) -> Completion:
-    reader = ReplyReader(relay)
-    try:
-        while not reader.done and (data := await _more(response, reader)):
-            reader.feed(data, perf_counter() - sent)
-            if relay:
-                await relay.flush()
-    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
-        return reader.completion(broken=True)
-    if not response.content.is_eof():
-        # The body's end follows [DONE] closely, and the connection is only kept once it is read.
-        with contextlib.suppress(aiohttp.ClientError, OSError):
-            async with asyncio.timeout(_GOODBYE_SECONDS):
-                await response.content.readany()
-    return reader.completion()
+class _Reading:
+    """Of a successful reply. It moves `limit` as the reply goes on, and ends the wait with it."""
 
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        sent: float,
+        relay: Relay | None,
+        limit: asyncio.Timeout,
+    ) -> None:
+        self._response, self._sent, self._relay, self._limit = response, sent, relay, limit
+        self._reader = ReplyReader(relay)
+        self._limit_moved_at = 0.0
+        self._is_whole = False
+        self._error: Exception | None = None
 
-async def _more(response: aiohttp.ClientResponse, reader: ReplyReader) -> bytes:
-    if not reader.has_failed:
-        return await response.content.readany()
-    async with asyncio.timeout(_BILL_SECONDS):
-        return await response.content.readany()
+    async def to_the_end(self) -> None:
+        content, relay = self._response.content, self._relay
+        with contextlib.suppress(*_BROKEN):
+            while relay and not (relay.has_begun or self._reader.done or content.at_eof()):
+                self._take(await content.readany())
+                if not self._reader.done:
+                    await relay.begin()
+            self._take_all()
+            if not content.is_eof():
+                with tapped(self._response, self._on_data):
+                    await content.wait_eof()
+                self._take_all()
+            self._is_whole = True
+
+    def completion(self) -> Completion:
+        if self._error:
+            raise self._error
+        return self._reader.completion(broken=not self._is_whole)
+
+    def _on_data(self) -> None:
+        try:
+            self._take_all()
+        except Exception as error:
+            self._error = None if isinstance(error, _BROKEN) else error
+            self._allow(0)
+
+    def _take_all(self) -> None:
+        while not self._error and (data := self._response.content.read_nowait()):
+            self._take(data)
+
+    def _take(self, data: bytes) -> None:
+        reader, at = self._reader, perf_counter() - self._sent
+        if reader.done or not data:
+            return
+        reader.feed(data, at)
+        if self._relay:
+            self._relay.flush()
+        if reader.done:
+            # The body's end follows [DONE] closely. Only once it is read is the connection kept.
+            self._allow(_GOODBYE_SECONDS)
+        elif reader.has_failed:
+            self._allow(_BILL_SECONDS)
+        elif at - self._limit_moved_at > SILENCE_SECONDS / 100:  # A new timer is dear.
+            self._limit_moved_at = at
+            self._allow(SILENCE_SECONDS)
+
+    def _allow(self, seconds: float) -> None:
+        if not (self._limit.expired() or self._response.content.is_eof()):
+            self._limit.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
 async def _refusal(response: aiohttp.ClientResponse, *, had_key: bool) -> ModelError:
@@ -199,8 +253,6 @@ def _connection_error(error: Exception, proxy: str | None) -> ModelError:
         )
     if isinstance(error, aiohttp.ClientResponseError):
         return ModelError(f"does not speak HTTP: {error.message}", transient=True)
-    if isinstance(error, aiohttp.SocketTimeoutError):
-        return ModelError(f"sent nothing for {SILENCE_SECONDS} s", transient=True)
     if isinstance(error, _DROPPED):
         return ModelError(f"closed the connection{route} without answering", transient=True)
     if isinstance(error, OSError):
@@ -212,7 +264,7 @@ def _connection_error(error: Exception, proxy: str | None) -> ModelError:
 def _session(process: int, keep_alive: bool) -> aiohttp.ClientSession:
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
     background.resources().push_async_callback(session.close)

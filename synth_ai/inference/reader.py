@@ -34,7 +34,11 @@ class Relay(Protocol):
 
     def take_whole(self, body: bytes) -> None: ...
 
-    async def flush(self) -> None: ...
+    async def begin(self) -> None:
+        """Start the agent's reply, if there is an event for it."""
+
+    def flush(self) -> None:
+        """Pass on the events taken so far, if the reply has begun."""
 
 
 class ReplyReader:

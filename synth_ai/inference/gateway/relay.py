@@ -14,6 +14,10 @@ from synth_ai.inference.exchange import SHOULD_RETRY
 _STREAM = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 
 
+class _Stream(web.StreamResponse):
+    _send_headers_immediately = False  # They go with the first event, in one packet.
+
+
 class AgentRelay:
     """The end of a stream is held back until the call is in the log.
 
@@ -25,6 +29,7 @@ class AgentRelay:
         self._request, self._dialect, self._body = request, dialect, body
         self._is_streamed = bool(body.get("stream"))
         self._stream: web.StreamResponse | None = None
+        self._is_chunked = True  # Except in HTTP/1.0.
         self._assembly: Assembly | None = None
         self._ready: list[bytes] = []
         self._held: list[bytes] = []
@@ -42,19 +47,28 @@ class AgentRelay:
     def take_event(self, data: bytes, event: Any) -> None:
         if self._is_streamed and self._assembly and isinstance(event, dict):
             frames = self._ready if self._assembly.finish_reason is None else self._held
-            frames.append(self._dialect.frame(data, event, self._body))
+            if frame := self._dialect.frame(data, event, self._body):
+                frames.append(frame)
 
     def take_whole(self, body: bytes) -> None:
         self._whole = body
 
-    async def flush(self) -> None:
+    async def begin(self) -> None:
         if self._ready:
             data, self._ready = b"".join(self._ready), []
             with contextlib.suppress(ConnectionError):  # The call is about to be cancelled for it.
-                if self._stream is None:
-                    self._stream = web.StreamResponse(headers=_STREAM)
-                    await self._stream.prepare(self._request)
+                self._stream = _Stream(headers=_STREAM)
+                await self._stream.prepare(self._request)
+                self._is_chunked = "Transfer-Encoding" in self._stream.headers
                 await self._stream.write(data)
+
+    def flush(self) -> None:
+        """It does not wait for a slow agent, who would add to the model's timings."""
+        if self._stream is not None and self._ready:
+            data, self._ready = b"".join(self._ready), []
+            transport = self._request.transport
+            if transport and not transport.is_closing():
+                transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._is_chunked else data)
 
     async def finish(self, completion: Completion) -> web.StreamResponse:
         dialect, body = self._dialect, self._body

@@ -91,9 +91,7 @@ class Gateway:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         name, _, route = request.path.strip("/").partition("/")
         route = f"/{route}"
-        # By its end alone, since one SDK adds `/v1` to a base and another does not.
-        dialect = next((each for each in DIALECTS if route.endswith(each.path)), None)
-        lease = self._leases.get(name)
+        dialect, lease = _dialect_at(route), self._leases.get(name)
         try:
             if lease is None or lease.ask is None:
                 raise _Refusal(401, _STALE)
@@ -117,6 +115,14 @@ class Gateway:
         elif not self._has_warned:
             self._has_warned = True
             log.warning("A call got a 401, so scores may not be the model's. %s", error)
+
+
+def _dialect_at(route: str) -> Dialect | None:
+    """By its end alone, since one SDK adds `/v1` to a base and another does not."""
+    for dialect in DIALECTS:
+        if route.endswith(dialect.path):
+            return dialect
+    return None
 
 
 async def _body(request: web.BaseRequest, dialect: Dialect) -> Json:
