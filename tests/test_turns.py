@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ def turns(monkeypatch):
     own.take = lambda taker: threading.current_thread() in threads or take(taker)
     monkeypatch.setattr(module, "turns", own)
     monkeypatch.setattr(module, "_LOOK_SECONDS", 0)
-    monkeypatch.setattr(module, "_BUSY_ATTEMPTS_A_SECOND", 0)
+    monkeypatch.setattr(module, "_BUSY_COUNT_A_SECOND", 0)
     monkeypatch.setattr(module, "_BUSY_SHARE", -1)
     monkeypatch.setattr(module, "PATIENCE_SECONDS", 600)
     return own
@@ -61,10 +62,37 @@ def test_a_loop_that_blocks_holds_up_no_other(turns, monkeypatch, why):
     elif why == "idle":
         monkeypatch.setattr(module, "_BUSY_SHARE", 1e9)
     elif why == "few rollouts":
-        monkeypatch.setattr(module, "_BUSY_ATTEMPTS_A_SECOND", 400)
+        monkeypatch.setattr(module, "_BUSY_COUNT_A_SECOND", 400)
     with turns.suspended() if why == "timed" else contextlib.nullcontext():
         assert sorted(on_loops(block, block)) == [0, 1]
     assert turns.holder is None
+
+
+def test_sockets_that_always_have_more_keep_no_other_waiting(turns, monkeypatch):
+    monkeypatch.setattr(module, "_SOCKETS_IN_A_ROUND", 3)
+    served = []
+
+    async def work():
+        loop = asyncio.get_running_loop()
+        with contextlib.ExitStack() as stack:
+            for number in range(10):
+                ours, theirs = map(stack.enter_context, socket.socketpair())
+                theirs.send(b"never read")
+                loop.add_reader(ours, served.append, number)
+                stack.callback(loop.remove_reader, ours)
+            while len(served) < 30:
+                await asyncio.sleep(0)
+
+    on_loops(work)
+    assert sorted(served[:30]) == sorted([*range(10)] * 3)
+
+
+@pytest.mark.parametrize(("attempts", "calls", "is_busy"), [(3, 3, 0), (5, 0, 1), (0, 5, 1)])
+def test_a_rollout_and_its_one_call_count_once(turns, monkeypatch, attempts, calls, is_busy):
+    monkeypatch.setattr(module, "_BUSY_COUNT_A_SECOND", 4)
+    turns._last_look = (time.monotonic() - 1000, time.process_time())
+    turns.attempts, turns.calls = 1000 * attempts, 1000 * calls
+    assert turns._are_needed() == is_busy
 
 
 def test_a_program_keeps_the_kind_of_loop_that_it_chose(monkeypatch):

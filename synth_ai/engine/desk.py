@@ -23,6 +23,7 @@ from synth_ai.inference.completion import Completion, changed
 from synth_ai.inference.errors import NO_QUOTA, OF_THE_REQUEST, ModelError, NotReplayed, QuotaSpent
 from synth_ai.inference.list_prices import list_price
 from synth_ai.inference.pace import Caller, Pace
+from synth_ai.runtime.turns import turns
 from synth_ai.store import calls
 from synth_ai.store.record import Run
 from synth_ai.targets.outcomes import Spend
@@ -216,6 +217,7 @@ class RunDesk(Desk):
     async def _answer(self, call: Call, question: Question, send: Send) -> Completion:
         if self._owner.attempt is None and self._owner.judge is None:
             call.role = WARM_UP
+        turns.calls += 1
         self._identify(call)
         stored = self._replays.find(call)
         if stored and stored.completion:

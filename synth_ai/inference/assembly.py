@@ -57,24 +57,10 @@ class Assembly:
 
     def add(self, chunk: Any, at: float) -> None:
         """Take a chunk that arrived `at` seconds after the request was sent."""
-        if not isinstance(chunk, dict):
-            return
-        groq = mapping(chunk["x_groq"]) if "x_groq" in chunk else {}
-        if usage := chunk.get("usage") or groq.get("usage"):
-            self._add_usage(usage)
-        if chunk.get("error") or chunk.get("object") == "error":
-            raise reported_error(chunk)
-        if groq.get("error"):
-            raise reported_error(groq)
-        for choice in sequence(chunk.get("choices")):
-            if isinstance(choice, dict) and not choice.get("index"):
-                if "usage" in choice:  # Where Moonshot puts it.
-                    self._add_usage(choice["usage"])
-                self._add_choice(choice, at)
-                self.last_choice_at = at
-                if self._text or self._reasoning or self._calls:
-                    self._arrivals.append(at)
-                break
+        if text := _only_text(chunk):
+            self._add_text(chunk, text, at)
+        elif isinstance(chunk, dict):
+            self._add_chunk(chunk, at)
 
     def add_whole(self, document: Any, at: float) -> None:
         """Take a reply that was not streamed."""
@@ -131,6 +117,31 @@ class Assembly:
                 hidden_tokens=pace.hidden_tokens,
             ),
         )
+
+    def _add_text(self, chunk: dict[str, Any], text: str, at: float) -> None:
+        """What `_add_chunk` would do, in half the time, for nearly every chunk of a stream."""
+        self._text.append(text)
+        self._stream.answer.add(text, at)
+        self.last_choice_at = at
+        self._arrivals.append(at)
+
+    def _add_chunk(self, chunk: dict[str, Any], at: float) -> None:
+        groq = mapping(chunk["x_groq"]) if "x_groq" in chunk else {}
+        if usage := chunk.get("usage") or groq.get("usage"):
+            self._add_usage(usage)
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise reported_error(chunk)
+        if groq.get("error"):
+            raise reported_error(groq)
+        for choice in sequence(chunk.get("choices")):
+            if isinstance(choice, dict) and not choice.get("index"):
+                if "usage" in choice:  # Where Moonshot puts it.
+                    self._add_usage(choice["usage"])
+                self._add_choice(choice, at)
+                self.last_choice_at = at
+                if self._text or self._reasoning or self._calls:
+                    self._arrivals.append(at)
+                break
 
     def _add_usage(self, usage: Any) -> None:
         if usage:
@@ -205,6 +216,19 @@ class Assembly:
             call.arguments.append(
                 arguments if isinstance(arguments, str) else jsontext.dumps(arguments)
             )
+
+
+def _only_text(chunk: Any) -> str | None:
+    """The first choice's next words, if the chunk says nothing else."""
+    try:
+        [choice] = chunk["choices"]
+        [(name, text)] = choice["delta"].items()
+        is_bare = choice["index"] == 0 and [*choice.values()].count(None) == len(choice) - 2
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return None
+    has_news = chunk.get("usage") or "error" in chunk or "x_groq" in chunk
+    is_text = name == "content" and type(text) is str and chunk.get("object") != "error"
+    return text if is_bare and is_text and not has_news else None
 
 
 def error_text(body: Any) -> str:

@@ -89,8 +89,10 @@ class ReplyReader:
         if self._is_document or b"\n" not in data:
             self._unfinished_line.append(data)
             return
-        *lines, rest = b"".join((*self._unfinished_line, data)).split(b"\n")
-        self._unfinished_line = [rest]
+        if self._unfinished_line:
+            data = b"".join((*self._unfinished_line, data))
+        *lines, rest = data.split(b"\n")
+        self._unfinished_line = [rest] if rest else []
         for line in lines:
             if line[:6] == b"data: ":
                 self._take_data(line[6:].strip(), at)

@@ -1,4 +1,4 @@
-"""Event loops that take turns while the sheer number of rollouts keeps a core busy.
+"""Event loops that take turns while the sheer number of rollouts or calls keeps a core busy.
 
 They share the GIL, which each gives up at every read and write. Under load they would trade it, and
 their cores, thousands of times a second, which made quick model calls about a tenth slower.
@@ -17,7 +17,9 @@ from collections.abc import Iterator
 PATIENCE_SECONDS = 0.02
 _LOOK_SECONDS = 0.1
 _BUSY_SHARE = 0.75  # Of one core.
-_BUSY_ATTEMPTS_A_SECOND = 400
+_BUSY_COUNT_A_SECOND = 400
+_LULL_SECONDS = 1.5  # Calls come in waves.
+_SOCKETS_IN_A_ROUND = 64
 
 Events = list[tuple[selectors.SelectorKey, int]]
 
@@ -27,10 +29,10 @@ class Turns:
 
     def __init__(self) -> None:
         self.holder: object = None
-        self.attempts = 0  # That have ended since the last look.
+        self.attempts = self.calls = 0  # Since the last look.
         self._lock = threading.Lock()
         self._suspensions: list[None] = []
-        self._is_busy = False
+        self._busy_until = 0.0
         self._last_look = (time.monotonic(), time.process_time())
 
     @contextlib.contextmanager
@@ -57,10 +59,12 @@ class Turns:
         now, (then, used_then) = time.monotonic(), self._last_look
         if now - then > _LOOK_SECONDS:
             self._last_look = (now, used := time.process_time())
-            rate, self.attempts = self.attempts / (now - then), 0
+            rate = max(self.attempts, self.calls) / (now - then)
+            self.attempts = self.calls = 0
             is_loaded = used - used_then > _BUSY_SHARE * (now - then)
-            self._is_busy = is_loaded and rate >= _BUSY_ATTEMPTS_A_SECOND
-        return self._is_busy and not self._suspensions
+            if is_loaded and rate >= _BUSY_COUNT_A_SECOND:
+                self._busy_until = now + _LULL_SECONDS
+        return now < self._busy_until and not self._suspensions
 
 
 turns = Turns()
@@ -69,14 +73,29 @@ turns = Turns()
 class _Selector(selectors.DefaultSelector):
     """Its loop keeps the turn until it has nothing left to do."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._served: set[int] = set()
+
     def select(self, timeout: float | None = None) -> Events:
         if turns.holder is self:
             if (events := super().select(0)) or timeout == 0:
-                return events
+                return self._some_of(events)
             turns.give_up(self)
         events = super().select(timeout)
         turns.take(self)
-        return events
+        return self._some_of(events) if turns.holder is self else events
+
+    def _some_of(self, events: Events) -> Events:
+        """A call takes several rounds, so with every socket in each, all would end late."""
+        if len(events) <= _SOCKETS_IN_A_ROUND:
+            self._served.clear()
+            return events
+        if not (waiting := [event for event in events if event[0].fd not in self._served]):
+            self._served.clear()
+        chosen = (waiting or events)[:_SOCKETS_IN_A_ROUND]
+        self._served.update(key.fd for key, _ in chosen)
+        return chosen
 
     def close(self) -> None:
         turns.give_up(self)

@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
+import http.client
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -349,3 +351,30 @@ def test_another_roles_answer_does_not_make_a_score_of_an_outage():
         roles = {"user": {"model": "simulated"}}
         run, _ = play(server, lambda it: [ask(it), ask(it.role("user"))], retries=0, roles=roles)
     assert (run.arms[0].failed, len(server.requests)) == (1, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_an_agent_that_does_not_read_holds_up_no_call_and_then_gets_all_of_it(version):
+    words, was_sent = [letter * 1_000_000 for letter in "abcdefghijklmnop"], threading.Event()
+
+    async def tell():
+        was_sent.set()
+
+    def agent(policy):
+        address = httpx.URL(f"{policy.base_url}/{ROUTES[0]}")
+        body = json.dumps({**ASKED[ROUTES[0]], "stream": True})
+        head = f"POST {address.path} HTTP/{version}\r\nHost: x\r\nContent-Length: {len(body)}"
+        with socket.create_connection((address.host, address.port)) as link:
+            link.sendall(f"{head}\r\nX-Api-Key: {policy.api_key}\r\n\r\n{body}".encode())
+            assert was_sent.wait(60)
+            reply = http.client.HTTPResponse(link)
+            reply.begin()
+            return events_in(httpx.Response(reply.status, content=reply.read()))
+
+    # The usage comes first, and an agent that did not ask for it is sent nothing for that.
+    opening = (usage(5, 0), 0.02, delta(role="assistant"), 0.02)
+    reply = stream(*opening, *(delta(content=word) for word in words), delta("stop"), tell, DONE)
+    with ModelServer(reply) as server:
+        _, [events] = play(server, agent)
+    assert [event["choices"][0]["delta"].get("content") for event in events] == [None, *words, None]

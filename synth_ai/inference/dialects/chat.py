@@ -94,9 +94,22 @@ class _Assembly(Assembly):
         self._choices: dict[str, Json] = {}
         self._is_whole = False
 
-    def add(self, chunk: Any, at: float) -> None:
-        super().add(chunk, at)
-        if isinstance(chunk, dict) and not self._is_whole:
+    def _add_text(self, chunk: Json, text: str, at: float) -> None:
+        super()._add_text(chunk, text, at)
+        first = self._choices.get("0", {})
+        pieces = mapping(first.get("delta")).get("content")
+        if type(pieces) is _Text and first.keys() >= chunk["choices"][0].keys():
+            self._document |= chunk
+            pieces.append(text)
+        else:
+            self._keep(chunk)
+
+    def _add_chunk(self, chunk: Json, at: float) -> None:
+        super()._add_chunk(chunk, at)
+        self._keep(chunk)
+
+    def _keep(self, chunk: Json) -> None:
+        if not self._is_whole:
             self._document |= chunk
             for choice in map(mapping, sequence(chunk.get("choices"))):
                 _join(self._choices.setdefault(str(choice.get("index") or 0), {}), choice)

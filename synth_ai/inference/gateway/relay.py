@@ -27,6 +27,7 @@ class AgentRelay:
     def __init__(self, request: web.BaseRequest, dialect: Dialect, body: Json) -> None:
         self.dialect, self.headers = dialect.name, dialect.headers(request.headers)
         self._request, self._dialect, self._body = request, dialect, body
+        self._transport = request.transport
         self._is_streamed = bool(body.get("stream"))
         self._stream: web.StreamResponse | None = None
         self._is_chunked = True  # Except in HTTP/1.0.
@@ -65,8 +66,7 @@ class AgentRelay:
     def flush(self) -> None:
         """It does not wait for a slow agent, who would add to the model's timings."""
         if self._stream is not None and self._ready:
-            data, self._ready = b"".join(self._ready), []
-            transport = self._request.transport
+            data, self._ready, transport = b"".join(self._ready), [], self._transport
             if transport and not transport.is_closing():
                 transport.write(b"%x\r\n%s\r\n" % (len(data), data) if self._is_chunked else data)
 
