@@ -7,6 +7,8 @@ import asyncio
 import contextlib
 import itertools
 import multiprocessing
+import os
+import secrets
 import tempfile
 import threading
 import time
@@ -20,11 +22,12 @@ from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from synth_ai import evaluate, task_app
 from synth_ai.cli import collector
-from synth_ai.runtime.children import allow_open_files
+from synth_ai.runtime import http_server
+from synth_ai.task import create_task_app
 from tests.gateway.vendor import speaks
 from tests.model_server import ModelServer, says
 
-IN_FLIGHT, WAVES, CHUNKS = 1000, 3, 10
+IN_FLIGHT, CHUNKS, ROUNDS = 1000, 10, 3
 ROLLOUTS, CALLS, PAUSE = 20, 10, 0.02
 
 
@@ -107,48 +110,76 @@ def one_call(url, proxy, streams, pauses):
     )
 
 
-def many_streams(url, address_for, chunks):
-    """Seconds from the first request to the last reply. The SDK's pool cannot hold so many."""
-    moments, started = [], asyncio.Barrier(IN_FLIGHT)
+def streaming_app():
+    """Each score is the seconds from the first request to the last reply."""
+    moments, together = [], asyncio.Barrier(IN_FLIGHT)
 
     @task_app("streams", tasks=list(range(IN_FLIGHT)))
-    async def app(task, policy):
-        address, key = address_for(policy)
+    async def app(task, policy, episode):
+        how = episode.config
+        address, key = policy.config["inference_url"], "-"
+        if how["leases"]:
+            address, key = policy.base_url, policy.api_key
+        # The SDK's pool cannot hold so many.
         async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {key}"}) as session:
-            await started.wait()
+            await together.wait()
             moments.append(time.perf_counter())
-            for wave in range(WAVES):
-                body = chat(f"{chunks} {wave}", stream=True)
+            for wave in range(how["waves"]):
+                body = chat(f"{how['chunks']} {wave}", stream=True)
                 async with session.post(f"{address}/chat/completions", json=body) as reply:
                     assert (await reply.read()).endswith(b"[DONE]\n\n")
             moments.append(time.perf_counter())
-            await started.wait()
-        return 1
+            await together.wait()
+        return moments[-1] - moments[-2 * IN_FLIGHT]
 
-    run(app, url, concurrency=IN_FLIGHT)
-    return max(moments) - min(moments)
+    return app
 
 
-def measure(url):
+def serve_agent(listener):
+    app = create_task_app(streaming_app().task_app_config)
+    http_server.serve(app, listener, log_level="error")
+
+
+def many_streams(url, proxy, agent_url, waves, chunks):
+    """Without `agent_url`, the agent shares the run's process, and so the gateway's GIL."""
+
+    def seconds(server, is_ours):
+        how = {"waves": waves, "chunks": chunks, "leases": is_ours and not agent_url}
+        app, at = (None, {"url": agent_url}) if agent_url else (streaming_app(), {})
+        is_recorded = is_ours and bool(agent_url)
+        arm = run(
+            app, server, concurrency=IN_FLIGHT, env_config=how, record_calls=is_recorded, **at
+        )
+        assert (arm.calls.made or 0) == IN_FLIGHT * waves * is_ours
+        return arm.official.mean
+
+    ways = ((url, False), (proxy, False), (url, True))
+    rounds = [[seconds(*way) for way in ways] for _ in range(ROUNDS)]
+    direct, proxied, ours = map(median, zip(*rounds, strict=True))
+    print(
+        f"{IN_FLIGHT * waves:,} streams of 1 s in {chunks} chunks, {IN_FLIGHT:,} in flight, from "
+        f"{'a served app' if agent_url else 'this process'}: {direct:.1f} s direct, "
+        f"{proxied / direct:.2f} times that through a bare proxy, and "
+        f"{ours / direct:.2f} times through the gateway"
+    )
+
+
+def measure(url, agent_url):
     proxy = bare_proxy(url)
     for pauses, streams in itertools.product((True, False), (False, True)):
         one_call(url, proxy, streams, pauses)
-    ways = (lambda _: (url, "-"), lambda _: (proxy, "-"), lambda it: (it.base_url, it.api_key))
-    for chunks in (1, CHUNKS):
-        direct, proxied, ours = (many_streams(url, way, chunks) for way in ways)
-        print(
-            f"{IN_FLIGHT * WAVES:,} streams of 1 s in {chunks} chunks, {IN_FLIGHT:,} in flight: "
-            f"{direct:.1f} s direct, {proxied / direct:.2f} times that through a bare proxy, and "
-            f"{ours / direct:.2f} times through the gateway"
-        )
+    for (where, waves), chunks in itertools.product(((None, 3), (agent_url, 10)), (1, CHUNKS)):
+        many_streams(url, proxy, where, waves, chunks)
 
 
 if __name__ == "__main__":
     collector.allow_for(IN_FLIGHT)  # As the command has it.
-    allow_open_files(8 * IN_FLIGHT)
+    os.environ["ENVIRONMENT_API_KEY"] = secrets.token_hex(16)
+    listener = http_server.listen("127.0.0.1", 0)
     ours, theirs = multiprocessing.Pipe()
-    multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
+    for work, argument in ((serve, theirs), (serve_agent, listener)):
+        multiprocessing.Process(target=work, args=(argument,), daemon=True).start()
     try:
-        measure(ours.recv())
+        measure(ours.recv(), http_server.url_of(listener))
     finally:
         ours.send("stop")

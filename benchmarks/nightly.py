@@ -34,7 +34,7 @@ def false_alarms(kind: str, seeds: int, nights: int, cells: int = 18) -> tuple[f
             )
             result.delta, result.ci, result.p_value_raw = test.delta, test.ci, test.p_value
             gate = Gate("fail_on_regression", test.p_value >= ALPHA or test.delta > 0, "")
-            cell = Cell("a", "a", None, None, seeds, seeds, 0, None)
+            cell = Cell("a", "a", None, None, seeds, seeds, 0, None, None)
             contests.append(Contest(cell, result, Criteria(), gate))
         decide(contests)
         corrected += not all(each.cell.gates[0].passed for each in contests)

@@ -18,7 +18,17 @@ from synth_ai.engine.waits import Seat, WaitClock, Waits
 from synth_ai.inference import background
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import Packer, answer_json
-from synth_ai.inference.calls import POLICY, WARM_UP, Call, Desk, Question, Send, request_key
+from synth_ai.inference.calls import (
+    ERRANDS,
+    POLICY,
+    TOKEN_COUNTS,
+    WARM_UP,
+    Call,
+    Desk,
+    Question,
+    Send,
+    request_key,
+)
 from synth_ai.inference.completion import Completion, changed
 from synth_ai.inference.errors import NO_QUOTA, OF_THE_REQUEST, ModelError, NotReplayed, QuotaSpent
 from synth_ai.inference.list_prices import list_price
@@ -127,7 +137,6 @@ class RunDesk(Desk):
         self.spent = Spend(0, 0, 0.0)  # What its calls cost, or did when they were first made.
         self.replayed_s = 0.0
         self.was_delayed = False  # A call of it waited, or was tried again.
-        self.has_uncounted = False  # A reply of the model broke off before its usage.
         self.miss: str | None = None  # Why the first call that was not replayed was not.
         self.unanswered: NotReplayed | None = None  # It fails the attempt, even if it is caught.
         self._office, self._owner, self._replays = office, owner, replays
@@ -223,7 +232,8 @@ class RunDesk(Desk):
         if stored and stored.completion:
             return self._replay(call, stored, stored.completion)
         settings = self._sitting.settings
-        if settings.replay_only and stored and stored.status in OF_THE_REQUEST:
+        is_refusal = stored and (stored.status in OF_THE_REQUEST or call.dialect in TOKEN_COUNTS)
+        if settings.replay_only and stored and is_refusal:
             # The app may have caught this refusal, and scored it.
             raise ModelError(str(stored.error), status=stored.status)
         if settings.replay_only:
@@ -233,7 +243,9 @@ class RunDesk(Desk):
             raise error
         if self._replays.unasked and not self.miss:
             self.miss = self._replays.difference(call)
-        pace = self._office.waits.pace_of(question.server) if question.retries else None
+        # Errands have limits of their own, and are answered while the model is not.
+        route = f"/{call.dialect}" if call.dialect in ERRANDS else ""
+        pace = self._office.waits.pace_of(question.server + route) if question.retries else None
         if pace is None:
             return await super()._answer(call, question, send)
         task, caller = asyncio.current_task(), Caller(self._owner.seed, question.retries)
@@ -276,7 +288,6 @@ class RunDesk(Desk):
         except QuotaSpent as error:
             self._to_engine(partial(self._stop_for_quota, str(error)))
         except ModelError as error:
-            self.has_uncounted |= error.is_uncounted
             if error.is_overload:
                 self._to_engine(self._seat.overloaded)
             raise

@@ -23,7 +23,7 @@ from synth_ai.inference.call_log import calls_in
 from synth_ai.runtime.turns import turns
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
-from synth_ai.store.remarks import SAME_ANSWERS, UNCOUNTED, WARNING, Remarks
+from synth_ai.store.remarks import SAME_ANSWERS, WARNING, Remarks
 from synth_ai.store.slots import OpenSlot, open_slots
 from synth_ai.targets.outcomes import AT_CAPACITY, Failure, Outcome, Spend, timed_out
 from synth_ai.task._callbacks import WrongThread
@@ -337,8 +337,6 @@ class Scheduler:
             if _STRAYED not in self._warnings:
                 log.warning("Seed %d, on going on: %s.", slot.seed, desk.miss)
             remarks[_STRAYED] = 1
-        if desk.has_uncounted:
-            remarks[UNCOUNTED] = 1
         if desk.has_same_answers:
             remarks[SAME_ANSWERS] = 1
         if desk.was_delayed and sitting.stopwatch.is_on:

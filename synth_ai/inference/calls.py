@@ -19,7 +19,13 @@ POLICY = "policy"  # The role of the model under test.
 JUDGE = "judge"
 WARM_UP = "warm-up"
 ENDED_FIRST = "The attempt ended before the model had answered."
+UNCOUNTED = " (its tokens were not counted)"  # Ends the error of a reply that broke off.
 CHAT, RESPONSES, MESSAGES = "chat", "responses", "messages"  # Dialects. Raw prompts are chat's.
+EMBEDDINGS = "embeddings"
+COUNT_MESSAGES, COUNT_RESPONSES = "messages/count_tokens", "responses/input_tokens"
+TOKEN_COUNTS = (COUNT_MESSAGES, COUNT_RESPONSES)  # Many servers lack them, and agents do without.
+# Dialects whose calls are no turns, and the role under which the policy's are stored.
+ERRANDS = {EMBEDDINGS: "embeddings", **dict.fromkeys(TOKEN_COUNTS, "token counts")}
 # These do not bear on the answer, and frameworks fill some of them with an id that is always new.
 _NOT_ASKED = frozenset(
     {"stream", "stream_options", "metadata", "user", "prompt_cache_key", "safety_identifier"}
@@ -134,7 +140,7 @@ class Desk:
                 failures, failure = failures + 1, error
             if not await self._wait_to_retry(question, failure, failures):
                 break
-        if failure.usage is None:
+        if not failure.may_be_billed:
             self._record(_failed(call, str(failure), failure))
         if failures > 1:
             failure.args = (f"{failure} (tried {failures} times)",)
@@ -145,8 +151,8 @@ class Desk:
         try:
             completion = await send()
         except ModelError as error:
-            if error.usage is not None:
-                self._record(_failed(call, str(error), error))
+            if error.may_be_billed:
+                self._record(_failed(call, str(error) + UNCOUNTED * error.is_uncounted, error))
             raise
         except asyncio.CancelledError:
             self._record(_failed(call, ENDED_FIRST))
@@ -166,7 +172,7 @@ class Desk:
         return True
 
     def _record(self, call: Call) -> None:
-        """Of each call as it ends, and of each failed try that was billed."""
+        """Of each call as it ends, and of each failed try that may be billed."""
 
 
 def _failed(call: Call, message: str, error: ModelError | None = None) -> Call:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from synth_ai import jsontext
 from synth_ai.inference import background
-from synth_ai.inference.calls import CHAT, POLICY, RESPONSES, Desk, Question, Send
+from synth_ai.inference.calls import CHAT, ERRANDS, POLICY, RESPONSES, Desk, Question, Send
 from synth_ai.inference.caps import refuses_cap, with_renamed_cap
 from synth_ai.inference.completion import Completion, Timing, ToolCall, Usage
 from synth_ai.inference.errors import ModelError
@@ -145,6 +145,8 @@ class _Sender:
         is_of_something = any(word in str(error).lower() for word in ("model", "response with"))
         if dialect == CHAT or error.status not in _NO_SUCH_ROUTE or is_of_something:
             return error
+        if dialect in ERRANDS:
+            return ModelError(f"does not offer {ERRANDS[dialect]}. It {error}", status=404)
         return ModelError(
             f"does not speak the {dialect.title()} API, and the gateway does not translate. Use a "
             f"server that does, or have the agent use Chat Completions. It {error}",

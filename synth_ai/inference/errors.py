@@ -36,6 +36,10 @@ class ModelError(SynthError):
         self.details: dict[str, Any] = {}  # The server's own `type`, `code` and `param`.
 
     @property
+    def may_be_billed(self) -> bool:
+        return self.usage is not None or self.is_uncounted
+
+    @property
     def is_overload(self) -> bool:
         """Whether fewer calls at once might do better."""
         is_busy = self.is_disconnected or self.status in (408, 429, 503, 529)

@@ -24,7 +24,7 @@ _ENDPOINT = re.compile(r"/(?:chat/completions|completions|chat|responses|message
 # `/v1`, and bases such as `/api/v3` or `/v1beta/openai` that other vendors publish.
 _VERSIONED = re.compile(r"/v\d+(?:alpha|beta)?\d*(?:/openai)?$")
 _AZURE_DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/[^/]+$")
-_AZURE_REQUEST = re.compile(r"/openai/(?:deployments/|responses\?(?:.*&)?api-version=)")
+_AZURE_REQUEST = re.compile(r"/openai/(?:deployments/|responses[\w/]*\?(?:.*&)?api-version=)")
 
 
 @functools.lru_cache(maxsize=256)
@@ -91,7 +91,7 @@ def key_headers(url: str, key: str, dialect: str) -> dict[str, str]:
     if "@" in urlsplit(url).netloc:
         return {}  # The URL has a login of its own.
     bearer = {"Authorization": f"Bearer {key}"}
-    if dialect == MESSAGES:  # Other servers of this dialect read one header or the other.
+    if dialect.startswith(MESSAGES):  # Other servers of this dialect read one header or the other.
         return {"X-Api-Key": key} | ({} if origin(url) == _ANTHROPIC else bearer)
     is_entra_token = key.startswith("eyJ")  # How every JWT begins.
     return {"api-key": key} if _AZURE_REQUEST.search(url) and not is_entra_token else bearer
@@ -104,7 +104,7 @@ def _variable(name: str) -> str | None:
 def find_url(url: str | None, dialect: str = CHAT) -> str | None:
     """The URL given, else INFERENCE_URL, else that of the dialect's vendor if its key is set."""
     chosen = (url or "").strip() or _variable("INFERENCE_URL")
-    if not chosen and dialect == MESSAGES and _variable("ANTHROPIC_API_KEY"):
+    if not chosen and dialect.startswith(MESSAGES) and _variable("ANTHROPIC_API_KEY"):
         return _ANTHROPIC
     return chosen or (OPENAI_URL if _variable("OPENAI_API_KEY") else None)
 
@@ -130,7 +130,7 @@ def endpoint(url: str, *, chat: bool = True, dialect: str = CHAT) -> str:
     base, was_whole = _ENDPOINT.subn("", parts.path.rstrip("/"))
     if deployment := _AZURE_DEPLOYMENT.search(base):
         # Azure's Responses take the deployment as the request's model.
-        base = base[: deployment.start()] if dialect == RESPONSES else base
+        base = base[: deployment.start()] if dialect.startswith(RESPONSES) else base
     elif not was_whole and not _VERSIONED.search(base):
         base += "/v1"
     name = dialect if dialect != CHAT else "chat/completions" if chat else "completions"

@@ -79,7 +79,6 @@ def _work_out(source: Source, side: Side) -> ArmFigures:
     costs = arm_costs(source, side)
     causes = failures.causes(connection, run.id, side.arm) if counts.failed else []
     said = remarks.total_remarks(connection, run.id, side.arm) if counts.with_remarks else Counter()
-    costs.cost.is_whole &= not said[remarks.UNCOUNTED]
     headline, second_chances = official_estimate(source, side)
     summary = ArmSummary(
         name=side.arm,

@@ -57,6 +57,7 @@ def _with_judges(source: Source, side: Side, usage: ArmUsage, reported: Totals) 
     lacks_cost = any(each.without_cost for each in stated) or any(
         total.without_cost for total in calls if total.status not in (FAILED, REPLAYED)
     )
+    lacks_cost |= any(total.uncounted for total in source.calls(side))
     is_whole = usage.cost_usd is not None and not lacks_cost
     known = _sum_of_known([reported.cost_usd, judges])
     return Cost(known, judges, is_whole, usage.cost_is_estimate)

@@ -6,17 +6,19 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from synth_ai.inference.calls import POLICY, Call
+from synth_ai.inference.calls import ERRANDS, POLICY, Call
 from synth_ai.inference.completion import CUT_SHORT
 from synth_ai.inference.threads import Thread, Threads, Turn
 from synth_ai.jsontext import finite, mapping
 from synth_ai.report.commands import SANDBOX, command_message
+from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import count
 from synth_ai.store.calls import Log
 from synth_ai.store.slots import StoredSlot
 from synth_ai.targets.replies import Message, Reply
 
 _LEAST_ELIDED = 1000
+_MOST_LISTED = 20
 
 
 class NumberedCall(NamedTuple):
@@ -55,6 +57,8 @@ class NumberedCall(NamedTuple):
     def answer(self) -> Message | None:
         if (completion := self.call.completion) is None:
             return None
+        if self.call.dialect in ERRANDS:
+            return completion.document
         thought = {"reasoning": completion.reasoning} if completion.reasoning else {}
         return completion.message | thought
 
@@ -107,11 +111,26 @@ class Transcript:
         """The policy's, then the other roles', then the judges'."""
         speakers: dict[tuple[str, str | None], Threads] = {(POLICY, None): Threads(POLICY)}
         for number, judge, call in self.calls:
-            if call.role != POLICY or self.has_policy:
+            if call.dialect not in ERRANDS and (call.role != POLICY or self.has_policy):
                 if (call.role, judge) not in speakers:
                     speakers[call.role, judge] = Threads(call.role)
                 speakers[call.role, judge].add(number, call.request, call.completion, call.dialect)
         return [thread for each in speakers.values() for thread in each.all]
+
+    def notes(self) -> Iterator[str]:
+        """The rollout's remarks, and then the calls that are in no thread."""
+        yield from remark_notes(self.slot.remarks or {})
+        answered = defaultdict(list)
+        for number, _, call in self.calls:
+            if (kind := ERRANDS.get(call.dialect)) and call.error:
+                yield f"Call {number}, for {kind}, failed. {call.error}"
+            elif kind:
+                answered[kind].append(number)
+        for kind, numbers in answered.items():
+            listed = ", ".join(map(str, numbers[:_MOST_LISTED])) + ", ..." * (
+                len(numbers) > _MOST_LISTED
+            )
+            yield f"{count(len(numbers), 'call')} for {kind}: {listed}"
 
     @cached_property
     def steps(self) -> dict[int, list[int]]:

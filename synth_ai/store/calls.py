@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, case, func, select, update
 
 from synth_ai import jsontext
 from synth_ai.inference.call_log import Unpacker, completion_from, dialect_of
-from synth_ai.inference.calls import Call
+from synth_ai.inference.calls import ENDED_FIRST, UNCOUNTED, Call
 from synth_ai.inference.completion import Usage
 from synth_ai.store import tables
 from synth_ai.store.bulk import insert_rows
@@ -73,6 +73,7 @@ class CallTotal(NamedTuple):
     without_tokens: int
     without_cost: int
     list_priced: int
+    uncounted: int  # Failed ones that the server had begun on, and gave no usage for.
 
 
 _REQUEST = CallRow._fields.index("request")  # The answer follows it. Both are stored as JSON.
@@ -133,7 +134,10 @@ def call_totals(connection: Connection, run_id: str) -> list[CallTotal]:
     tokens = _calls.input_tokens + _calls.output_tokens
     sums = (func.sum(_calls[name]) for name in ("input_tokens", "output_tokens", "cost_usd"))
     unknown = (func.count() - func.count(column) for column in (tokens, _calls.cost_usd))
-    query = select(*by, func.count(), *sums, *unknown, func.count(case((_calls.is_list_priced, 1))))
+    was_begun = (_calls.error == ENDED_FIRST) | _calls.error.endswith(UNCOUNTED)
+    marks = (_calls.is_list_priced, (_calls.status == FAILED) & was_begun)
+    marked = (func.count(case((mark, 1))) for mark in marks)
+    query = select(*by, func.count(), *sums, *unknown, *marked)
     query = query.where(_calls.run_id == run_id).group_by(*by)
     return [
         # PostgreSQL sums big integers as decimals.

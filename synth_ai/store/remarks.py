@@ -17,10 +17,6 @@ Remarks = dict[str, int]  # How often each applies.
 CUT, FILTERED, UNFINISHED, MASKED = "cut_short", "blocked", "without_finish_reason", "masked"
 SAME_ANSWERS = "same_answers"  # A later attempt that was given the earlier ones' answers.
 WARNING = "warning: "  # Followed by the app's sentence.
-UNCOUNTED = (
-    f"{WARNING}A reply of the model broke off before the server had counted its tokens. It may be "
-    "billed, so the tokens and the cost are lower bounds."
-)
 _MOST_WARNINGS = 8
 _WARNING_CHARACTERS = 400
 

@@ -30,6 +30,7 @@ class Cell:
     scored: int  # With the score in question.
     failed: int
     cost_usd: float | None
+    least_cost_usd: float | None  # Also where a part of it is unknown.
     change: Change | None = None
     gates: list[Gate] = field(default_factory=list)
 
@@ -74,6 +75,7 @@ class SuiteSummary:
     evals: list[EvalRow]
     averages: dict[str, Average]
     cost_usd: float | None
+    least_cost_usd: float | None
     has_regressed: bool
     is_accepted: bool
     notes: list[str]

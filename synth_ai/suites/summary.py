@@ -103,6 +103,7 @@ async def summarise_suite(
         evals=rows,
         averages=averages,
         cost_usd=None if None in costs or not costs else sum(filter(None, costs)),
+        least_cost_usd=sum(cell.least_cost_usd or 0 for row in rows for cell in row.cells) or None,
         has_regressed=has_regressed,
         is_accepted=suite.is_accepted,
         notes=said,
@@ -150,6 +151,7 @@ def cell_of(arm: ArmSummary, criteria: Criteria) -> Cell:
         scored=estimate.rollouts if estimate else 0,
         failed=arm.failed,
         cost_usd=arm.cost.usd if arm.cost.is_whole else None,
+        least_cost_usd=arm.cost.usd,
     )
 
 

@@ -49,7 +49,8 @@ def findings(summary: SuiteSummary) -> Iterator[str]:
 
 def closing_line(summary: SuiteSummary) -> str:
     against = f", against suite {summary.baseline}" if summary.baseline else ""
-    cost = f", for {dollars(summary.cost_usd)}" if summary.cost_usd else ""
+    least, bound = summary.least_cost_usd, "at least " * (summary.cost_usd is None)
+    cost = f", for {bound}{dollars(least)}" if least else ""
     return f"Suite {summary.suite_id} ({summary.name}): {summary.status}{against}{cost}."
 
 

@@ -91,7 +91,7 @@ class RecordedTarget(AppTarget):
             report["messages"] = [turn.message for turn in turns]
             report["tools"] = policy._conversation.tools
         report["warnings"] += faults.warnings
-        if not (_has_called(policy) or context.has_model_answered):
+        if not (policy._has_called or context.has_model_answered):
             advice = _FOR_A_PROGRAM if self._is_program else _FOR_AN_APP
             report["warnings"].append(_NO_CALL + advice)
         return jsontext.dumps(reply.data)
@@ -116,14 +116,10 @@ def _address(policy: Policy, config: dict[str, Any]) -> str:
     return address + _WHOLE_PATH if path.endswith(_WHOLE_PATH) else address
 
 
-def _has_called(policy: Policy) -> bool:
-    return any(each._calls_started for each in (policy, *policy._roles.values()))
-
-
 def _with_calls(report: dict[str, Any], policy: Policy) -> dict[str, Any]:
     seen = policy._report()
     warnings = [*sequence(report.get("warnings")), *seen.get("warnings", ())]
-    if not _has_called(policy):
+    if not policy._has_called:
         return {**report, "warnings": warnings}
     kept = {name: value for name, value in report.items() if name not in _COUNTED_TWICE}
     calls = max(sequence(report.get("calls")), seen["calls"], key=len)

@@ -1,5 +1,7 @@
 """The failed calls of an agent, which saw them as errors of its SDK and may have hidden them."""
 
+from collections.abc import Hashable
+
 from synth_ai.inference.errors import ModelError
 
 _GONE_ON = (
@@ -14,26 +16,29 @@ _GAVE_UP = (
 
 class AgentFaults:
     def __init__(self) -> None:
-        # By role, until a call that the same role sent after it is answered.
-        self.standing: dict[str, ModelError] = {}
+        # By role and kind of call, until one of the same that was sent after it is answered.
+        self.standing: dict[Hashable, ModelError] = {}
         self._unanswered: set[int] = set()
         self._awaited: set[int] = set()
 
     def sent(self, payload: bytes) -> None:
         self._awaited.add(hash(payload))
 
-    def failed(self, role: str, payload: bytes, error: ModelError) -> None:
+    def failed(self, asker: Hashable, payload: bytes, error: ModelError, *, stands: bool) -> None:
         self._awaited.discard(hash(payload))
-        self.standing.pop(role, None)
-        self.standing[role] = error
+        if stands:
+            self.standing.pop(asker, None)
+            self.standing[asker] = error
         if not error.is_of_the_request:
             self._unanswered.add(hash(payload))
 
-    def answered(self, role: str, payload: bytes, standing_when_sent: ModelError | None) -> None:
+    def answered(
+        self, asker: Hashable, payload: bytes, standing_when_sent: ModelError | None
+    ) -> None:
         self._awaited.discard(hash(payload))
         self._unanswered.discard(hash(payload))
-        if self.standing.get(role) is standing_when_sent:
-            self.standing.pop(role, None)
+        if self.standing.get(asker) is standing_when_sent:
+            self.standing.pop(asker, None)
 
     @property
     def last(self) -> ModelError | None:

@@ -5,12 +5,20 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from synth_ai import jsontext
 from synth_ai.inference import client
-from synth_ai.inference.calls import CHAT, MESSAGES, POLICY, Question, Refused
+from synth_ai.inference.calls import (
+    CHAT,
+    EMBEDDINGS,
+    ERRANDS,
+    MESSAGES,
+    POLICY,
+    TOKEN_COUNTS,
+    Question,
+    Refused,
+)
 from synth_ai.inference.caps import RENAMED
 from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
 from synth_ai.inference.errors import ModelError, NoSuchRole
@@ -57,7 +65,6 @@ Tools = Sequence[Mapping[str, Any]] | None
 
 # Servers refuse these in a request that offers no tools.
 _ONLY_WITH_TOOLS = ("tool_choice", "parallel_tool_calls")
-_CALLS_STARTED = attrgetter("_calls_started")
 _PROXIED = (
     "The environment names a proxy, to which SDKs will send what is meant for the gateway. "
     "Add the gateway's host, by default 127.0.0.1, to NO_PROXY."
@@ -107,6 +114,7 @@ class Policy:
         self._context = current_context.get() or RolloutContext()
         self._lock = threading.Lock()
         self._calls_started = 0
+        self._embedded: list[tuple[Any, Usage]] = []  # With the model that the agent named.
         self._in_flight: set[Future[Completion]] = set()
         self._leases: dict[bool, Lease] | None = None  # By whether they need their key.
         self._ended = False
@@ -212,17 +220,17 @@ class Policy:
         url = find_url(context.servers.get(named, named) if context.servers else named, dialect)
         return url, key_for(url or "", context.keys.get(self._role, {}))
 
-    def _count_call(self) -> int:
+    def _count_call(self, *, is_turn: bool = True) -> int:
         """Under the lock. Gives the call's retries."""
         limit, retries = self._whole_number("max_llm_calls"), self._whole_number("retries")
         if self._ended:
             raise Refused
-        if limit is not None and self._calls_started >= limit:
+        if is_turn and limit is not None and self._calls_started >= limit:
             raise CallLimitError(
                 f"The app asked for more than max_llm_calls = {limit} model calls. "
                 "Raise the limit, or have the app catch CallLimitError and return a score."
             )
-        self._calls_started += 1
+        self._calls_started += is_turn
         return self._retries if retries is None else retries
 
     @contextmanager
@@ -257,26 +265,34 @@ class Policy:
         self, dialect: "Dialect", request: dict[str, Any], relay: "Relay"
     ) -> Completion:
         """An agent's call, on the thread of the gateway and the calls."""
-        faults, payload = self._context.agent_faults, b""
-        earlier_error = faults.standing.get(self._role)
+        name, payload = dialect.name, b""
+        role = ERRANDS.get(name, POLICY) if self._role == POLICY else self._role
+        faults, asker = self._context.agent_faults, (self._role, ERRANDS.get(name))
+        earlier_error = faults.standing.get(asker)
         try:
             body = self._configured(dialect, request)
-            url, key = self._server(dialect.name)
+            url, key = self._server(name)
             with self._lock:
-                retries = self._count_call()
+                retries = self._count_call(is_turn=name not in ERRANDS)
             payload = jsontext.encode(body)
-            question = Question(self._role, origin(url or ""), payload, retries, dialect.name)
+            question = Question(role, origin(url or ""), payload, retries, name)
             send = client.sender(url, body, question, key, relay)
             faults.sent(payload)
             completion = await self._context.desk.perform(question, send)
         except ModelError as error:
-            faults.failed(self._role, payload, error)
+            faults.failed(asker, payload, error, stands=name not in TOKEN_COUNTS)
             raise
-        faults.answered(self._role, payload, earlier_error)
-        return self._record(body, completion, dialect.name)
+        faults.answered(asker, payload, earlier_error)
+        if name == EMBEDDINGS:
+            self._embedded.append((body.get("model"), completion.usage))
+        return completion if name in ERRANDS else self._record(body, completion, name)
 
     def _configured(self, dialect: "Dialect", request: dict[str, Any]) -> dict[str, Any]:
         """The run's model and sampling replace the agent's. How it streams is its own affair."""
+        if dialect.name in ERRANDS:
+            body = dialect.configured(request, {}, self.config.get("system_hint"))
+            keeps_model = dialect.name == EMBEDDINGS and "model" in body
+            return body | {"model": self.model} if self.model and not keeps_model else body
         sampling = self._sampling(has_tools=bool(request.get("tools")))
         for name in ("stream", "stream_options"):
             sampling.pop(name, None)
@@ -298,21 +314,37 @@ class Policy:
         """What the rollout has spent so far. `stated` is the app's word on calls of its own."""
         conversation, policies = self._conversation, [self, *self._roles.values()]
         parts = [call.completion.usage for each in policies for call in each._conversation.calls]
+        parts += [usage for each in policies for _, usage in each._embedded]
         own = [stated] if stated and not _is_among(stated, parts) else []
         report: dict[str, Any] = {
             "usage": _totals(parts + own),
             "calls": [call_figures(call.model, call.completion) for call in conversation.calls],
         }
-        has_called = any(map(_CALLS_STARTED, policies))
+        has_called = self._has_called
         if own and has_called:
             report["own_usage"] = _totals(own)
         if self._names_server and not has_called and stated is None:
             report["usage"] = dict.fromkeys(report["usage"])
             # It may be a baseline, or a task that needed no model. The other rollouts will tell.
             report["maybe_no_calls"] = not getattr(self.config, "was_url_read", False)
-        if self._warnings:
-            report["warnings"] = list(dict.fromkeys(self._warnings))
+        if warnings := [*self._warnings, *filter(None, map(Policy._unused_model, policies))]:
+            report["warnings"] = list(dict.fromkeys(warnings))
         return report
+
+    @property
+    def _has_called(self) -> bool:
+        return any(each._calls_started or each._embedded for each in (self, *self._roles.values()))
+
+    def _unused_model(self) -> str | None:
+        """Arms that differ in their model would otherwise tie in silence."""
+        if self._calls_started or not (self._embedded and self.model):
+            return None
+        if any(model == self.model for model, _ in self._embedded):
+            return None
+        return (
+            f"The model `{self.model}` was not used, since embeddings keep the one that the agent "
+            "names. To vary that, have it name `policy.model`."
+        )
 
     def _whole_number(self, name: str) -> int | None:
         value = self.config.get(name)

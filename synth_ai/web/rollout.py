@@ -15,7 +15,6 @@ from synth_ai.inference.images import image_url
 from synth_ai.inference.thinking import split_thinking
 from synth_ai.jsontext import mapping, sequence
 from synth_ai.report.commands import SANDBOX
-from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause
 from synth_ai.report.rollouts import (
     ShownCall,
@@ -97,7 +96,7 @@ class RolloutView:
         self.judges = [score for score in slot.scores if not score.is_metric]
         self.metrics = [score for score in slot.scores if score.is_metric]
         self.task, self.info = task_fields(slot, self.reply), info_fields(self.reply)
-        self.notes = list(remark_notes(slot.remarks or {}))
+        self.notes = list(self.transcript.notes())
 
     @cached_property
     def steps(self) -> list[ShownStep]:

@@ -258,6 +258,22 @@ def test_a_reply_that_broke_off_makes_the_totals_lower_bounds(first_try, is_unco
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("whose", ["a timeout", "a judge"])
+def test_a_lost_call_still_counts_once_a_resume_has_made_up_for_it(whose):
+    write_app()
+    broken = stream(delta(content="{"), DROP)
+    script = [stream(never), "1"] if whose == "a timeout" else ["1", broken]
+    judge = {"builtin": "llm", "model": "m", "prompt": "Good?"}
+    with ModelServer(*script, VERDICT) as server:
+        chosen = settings(server, seeds=0, prices={"m": {"input": 1, "output": 1}}, timeout=2)
+        evaluate("talk.py", judge=judge | {"inference_url": server.url}, **chosen)
+        summary = cli_json("resume")
+    [arm] = summary["arms"]
+    assert (arm["scored"], arm["calls"]["failed"], arm["cost"]["is_whole"]) == (1, 1, False)
+    assert sum(note.startswith("1 call broke off") for note in summary["notes"]) == 1
+
+
+@pytest.mark.slow
 def test_a_judges_call_counts_toward_what_a_crash_may_lose():
     is_locked, unsaved = threading.Event(), []
 

@@ -156,7 +156,7 @@ def test_a_bad_request_gets_a_4xx_and_costs_nothing(monkeypatch):
             malformed = [client.post(route, content=body) for route in ROUTES for body in bodies]
             large = [b" " * 300_001, iter([b" " * 200_000] * 2)]
             others = [client.post("messages", content=body) for body in large]
-            others += [client.post("embeddings", json={}), client.get("responses")]
+            others += [client.post("files", json={}), client.get("responses")]
             others += [client.get("models", headers={"Authorization": "Bearer é".encode()})]
         assert all(reply.json()["error"]["message"] for reply in malformed + others)
         codes = [reply.status_code for reply in (*others, ask(policy))]
@@ -214,7 +214,7 @@ def test_an_agent_that_gives_up_on_a_call_or_is_refused_by_us_gets_a_warning(cap
         kept.append(client_of(policy))
         with contextlib.suppress(httpx.TimeoutException):
             kept[-1].post(ROUTES[0], json=ASKED[ROUTES[0]], timeout=0.5)
-        return kept[-1].post("embeddings").status_code, kept[0].get("models").status_code
+        return kept[-1].post("files").status_code, kept[0].get("models").status_code
 
     with ModelServer(never) as server:
         run, statuses = play(server, agent, seeds="0-1", gateway="127.0.0.1:0")

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from tests.gateway.driving import ASKED, ROUTES, ask, events_in, play
+from tests.gateway.driving import ASKED, ROUTES, ask, client_of, events_in, play
 from tests.support import exported
 
 
@@ -40,3 +40,14 @@ def test_token_counts_are_the_servers(model_url, route, streams):
     assert (arm.replies.cut_short, ours[1]) == (1, 5)
     said = exported("--format", "chat")[0]["messages"][-1]["content"]
     assert said and repr(said)[1:-1] in str(direct.json())
+
+
+def test_a_token_count_is_what_the_call_is_then_billed(model_url):
+    def agent(policy):
+        with client_of(policy) as client:
+            counted = client.post("messages/count_tokens", json=ASKED["messages"])
+        ask(policy, "messages")
+        return counted.json()["input_tokens"]
+
+    run, [counted] = play(None, agent, model="smollm2-135m", inference_url=model_url, max_tokens=5)
+    assert (run.arms[0].usage.input_tokens, run.arms[0].calls.made) == (counted, 2)

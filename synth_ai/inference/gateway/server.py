@@ -38,7 +38,7 @@ _STALE = (
 _WRONG_KEY = (
     "This key is not the one for this address of the synth-ai gateway. Use `policy.api_key`."
 )
-_ROUTES = "POST /chat/completions, /completions, /responses and /messages, and GET /models"
+_ROUTES = f"POST {', '.join(each.path for each in DIALECTS)}, and GET /models"
 
 
 class _Refusal(Exception):

@@ -7,7 +7,6 @@ from typing import Any
 
 from synth_ai import jsontext
 from synth_ai.jsontext import mapping, sequence
-from synth_ai.report.notes import remark_notes
 from synth_ai.report.plain import cause, count, duration, number, one_line, printable
 from synth_ai.report.rollouts import as_text, info_fields, rollout_record, said_in, task_fields
 from synth_ai.report.transcript import NumberedCall, ShownThread, ShownTurn, Transcript
@@ -26,7 +25,7 @@ def detailed_record(
         "judge_durations_s": durations,
         **transcript.records(),
         "step_rewards": [mapping(step).get("reward") for step in reply.steps],
-        "notes": list(remark_notes(slot.remarks or {})),
+        "notes": list(transcript.notes()),
         "attempt_log": attempts,
         "reply": reply.data if slot.reply else None,
     }
