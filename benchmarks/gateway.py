@@ -76,9 +76,9 @@ def bare_proxy(url):
     return address.result()
 
 
-def run(app, url, **settings):
+def run(app, server, **settings):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        [arm] = evaluate(app, model="m", inference_url=url, seeds="all", **settings).arms
+        [arm] = evaluate(app, model="m", inference_url=server, seeds="all", **settings).arms
     assert arm.scored == arm.planned, arm.failures
     return arm
 
