@@ -103,6 +103,8 @@ async def _resume(
             changes = mended if await _has_results(database, run) else []
             if changes := changes + _changes(run, job, setup, settings, changed_seeds):
                 if not allow_changed:
+                    if settings["score"] != run.settings["score"]:
+                        await database.read(_require_score, run, settings["score"], setup.judges)
                     raise ConfigError(
                         f"Run {run.id} cannot go on, since {' and '.join(changes)} changed. "
                         "Undo that, start a new run, or pass --allow-changed to mix the results."
@@ -161,7 +163,7 @@ async def _rescore(
 
 
 def _require_score(connection: Connection, run: Run, score: str, judges: list[Judge]) -> None:
-    """No rollout follows that could bring a new metric."""
+    """For when no rollout follows that could bring a new metric."""
     known = list(dict.fromkeys([OFFICIAL, *run.judges, *(judge.name for judge in judges)]))
     metric = ScoreName(score, is_metric=True)
     is_metric = any(figures.has_score(connection, run.id, arm, metric) for arm in run.models)

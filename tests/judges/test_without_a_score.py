@@ -156,9 +156,10 @@ def test_rescore_applies_or_names_every_setting(server):
 
 
 @pytest.mark.slow
-def test_rescore_takes_no_score_that_the_run_lacks(server):
+@pytest.mark.parametrize("command", ["rescore", "resume"])
+def test_no_score_is_taken_that_the_run_lacks(server, command):
     run_cli("eval", "app.py", *flags(server))
-    said = run_cli("rescore", "--set", "score=shrot", expect=1).stderr
+    said = run_cli(command, "--set", "score=shrot", expect=1).stderr
     assert "There is no score `shrot`" in said and "There are: official, short, n." in said
     assert cli_json("show")["score"] == "short"
     assert cli_json("rescore", "--set", "score=n")["score"] == "n"
