@@ -121,16 +121,18 @@ class Budget:
         return None
 
     def cannot_measure(self, usage: Spend, what: str, model: str | None) -> ConfigError | None:
-        if self._most_tokens and None in (usage.input_tokens, usage.output_tokens):
+        lacks_cost = self._most_usd and usage.cost_usd is None
+        if None in (usage.input_tokens, usage.output_tokens) and (self._most_tokens or lacks_cost):
             return ConfigError(
-                f"--budget-tokens cannot be kept, since no token counts came with {what}. "
-                'Have the app report them, as in {"score": ..., "usage": ...}, or use '
+                f"--budget-{'tokens' if self._most_tokens else 'usd'} cannot be kept, since no "
+                f"token counts came with {what}. A model's server must send `usage`, and an app "
+                'with a client of its own must return {"score": ..., "usage": ...}. Or use '
                 "--budget-seconds."
             )
-        if self._most_usd and usage.cost_usd is None:
+        if lacks_cost:
             return ConfigError(
-                f"--budget-usd cannot be kept, since no cost is known for {what}. With token "
-                "counts, it is enough to set `input` and `output`, in dollars per million tokens, "
+                f"--budget-usd cannot be kept, since no cost is known for {what}. Set "
+                "`input` and `output`, in dollars per million tokens, "
                 f'in [eval.prices."{model or "MODEL"}"].'
             )
         return None

@@ -398,6 +398,7 @@ class RunDesk(Desk):
             self.spent = self.spent.with_part(Spend(0, 0, 0.0).plus(spend))
         if not call.is_replayed:
             what = f"judge `{owner.judge}`" if owner.judge else f"a call for seed {owner.seed}"
+            what += f" ({ERRANDS[call.dialect]})" if call.dialect in ERRANDS else ""
             sitting.check_budget(spend, call.model, None if call.error else what)
         if call.role == WARM_UP and call.error and not self._office.has_warm_up_failed:
             self._office.has_warm_up_failed = True

@@ -145,6 +145,7 @@ async def work_on(
     for name in pairwise:
         run.rivals[name] = {each.arm.arm: each.baseline.reference for each in matchups}
     source = await replayed_run(run, database)
+    run.mark_if_killed()
     run.status, run.stop_reason, run.sittings = "running", None, run.sittings + 1
     race = await database.write(_begin, sitting, setup.arms, matchups)
     observer.began(run, await database.read(figures.arm_counts, run.id))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from synth_ai.engine.matchups import Side
 from synth_ai.inference.calls import POLICY
 from synth_ai.report.model import ArmUsage, CallCounts, Cost, Totals
+from synth_ai.report.plain import count
 from synth_ai.report.source import Source
 from synth_ai.store import figures
 from synth_ai.store.calls import FAILED, MADE, REPLAYED, CallTotal
@@ -57,10 +58,19 @@ def _with_judges(source: Source, side: Side, usage: ArmUsage, reported: Totals) 
     lacks_cost = any(each.without_cost for each in stated) or any(
         total.without_cost for total in calls if total.status not in (FAILED, REPLAYED)
     )
-    lacks_cost |= any(total.uncounted for total in source.calls(side))
-    is_whole = usage.cost_usd is not None and not lacks_cost
+    is_whole = usage.cost_usd is not None and not (lacks_cost or why_lower_bounds(source, side))
     known = _sum_of_known([reported.cost_usd, judges])
     return Cost(known, judges, is_whole, usage.cost_is_estimate)
+
+
+def why_lower_bounds(source: Source, side: Side) -> list[str]:
+    """Notes on calls that may have been billed, and whose tokens we never learnt."""
+    totals, causes = source.calls(side), []
+    if calls := sum(total.uncounted for total in totals):
+        causes.append(f"{count(calls, 'call')} ended before the server had counted the tokens")
+    if side.run.was_killed and any(total.status != REPLAYED for total in totals):
+        causes.append("A kill or a crash may have lost calls that were in flight")
+    return [f"{cause}, so the tokens and the cost are lower bounds." for cause in causes]
 
 
 def judge_costs(source: Source, side: Side, counts: ScoreCounts) -> Totals:

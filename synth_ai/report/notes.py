@@ -101,14 +101,6 @@ def idle_roles(run: Run, arm: ArmSummary, totals: Sequence[CallTotal]) -> Iterat
             yield f"The role `{role}` was never called. Is that the name that the app uses?"
 
 
-def uncounted_calls(totals: Sequence[CallTotal]) -> Iterator[str]:
-    if calls := sum(total.uncounted for total in totals):
-        yield (
-            f"{count(calls, 'call')} broke off, or ended with a timeout or an interrupt, before "
-            "the server had counted the tokens. So the tokens and the cost are lower bounds."
-        )
-
-
 def remark_notes(said: Mapping[str, int]) -> Iterator[str]:
     """Of one rollout's remarks, or of their totals."""
     for name, how in _ENDINGS.items():

@@ -21,6 +21,7 @@ from synth_ai.report.cache import Keeper, read_figures
 from synth_ai.report.commands import unlike_sandboxes
 from synth_ai.report.comparison import compare, name_of
 from synth_ai.report.corrected import corrected, doubts_from_labels
+from synth_ai.report.costs import why_lower_bounds
 from synth_ai.report.criteria import Criteria
 from synth_ai.report.gates import (
     REGRESSION,
@@ -35,7 +36,7 @@ from synth_ai.report.grading import doubts_of_grader, unlike_graders
 from synth_ai.report.labelled import add_labels, label_notes
 from synth_ai.report.labels import MAX_GROUPS
 from synth_ai.report.model import ArmSummary, Comparison, Gate, JudgeSummary, Summary
-from synth_ai.report.notes import arm_notes, idle_roles, run_notes, uncounted_calls
+from synth_ai.report.notes import arm_notes, idle_roles, run_notes
 from synth_ai.report.plain import count
 from synth_ai.report.preference import add_preferences
 from synth_ai.report.ranking import rank
@@ -318,7 +319,7 @@ def _arm_notes(source: Source, sides: Sequence[Side], arms: Sequence[ArmSummary]
         for note in (
             *arm_notes(side.run, arm, source.criteria.score),
             *label_notes(source, side, arm),
-            *uncounted_calls(source.calls(side)),
+            *why_lower_bounds(source, side),
             *idle_roles(side.run, arm, source.calls(side)),
             *doubts_of_grader(source.connection, side, arm),
         )

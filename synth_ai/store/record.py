@@ -24,6 +24,7 @@ _KEPT_IN_EXTRA = (
     "end_gates",
     "lacks_baseline",
     "is_accepted",
+    "was_killed",
 )
 
 
@@ -122,6 +123,7 @@ class Run:
     rivals: dict[str, dict[str, str]] = field(default_factory=dict)
     lacks_baseline: str | None = None  # Why `last` gave it none.
     is_accepted: bool = False  # It may be `last`, though it regressed.
+    was_killed: bool = False  # In some sitting, whose last calls may be missing.
     retry_failed: bool = True  # Whether a failed slot may ever be tried again.
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     status: str = "running"
@@ -150,6 +152,11 @@ class Run:
         row = dataclasses.asdict(self)
         row["extra"] |= {key: value for key in _KEPT_IN_EXTRA if (value := row.pop(key))}
         return row
+
+    def mark_if_killed(self) -> None:
+        """For when no other process works on it. A run that was killed had no chance to say so."""
+        if self.status == "running":
+            self.status, self.was_killed = "interrupted", self.was_killed or self.sittings > 0
 
     @property
     def terms(self) -> Terms:

@@ -134,11 +134,10 @@ def _forget_figures(connection: Connection, run_id: str) -> None:
 
 
 async def _with_true_status(database: Database, run: Run) -> Run:
-    """A run that was killed had no chance to say so."""
     if run.status == "running" and not await database.is_held(run.lock_name):
         # Read again, since it may have ended properly a moment ago.
         run = next(iter(await database.read(_matching, run.id)), run)
-        run.status = "interrupted" if run.status == "running" else run.status
+        run.mark_if_killed()
     return run
 
 

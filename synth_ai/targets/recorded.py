@@ -90,7 +90,7 @@ class RecordedTarget(AppTarget):
         if not reply.has_messages and (turns := policy._conversation.turns()):
             report["messages"] = [turn.message for turn in turns]
             report["tools"] = policy._conversation.tools
-        report["warnings"] += faults.warnings
+        report["warnings"] += policy._doubts()
         if not (policy._has_called or context.has_model_answered):
             advice = _FOR_A_PROGRAM if self._is_program else _FOR_AN_APP
             report["warnings"].append(_NO_CALL + advice)

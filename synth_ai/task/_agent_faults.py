@@ -1,8 +1,8 @@
 """The failed calls of an agent, which saw them as errors of its SDK and may have hidden them."""
 
-from collections.abc import Hashable
-
 from synth_ai.inference.errors import ModelError
+
+Asker = tuple[str, str | None]  # A role, and its kind of errand if the call is one.
 
 _GONE_ON = (
     "The agent went on without the answer to a call that the server failed, so the score may not "
@@ -16,25 +16,27 @@ _GAVE_UP = (
 
 class AgentFaults:
     def __init__(self) -> None:
-        # By role and kind of call, until one of the same that was sent after it is answered.
-        self.standing: dict[Hashable, ModelError] = {}
+        # Until a call that the same asker sent after it is answered.
+        self.standing: dict[Asker, ModelError] = {}
+        self._optional: ModelError | None = None  # Of the latest call, if agents can do without it.
         self._unanswered: set[int] = set()
         self._awaited: set[int] = set()
 
     def sent(self, payload: bytes) -> None:
         self._awaited.add(hash(payload))
+        self._optional = None
 
-    def failed(self, asker: Hashable, payload: bytes, error: ModelError, *, stands: bool) -> None:
+    def failed(self, asker: Asker, payload: bytes, error: ModelError, *, stands: bool) -> None:
         self._awaited.discard(hash(payload))
         if stands:
             self.standing.pop(asker, None)
             self.standing[asker] = error
+        else:
+            self._optional = error
         if not error.is_of_the_request:
             self._unanswered.add(hash(payload))
 
-    def answered(
-        self, asker: Hashable, payload: bytes, standing_when_sent: ModelError | None
-    ) -> None:
+    def answered(self, asker: Asker, payload: bytes, standing_when_sent: ModelError | None) -> None:
         self._awaited.discard(hash(payload))
         self._unanswered.discard(hash(payload))
         if self.standing.get(asker) is standing_when_sent:
@@ -42,8 +44,9 @@ class AgentFaults:
 
     @property
     def last(self) -> ModelError | None:
+        """What most likely made the agent fail, if it did."""
         errors = list(self.standing.values())
-        return (self.fatal or errors[-1]) if errors else None
+        return (self.fatal or errors[-1]) if errors else self._optional
 
     @property
     def fatal(self) -> ModelError | None:
@@ -56,9 +59,11 @@ class AgentFaults:
     @property
     def warnings(self) -> list[str]:
         """For a rollout that is scored."""
-        if self.last is None:
+        if not self.standing:
             return [_GONE_ON] * bool(self._unanswered) + [_GAVE_UP] * bool(self._awaited)
+        *_, ((_, errand), error) = self.standing.items()
+        call = f"call for {errand}" if errand else "call"
         return [
-            f"The agent's last call was refused ({self.last.status or '`max_llm_calls`'}), and "
+            f"The agent's last {call} was refused ({error.status or '`max_llm_calls`'}), and "
             "it was scored without the answer."
         ]

@@ -176,7 +176,7 @@ class _App:
         policy._warnings += [*result.warnings, *[ONE_AT_A_TIME] * self._play.is_serialised]
         if cause := policy._context.agent_faults.fatal:
             raise _failure(502, cause.code, str(cause), policy, status=cause.status)
-        policy._warnings += policy._context.agent_faults.warnings
+        policy._warnings += policy._doubts()
         rest = (policy._conversation, result, started_at, policy._report(result.usage))
         return build_reply(request, Played(self._id, policy.model, task, episode, *rest))
 

@@ -327,24 +327,25 @@ class Policy:
             report["usage"] = dict.fromkeys(report["usage"])
             # It may be a baseline, or a task that needed no model. The other rollouts will tell.
             report["maybe_no_calls"] = not getattr(self.config, "was_url_read", False)
-        if warnings := [*self._warnings, *filter(None, map(Policy._unused_model, policies))]:
-            report["warnings"] = list(dict.fromkeys(warnings))
+        if self._warnings:
+            report["warnings"] = list(dict.fromkeys(self._warnings))
         return report
 
     @property
     def _has_called(self) -> bool:
         return any(each._calls_started or each._embedded for each in (self, *self._roles.values()))
 
-    def _unused_model(self) -> str | None:
-        """Arms that differ in their model would otherwise tie in silence."""
-        if self._calls_started or not (self._embedded and self.model):
-            return None
-        if any(model == self.model for model, _ in self._embedded):
-            return None
-        return (
-            f"The model `{self.model}` was not used, since embeddings keep the one that the agent "
-            "names. To vary that, have it name `policy.model`."
-        )
+    def _doubts(self) -> Iterator[str]:
+        """Of a rollout that is scored. Arms that differ in an unused model would tie in silence."""
+        yield from self._context.agent_faults.warnings
+        for each in (self, *self._roles.values()):
+            named = [model for model, _ in each._embedded]
+            if named and each.model and not (each._calls_started or each.model in named):
+                own = "policy" if each is self else f'policy.role("{each._role}")'
+                yield (
+                    f"The model `{each.model}` was not used, since embeddings keep the one that "
+                    f"the agent names. To vary that, have it name `{own}.model`."
+                )
 
     def _whole_number(self, name: str) -> int | None:
         value = self.config.get(name)

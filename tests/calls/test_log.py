@@ -67,7 +67,10 @@ def kill_again_and_again(kills, turns, seeds, concurrency, trace_db, flags=()):
             before, repeated = repeated, len(server.requests) - stored()
             assert repeated - before <= 2 * concurrency
             command = ["resume"]
-        [arm] = cli_json("resume", *store)["arms"]
+        assert "A kill or a crash" not in str(clean["notes"])
+        summary = cli_json("resume", *store)
+    [arm] = summary["arms"]
+    assert "A kill or a crash" in str(summary["notes"])
     assert arm["calls"]["made"] == seeds * turns == len(server.requests) - repeated
     assert (arm["usage"], arm["official"]) == tuple(
         clean["arms"][0][k] for k in ("usage", "official")
@@ -270,7 +273,7 @@ def test_a_lost_call_still_counts_once_a_resume_has_made_up_for_it(whose):
         summary = cli_json("resume")
     [arm] = summary["arms"]
     assert (arm["scored"], arm["calls"]["failed"], arm["cost"]["is_whole"]) == (1, 1, False)
-    assert sum(note.startswith("1 call broke off") for note in summary["notes"]) == 1
+    assert sum(note.startswith("1 call ended before") for note in summary["notes"]) == 1
 
 
 @pytest.mark.slow

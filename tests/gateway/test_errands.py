@@ -105,6 +105,33 @@ def test_a_model_that_no_call_uses_gets_a_warning(is_named):
     assert run.arms[0].usage.input_tokens == 20
 
 
+def test_the_warning_names_the_role_and_is_not_for_a_rollout_that_failed_first():
+    def agent(policy):
+        embed(policy.role("embed")), embed(policy)
+        assert len(server.requests) > 2
+        ask(policy)
+
+    with ModelServer(vendor) as server:
+        run, _ = play(
+            server, agent, roles={"embed": {"model": "e"}}, seeds="0-1", retries=0, concurrency=1
+        )
+    [(warning, rollouts)] = run.arms[0].warnings.items()
+    assert ('`policy.role("embed").model`' in warning, rollouts, run.arms[0].failed) == (True, 1, 1)
+
+
+def test_a_budget_names_embeddings_that_came_without_their_tokens():
+    server = ModelServer(document({"data": []}))
+    with server, pytest.raises(SynthError, match=r"no token counts came with .*embeddings"):
+        play(server, embed, prices=PRICES, budget_usd=99)
+
+
+def test_an_agent_that_cannot_do_without_a_token_count_stops_the_run_at_once():
+    server = ModelServer(refusal(404, "Not Found"))
+    with server, pytest.raises(SynthError, match="does not offer token counts"):
+        play(server, lambda policy: count(policy, COUNTS[0]).raise_for_status())
+    assert len(server.requests) == 1
+
+
 @pytest.mark.parametrize(
     ("broken", "order"), [("embeddings", (embed, ask)), ("completions", (ask, embed))]
 )

@@ -130,7 +130,7 @@ async def _go_on(
 ) -> Ending:
     async with database.exclusive(run.lock_name):
         run = await find_run(database, run.id)
-        run.status = "interrupted" if run.status == "running" else run.status
+        run.mark_if_killed()
         run.extra = experiment.as_extra()  # The files may have moved.
         await write_records(database, run)
         await database.write(save_run, run)
