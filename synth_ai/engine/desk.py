@@ -19,9 +19,10 @@ from synth_ai.inference import background
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import Packer, answer_json
 from synth_ai.inference.calls import (
+    EMBEDDINGS,
     ERRANDS,
     POLICY,
-    TOKEN_COUNTS,
+    UNCOUNTED,
     WARM_UP,
     Call,
     Desk,
@@ -232,10 +233,10 @@ class RunDesk(Desk):
         if stored and stored.completion:
             return self._replay(call, stored, stored.completion)
         settings = self._sitting.settings
-        is_refusal = stored and (stored.status in OF_THE_REQUEST or call.dialect in TOKEN_COUNTS)
+        is_refusal = stored and (stored.status in OF_THE_REQUEST or call.is_token_count)
         if settings.replay_only and stored and is_refusal:
             # The app may have caught this refusal, and scored it.
-            raise ModelError(str(stored.error), status=stored.status)
+            raise ModelError(str(stored.error).removesuffix(UNCOUNTED), status=stored.status)
         if settings.replay_only:
             reason = self._replays.difference(call)
             error = NotReplayed(f"With --replay-only this request cannot be answered: {reason}.")
@@ -243,9 +244,10 @@ class RunDesk(Desk):
             raise error
         if self._replays.unasked and not self.miss:
             self.miss = self._replays.difference(call)
-        # Errands have limits of their own, and are answered while the model is not.
-        route = f"/{call.dialect}" if call.dialect in ERRANDS else ""
-        pace = self._office.waits.pace_of(question.server + route) if question.retries else None
+        # Embeddings have limits of their own, and may be answered while the model is not.
+        server = question.server + f"/{EMBEDDINGS}" * (call.dialect == EMBEDDINGS)
+        is_paced = question.retries and not call.is_token_count
+        pace = self._office.waits.pace_of(server) if is_paced else None
         if pace is None:
             return await super()._answer(call, question, send)
         task, caller = asyncio.current_task(), Caller(self._owner.seed, question.retries)

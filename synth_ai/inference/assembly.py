@@ -75,7 +75,7 @@ class Assembly:
             error.usage = read_usage(self._usage)
         # Anthropic counts the input at the start of a stream, and the output only at its end.
         is_counted = bool(self._usage) and self.finish_reason is not None
-        error.is_uncounted = bool(self._arrivals) and not is_counted
+        error.is_uncounted |= bool(self._arrivals) and not is_counted
         return error
 
     def completion(self, *, streamed: bool) -> Completion:

@@ -23,9 +23,9 @@ UNCOUNTED = " (its tokens were not counted)"  # Ends the error of a reply that b
 CHAT, RESPONSES, MESSAGES = "chat", "responses", "messages"  # Dialects. Raw prompts are chat's.
 EMBEDDINGS = "embeddings"
 COUNT_MESSAGES, COUNT_RESPONSES = "messages/count_tokens", "responses/input_tokens"
-TOKEN_COUNTS = (COUNT_MESSAGES, COUNT_RESPONSES)  # Many servers lack them, and agents do without.
-# Dialects whose calls are no turns, and the role under which the policy's are stored.
-ERRANDS = {EMBEDDINGS: "embeddings", **dict.fromkeys(TOKEN_COUNTS, "token counts")}
+COUNTS = "token counts"  # They are free, and agents can do without them.
+# The dialects whose calls are no turns, with their kinds.
+ERRANDS = {EMBEDDINGS: "embeddings", COUNT_MESSAGES: COUNTS, COUNT_RESPONSES: COUNTS}
 # These do not bear on the answer, and frameworks fill some of them with an id that is always new.
 _NOT_ASKED = frozenset(
     {"stream", "stream_options", "metadata", "user", "prompt_cache_key", "safety_identifier"}
@@ -76,6 +76,10 @@ class Call:
     def model(self) -> str | None:
         model = self.request.get("model")
         return None if model is None else str(model)
+
+    @property
+    def is_token_count(self) -> bool:
+        return ERRANDS.get(self.dialect) == COUNTS
 
 
 def asked_in(call: Call) -> dict[str, Any]:
@@ -151,11 +155,13 @@ class Desk:
         try:
             completion = await send()
         except ModelError as error:
+            error.is_uncounted &= not call.is_token_count
             if error.may_be_billed:
                 self._record(_failed(call, str(error) + UNCOUNTED * error.is_uncounted, error))
             raise
         except asyncio.CancelledError:
-            self._record(_failed(call, ENDED_FIRST))
+            if not call.is_token_count:
+                self._record(_failed(call, ENDED_FIRST))
             raise
         call.completion, call.usage = completion, completion.usage
         call.duration_s = time.time() - call.started_at

@@ -153,21 +153,24 @@ class _Reading:
 
     async def to_the_end(self) -> None:
         content, relay = self._response.content, self._relay
-        with contextlib.suppress(*_BROKEN):
+        with contextlib.suppress(*_BROKEN), tapped(self._response) as tap:
             while relay and not (relay.has_begun or self._reader.done or content.at_eof()):
                 self._take(await content.readany())
                 if not self._reader.done:
                     await relay.begin()
             self._take_all()
             if not content.is_eof():
-                with tapped(self._response, self._on_data):
-                    await content.wait_eof()
+                tap.listener = self._on_data
+                await content.wait_eof()
                 self._take_all()
             self._is_whole = True
 
     def completion(self) -> Completion:
         if self._error:
-            raise self._error
+            try:
+                raise self._error
+            finally:
+                self._error = None  # Its traceback holds us.
         return self._reader.completion(broken=not self._is_whole)
 
     def _on_data(self) -> None:

@@ -163,7 +163,9 @@ class ReplyReader:
         try:
             document = jsontext.loads(body)
         except ValueError:
-            raise ModelError("sent JSON that is cut short or invalid", transient=True) from None
+            error = ModelError("sent JSON that is cut short or invalid", transient=True)
+            error.is_uncounted = True
+            raise error from None
         self._assembly.add_whole(document, self._last_at)
         if self._relay:
             self._relay.take_whole(body)

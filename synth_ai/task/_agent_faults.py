@@ -1,8 +1,10 @@
 """The failed calls of an agent, which saw them as errors of its SDK and may have hidden them."""
 
-from synth_ai.inference.errors import ModelError
+from itertools import starmap
+from typing import NamedTuple
 
-Asker = tuple[str, str | None]  # A role, and its kind of errand if the call is one.
+from synth_ai.inference.calls import COUNTS
+from synth_ai.inference.errors import ModelError
 
 _GONE_ON = (
     "The agent went on without the answer to a call that the server failed, so the score may not "
@@ -14,56 +16,69 @@ _GAVE_UP = (
 )
 
 
+class Asker(NamedTuple):
+    role: str
+    errand: str | None  # Its kind, if the call is no turn.
+
+
+Errors = dict[Asker, ModelError]
+
+
 class AgentFaults:
     def __init__(self) -> None:
         # Until a call that the same asker sent after it is answered.
-        self.standing: dict[Asker, ModelError] = {}
-        self._optional: ModelError | None = None  # Of the latest call, if agents can do without it.
+        self._standing: Errors = {}
+        self._got_past: Errors = {}  # Of errands, without which the conversation went on.
         self._unanswered: set[int] = set()
         self._awaited: set[int] = set()
 
-    def sent(self, payload: bytes) -> None:
+    def sent(self, payload: bytes) -> Errors:
+        """Gives the errors that its answer can settle."""
         self._awaited.add(hash(payload))
-        self._optional = None
+        return dict(self._standing)
 
-    def failed(self, asker: Asker, payload: bytes, error: ModelError, *, stands: bool) -> None:
+    def failed(self, asker: Asker, payload: bytes, error: ModelError) -> None:
         self._awaited.discard(hash(payload))
-        if stands:
-            self.standing.pop(asker, None)
-            self.standing[asker] = error
-        else:
-            self._optional = error
-        if not error.is_of_the_request:
+        self._standing.pop(asker, None)
+        self._standing[asker] = error
+        if not (error.is_of_the_request or asker.errand == COUNTS):
             self._unanswered.add(hash(payload))
 
-    def answered(self, asker: Asker, payload: bytes, standing_when_sent: ModelError | None) -> None:
+    def answered(self, asker: Asker, payload: bytes, stood: Errors) -> None:
         self._awaited.discard(hash(payload))
         self._unanswered.discard(hash(payload))
-        if self.standing.get(asker) is standing_when_sent:
-            self.standing.pop(asker, None)
+        self._got_past.pop(asker, None)
+        for other, error in stood.items():
+            if self._standing.get(other) is not error:
+                continue
+            is_minor = other.errand == COUNTS or (other.errand and error.is_of_the_request)
+            if other == asker:
+                del self._standing[other]
+            elif is_minor and not asker.errand:
+                self._got_past[other] = self._standing.pop(other)
 
     @property
     def last(self) -> ModelError | None:
-        """What most likely made the agent fail, if it did."""
-        errors = list(self.standing.values())
-        return (self.fatal or errors[-1]) if errors else self._optional
+        errors = list(self._standing.values())
+        return (self.fatal or errors[-1]) if errors else None
 
     @property
     def fatal(self) -> ModelError | None:
         """It fails the rollout whatever the agent returns: an outage is not a wrong answer."""
-        for error in reversed(list(self.standing.values())):
-            if not error.is_of_the_request:
+        for asker, error in reversed(list(self._standing.items())):
+            is_lacking = asker.errand == COUNTS and error.status == 404  # As many servers are.
+            if not (error.is_of_the_request or is_lacking):
                 return error
         return None
 
     @property
     def warnings(self) -> list[str]:
         """For a rollout that is scored."""
-        if not self.standing:
-            return [_GONE_ON] * bool(self._unanswered) + [_GAVE_UP] * bool(self._awaited)
-        *_, ((_, errand), error) = self.standing.items()
-        call = f"call for {errand}" if errand else "call"
-        return [
-            f"The agent's last {call} was refused ({error.status or '`max_llm_calls`'}), and "
-            "it was scored without the answer."
-        ]
+        refusals = list(starmap(_refusal, (self._got_past | self._standing).items()))
+        return [_GONE_ON] * bool(self._unanswered) + [_GAVE_UP] * bool(self._awaited) + refusals
+
+
+def _refusal(asker: Asker, error: ModelError) -> str:
+    call = f"call for {asker.errand}" if asker.errand else "call"
+    why = error.status or ("no reply" if asker.errand else "`max_llm_calls`")
+    return f"The agent's last {call} was refused ({why}), and it was scored without the answer."

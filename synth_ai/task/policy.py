@@ -15,7 +15,6 @@ from synth_ai.inference.calls import (
     ERRANDS,
     MESSAGES,
     POLICY,
-    TOKEN_COUNTS,
     Question,
     Refused,
 )
@@ -25,6 +24,7 @@ from synth_ai.inference.errors import ModelError, NoSuchRole
 from synth_ai.inference.hints import inject_system_hint
 from synth_ai.inference.servers import find_url, key_for, origin
 from synth_ai.runtime.mailbox import awaitable
+from synth_ai.task._agent_faults import Asker
 from synth_ai.task._context import RolloutContext, current_context
 from synth_ai.task._conversation import Conversation
 
@@ -266,9 +266,9 @@ class Policy:
     ) -> Completion:
         """An agent's call, on the thread of the gateway and the calls."""
         name, payload = dialect.name, b""
-        role = ERRANDS.get(name, POLICY) if self._role == POLICY else self._role
-        faults, asker = self._context.agent_faults, (self._role, ERRANDS.get(name))
-        earlier_error = faults.standing.get(asker)
+        faults, asker = self._context.agent_faults, Asker(self._role, ERRANDS.get(name))
+        # Only its turns are stored as the policy's, since reports take those for the conversation.
+        role = f"{POLICY} {asker.errand}" if asker.errand and asker.role == POLICY else asker.role
         try:
             body = self._configured(dialect, request)
             url, key = self._server(name)
@@ -277,27 +277,25 @@ class Policy:
             payload = jsontext.encode(body)
             question = Question(role, origin(url or ""), payload, retries, name)
             send = client.sender(url, body, question, key, relay)
-            faults.sent(payload)
+            stood = faults.sent(payload)
             completion = await self._context.desk.perform(question, send)
         except ModelError as error:
-            faults.failed(asker, payload, error, stands=name not in TOKEN_COUNTS)
+            faults.failed(asker, payload, error)
             raise
-        faults.answered(asker, payload, earlier_error)
+        faults.answered(asker, payload, stood)
         if name == EMBEDDINGS:
             self._embedded.append((body.get("model"), completion.usage))
         return completion if name in ERRANDS else self._record(body, completion, name)
 
     def _configured(self, dialect: "Dialect", request: dict[str, Any]) -> dict[str, Any]:
         """The run's model and sampling replace the agent's. How it streams is its own affair."""
-        if dialect.name in ERRANDS:
-            body = dialect.configured(request, {}, self.config.get("system_hint"))
-            keeps_model = dialect.name == EMBEDDINGS and "model" in body
-            return body | {"model": self.model} if self.model and not keeps_model else body
+        if dialect.name == EMBEDDINGS and request.get("model", self.model) != self.model:
+            return request  # Our settings are for another model.
         sampling = self._sampling(has_tools=bool(request.get("tools")))
         for name in ("stream", "stream_options"):
             sampling.pop(name, None)
-        extra = _extra_body(self.config.get("extra_body"))
-        body = dialect.configured(request, sampling, self.config.get("system_hint")) | dict(extra)
+        extra = dialect.taken_of(_extra_body(self.config.get("extra_body")))
+        body = dialect.configured(request, sampling, self.config.get("system_hint")) | extra
         for name in [name for name in (*sampling, *extra) if body.get(name, 0) is None]:
             body.pop(name, None)
         return body | {"model": self.model} if self.model else body
@@ -343,8 +341,9 @@ class Policy:
             if named and each.model and not (each._calls_started or each.model in named):
                 own = "policy" if each is self else f'policy.role("{each._role}")'
                 yield (
-                    f"The model `{each.model}` was not used, since embeddings keep the one that "
-                    f"the agent names. To vary that, have it name `{own}.model`."
+                    f"No call was seen to the model `{each.model}`. Embeddings keep the model that "
+                    f"the agent names, which could be `{own}.model`. Calls that bypass the gateway "
+                    "are missing from the totals."
                 )
 
     def _whole_number(self, name: str) -> int | None:

@@ -15,6 +15,7 @@ import pytest
 
 from synth_ai import evaluate, task_app
 from synth_ai.engine.desk import RunDesk
+from synth_ai.inference.errors import ModelError
 from tests.app_server import AppServer, never
 from tests.calls.episodes import Counting, settings, write_app
 from tests.databases import sql
@@ -245,6 +246,7 @@ def test_a_finished_request_to_a_url_is_freed_without_the_collector():
     [
         (stream(delta(content="Par"), DROP), True),
         (stream(delta(role="assistant"), DROP), False),
+        (stream(b'{"choices": [{"mess', DROP), True),
         (stream(delta("error", content="Par"), usage(10, 1), DONE), False),
     ],
 )
@@ -258,6 +260,24 @@ def test_a_reply_that_broke_off_makes_the_totals_lower_bounds(first_try, is_unco
     assert (summary.arms[0].official.mean, len(server.requests)) == (1, 2)
     assert any("lower bounds" in note for note in summary.notes) == is_uncounted
     assert summary.arms[0].cost.is_whole != is_uncounted
+
+
+def test_a_refusal_in_mid_stream_is_replayed_in_the_words_that_the_app_saw():
+    said = []
+
+    @task_app("caught", tasks=[0])
+    async def caught(task, policy):
+        with pytest.raises(ModelError) as raised:
+            await policy.chat("Capital?")
+        said.append(str(raised.value))
+        return 0
+
+    with ModelServer(
+        stream(delta(content="P"), {"error": {"code": 400, "message": "No"}})
+    ) as server:
+        run = evaluate(caught, **settings(server))
+        evaluate(caught, **settings(server), replay=run.run_id, replay_only=True)
+    assert (said[1], len(server.requests)) == (said[0], 1)
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ def test_embeddings_keep_their_model_and_are_paid_for_and_replayed_outside_the_c
     assert server.requests[0].body == {"model": "vectors", "input": ["a", "b"]}
     usage = run.arms[0].usage
     assert (usage.input_tokens, usage.output_tokens, usage.cost_usd) == (30, 3, pytest.approx(15))
-    assert usage.roles["embeddings"].cost_usd == pytest.approx(2)
+    assert usage.roles["policy embeddings"].cost_usd == pytest.approx(2)
     assert len(exported("--format", "chat")[0]["messages"]) == 2
     [shown] = cli_json("show", "--seed", 0)["rollouts"]
     assert (len(shown["threads"]), shown["notes"][-1]) == (1, "1 call for embeddings: 1")
@@ -82,7 +82,7 @@ def test_embeddings_are_counted_once_wherever_the_app_runs(where, tmp_path, monk
     assert len(server.requests) == 24
     for arm in run.arms:
         assert (arm.official.mean, arm.calls.made, arm.usage.input_tokens) == (1, 12, 180)
-        assert (arm.usage.roles["embeddings"].input_tokens, arm.warnings) == (120, {})
+        assert (arm.usage.roles["policy embeddings"].input_tokens, arm.warnings) == (120, {})
 
 
 def test_a_budget_halts_an_agent_that_only_embeds():
@@ -101,7 +101,7 @@ def test_a_model_that_no_call_uses_gets_a_warning(is_named):
         run, _ = play(
             server, lambda policy: embed(policy, **{"model": policy.model} if is_named else {})
         )
-    assert any("`m` was not used" in note for note in run.notes) != is_named
+    assert any("to the model `m`" in note for note in run.notes) != is_named
     assert run.arms[0].usage.input_tokens == 20
 
 
@@ -194,3 +194,52 @@ def test_an_agent_may_do_without_a_token_count_also_in_a_replay():
     again, second = play(None, agent, replay=run.run_id, replay_only=True)
     assert first == second == [(200, 404)]
     assert run.arms[0].scored == again.arms[0].scored == 1
+
+
+@pytest.mark.parametrize("is_chat_up", [False, True])
+def test_an_outage_of_token_counts_costs_a_rollout_only_if_no_answer_follows(is_chat_up):
+    def agent(policy):
+        assert count(policy, COUNTS[0]).status_code == 200
+        if count(policy, COUNTS[0]).is_success or is_chat_up:
+            ask(policy)
+
+    def answer(request):
+        is_down = len(server.requests) > 1 and request.path.endswith("_tokens")
+        return refusal(503) if is_down else vendor(request)
+
+    with ModelServer(answer) as server:
+        run, _ = play(server, agent, retries=1, prices=PRICES)
+    [arm] = run.arms
+    assert (arm.scored, [cause.kind for cause in arm.failures]) == (
+        (1, []) if is_chat_up else (0, ["model_error"])
+    )
+    assert any("for token counts was refused (503)" in note for note in run.notes) == is_chat_up
+
+
+@pytest.mark.parametrize("then_crashes", [False, True])
+def test_a_refused_embedding_is_told_of_and_is_not_blamed_for_a_later_crash(then_crashes):
+    def agent(policy):
+        embed(policy), ask(policy)
+        return {}["key"] if then_crashes else None
+
+    with ModelServer(refusal(400, "too long"), speaks("8")) as server:
+        run, _ = play(server, agent)
+    assert [cause.kind for cause in run.arms[0].failures] == ["KeyError"] * then_crashes
+    assert any("for embeddings was refused (400)" in note for note in run.notes) != then_crashes
+
+
+def test_extra_body_goes_to_embeddings_of_its_own_model_and_to_counts_where_it_shapes_the_input():
+    def agent(policy):
+        embed(policy), embed(policy.role("embeddings")), count(policy, COUNTS[0])
+
+    roles = {"embeddings": {"model": "vectors", "extra_body": {"dimensions": 8}}}
+    extra = {"extra_body": {"thinking": {"type": "adaptive"}, "top_k": 3}}
+    with ModelServer(vendor) as server:
+        run, _ = play(server, agent, roles=roles, policy_config=extra)
+    added = [each.body.keys() & {"dimensions", "thinking", "top_k"} for each in server.requests]
+    assert added == [set(), {"dimensions"}, {"thinking"}]
+    assert sorted(run.arms[0].usage.roles) == [
+        "embeddings",
+        "policy embeddings",
+        "policy token counts",
+    ]

@@ -1,6 +1,7 @@
 """A reply that comes bit by bit, and the limits on waiting for it."""
 
 import asyncio
+import contextlib
 import json
 import zlib
 
@@ -62,6 +63,30 @@ def test_a_fault_after_a_pause_ends_the_call(ending, said, monkeypatch):
     reply = stream(delta(content="a"), 0.02, *ending)
     with ModelServer(reply) as server, pytest.raises(ModelError, match=said):
         ask(server)
+
+
+@pytest.mark.parametrize("pause", [0, 0.02])
+def test_a_chunk_that_is_not_http_ends_the_call(pause):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n:\n\n\r\n")
+        await asyncio.sleep(pause)
+        writer.write(b"no size\r\n")
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            await reader.read()
+
+    async def call():
+        async with (
+            await asyncio.start_server(answer, "127.0.0.1", 0) as server,
+            asyncio.timeout(60),
+        ):
+            await complete(
+                f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", CHAT, retries=0
+            )
+
+    with pytest.raises(ModelError) as raised:
+        asyncio.run(call())
+    assert raised.value.transient
 
 
 @pytest.mark.parametrize(

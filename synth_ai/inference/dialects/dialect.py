@@ -32,6 +32,10 @@ class Dialect(ABC):
     def configured(self, request: Json, sampling: Json, hint: str | None) -> Json:
         """A copy with the run's sampling, which has chat's names, and its system hint."""
 
+    def taken_of(self, extra_body: Mapping[str, Any]) -> Json:
+        """Those of the run's own fields that this route takes."""
+        return dict(extra_body)
+
     def headers(self, agents: Mapping[str, str]) -> dict[str, str]:
         """Those to send the server, of the agent's."""
         return {"OpenAI-Beta": agents["OpenAI-Beta"]} if "OpenAI-Beta" in agents else {}

@@ -11,6 +11,18 @@ from synth_ai.inference.errors import ModelError
 from synth_ai.jsontext import mapping
 
 _FREE = Usage(0, 0, None, 0.0)
+# Vendors refuse a count that has fields of sampling.
+_SHAPE_THE_INPUT = frozenset(
+    {
+        "system",
+        "instructions",
+        "tools",
+        "tool_choice",
+        "thinking",
+        "reasoning",
+        "chat_template_kwargs",
+    }
+)
 
 
 class _Errand(Dialect):
@@ -45,6 +57,9 @@ class _TokenCount(_Errand):
 
     def configured(self, request: Json, sampling: Json, hint: str | None) -> Json:
         return self._counted.configured(request, {}, hint)
+
+    def taken_of(self, extra_body: Mapping[str, Any]) -> Json:
+        return {name: value for name, value in extra_body.items() if name in _SHAPE_THE_INPUT}
 
     def headers(self, agents: Mapping[str, str]) -> dict[str, str]:
         return self._counted.headers(agents)
