@@ -311,9 +311,10 @@ class Policy:
     def _report(self, stated: Usage | None = None) -> dict[str, Any]:
         """What the rollout has spent so far. `stated` is the app's word on calls of its own."""
         conversation, policies = self._conversation, [self, *self._roles.values()]
-        parts = [call.completion.usage for each in policies for call in each._conversation.calls]
-        parts += [usage for each in policies for _, usage in each._embedded]
-        own = [stated] if stated and not _is_among(stated, parts) else []
+        turns = [call.completion.usage for each in policies for call in each._conversation.calls]
+        parts = turns + [usage for each in policies for _, usage in each._embedded]
+        groups = (parts, turns, turns[: len(conversation.calls)])
+        own = [stated] if stated and not any(_is_among(stated, each) for each in groups) else []
         report: dict[str, Any] = {
             "usage": _totals(parts + own),
             "calls": [call_figures(call.model, call.completion) for call in conversation.calls],

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from synth_ai import SynthError, evaluate
+from synth_ai import SynthError, evaluate, task_app
 from tests.gateway.driving import ASKED, ask, client_of, play
 from tests.gateway.vendor import speaks
 from tests.model_server import ModelServer, delta, document, refusal, stream
@@ -243,3 +243,16 @@ def test_extra_body_goes_to_embeddings_of_its_own_model_and_to_counts_where_it_s
         "policy embeddings",
         "policy token counts",
     ]
+
+
+@pytest.mark.parametrize(("stated", "total"), [(20, 50), (30, 50), (50, 50), (7, 57)])
+def test_usage_that_an_agent_adds_up_itself_is_not_counted_again(stated, total):
+    @task_app("adds", tasks=[0])
+    def adds(task, policy):
+        embed(policy), ask(policy), ask(policy), ask(policy.role("user"))
+        outputs = {20: 6, 30: 9, 50: 9, 7: 1}
+        return {"score": 1, "usage": {"input_tokens": stated, "output_tokens": outputs[stated]}}
+
+    with ModelServer(vendor) as server:
+        run = evaluate(adds, model="m", inference_url=server.url, roles={"user": {"model": "u"}})
+    assert run.arms[0].usage.input_tokens == total
