@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.model_server import ModelServer, refusal
+from tests.model_server import DROP, ModelServer, delta, refusal, stream
 from tests.suites.nights import cells, failed, night, write
 from tests.support import ROOT, cli_json, count_scored, need, query, run_cli, started, wait_until
 from tests.viewer.driving import links_of, text_of, viewing
@@ -109,6 +109,16 @@ def test_one_budget_covers_the_whole_suite(server):
     assert len(server.requests) == paid
     run_cli("suite", "suite.toml", "--resume", "--budget-tokens", "none")
     assert len(server.requests) == 180
+
+
+@pytest.mark.slow
+def test_a_broken_stream_makes_the_suites_cost_a_lower_bound(server):
+    server.script.insert(0, stream(delta(content="ri"), DROP))
+    write(server.url, more='model = "small"\nprices = { small = { input = 1e5, output = 0 } }')
+    assert "for at least $60" in run_cli("suite", "suite.toml").stdout
+    summary = cli_json("suite", "--show")
+    assert (summary["cost_usd"], summary["least_cost_usd"]) == (None, pytest.approx(60))
+    assert [cell["cost_usd"] for cell in cells(summary).values()] == [None, pytest.approx(30)]
 
 
 @pytest.mark.slow
