@@ -33,6 +33,11 @@ def expand_grid(table: Table, given: Table) -> None:
         raise ConfigError("`grid` must be a table, as in [eval.grid] with temperature = [0, 1].")
     known = (*ArmSettings.model_fields, *ARM_KEYS)
     for name in grid:
+        if name not in known and name.partition(".")[0] in _TABLES:
+            raise ConfigError(
+                f'`grid`: "{name}" is read as one name. Write it without the quotes, or as nested '
+                "tables."
+            )
         if name not in known:
             raise ConfigError(f"`grid`: an arm cannot set `{name}`.{nearest(name, known)}")
     fixed = {_setting(key) for key, _ in _leaves(given)}

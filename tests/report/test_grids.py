@@ -44,6 +44,7 @@ def test_a_grid_crosses_written_arms_and_models_and_yields_to_a_flag():
         ("temperature = []", "must be a list"),
         ("top_k = [1, 1]", "a value twice"),
         ("temprature = [0]", "Did you mean `temperature`"),
+        ('"roles.user.model" = ["a", "b"]', "without the quotes"),
         ("seeds = [1, 2]", "cannot set `seeds`"),
         (f"top_k = {list(range(20))}\ntop_p = {list(range(20))}", "400 arms"),
         ("top_k = [1]\n[eval.arms.a.policy_config]\ntop_k = 2", "both set `top_k`"),
