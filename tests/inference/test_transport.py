@@ -1,11 +1,13 @@
 """Requests, retries, redirects, proxies, TLS and load."""
 
 import asyncio
+import contextlib
 import resource
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -157,6 +159,33 @@ def test_proxy_variables(monkeypatch):
         assert proxy.requests[0].headers["proxy-authorization"] == "Basic bWU6cHc="
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert ask(server.url).text == "direct"
+
+
+def test_streams_share_one_tunnel_through_a_proxy(tls, monkeypatch):
+    tunnels = []
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        tunnels.append((await reader.readuntil(b"\r\n\r\n")).split()[0])
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    async def three_calls():
+        with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1", 0)) as proxy:
+            monkeypatch.setenv(
+                "HTTPS_PROXY", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+            )
+            return [(await complete(server.url, CHAT, retries=0)).text for _ in range(3)]
+
+    with ModelServer(says("one two three", gap=0.01), tls=tls) as server:
+        port = urlsplit(server.url).port
+        assert asyncio.run(three_calls()) == ["one two three"] * 3
+    assert tunnels == [b"CONNECT"]
 
 
 def test_a_private_authority_is_trusted_only_when_named(tls, monkeypatch):
