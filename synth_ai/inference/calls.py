@@ -82,6 +82,11 @@ class Call:
         return ERRANDS.get(self.dialect) == COUNTS
 
 
+def role_of_errand(role: str, errand: str | None) -> str:
+    """Only its turns are stored as the policy's, since reports take those for the conversation."""
+    return f"{POLICY} {errand}" if errand and role == POLICY else role
+
+
 def asked_in(call: Call) -> dict[str, Any]:
     """What bears on the answer, in one spelling."""
     asked = {name: value for name, value in call.request.items() if name not in _NOT_ASKED}

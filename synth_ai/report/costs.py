@@ -1,15 +1,16 @@
 """What an arm and its judges spent: from their calls, and from what came without any."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from synth_ai.engine.matchups import Side
-from synth_ai.inference.calls import POLICY
+from synth_ai.inference.calls import EMBEDDINGS, ERRANDS, POLICY, WARM_UP, role_of_errand
 from synth_ai.report.model import ArmUsage, CallCounts, Cost, Totals
 from synth_ai.report.plain import count
 from synth_ai.report.source import Source
 from synth_ai.store import figures
-from synth_ai.store.calls import FAILED, MADE, REPLAYED, CallTotal
+from synth_ai.store.calls import FAILED, MADE, REPLAYED, CallTotal, models_of_role
 from synth_ai.store.figures import ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 
@@ -70,7 +71,22 @@ def why_lower_bounds(source: Source, side: Side) -> list[str]:
         causes.append(f"{count(calls, 'call')} ended before the server had counted the tokens")
     if side.run.was_killed and any(total.status != REPLAYED for total in totals):
         causes.append("A kill or a crash may have lost calls that were in flight")
+    if _is_model_unseen(source, side):
+        causes.append(
+            "No call to the model under test was seen, and the app may have its own client"
+        )
     return [f"{cause}, so the tokens and the cost are lower bounds." for cause in causes]
+
+
+def _is_model_unseen(source: Source, side: Side) -> bool:
+    """An agent may take its embeddings or a role through the gateway, and chat by its own way."""
+    model, counts = side.run.models[side.arm], source.counts(side)
+    roles = {total.role for total in source.calls(side) if total.judge is None} - {WARM_UP}
+    if not (model and roles and counts.scored) or POLICY in roles:
+        return False
+    role = role_of_errand(POLICY, ERRANDS[EMBEDDINGS])
+    embedders = partial(models_of_role, source.connection, side.run.id, side.arm, role)
+    return model not in source.once((models_of_role, side.reference), embedders)
 
 
 def judge_costs(source: Source, side: Side, counts: ScoreCounts) -> Totals:

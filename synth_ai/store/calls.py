@@ -129,6 +129,11 @@ def has_calls(connection: Connection, run_id: str) -> bool:
     return connection.scalar(select(_calls.number).filter_by(run_id=run_id).limit(1)) is not None
 
 
+def models_of_role(connection: Connection, run_id: str, arm: str, role: str) -> set[str | None]:
+    query = select(_calls.model).filter_by(run_id=run_id, arm=arm, role=role, judge=None)
+    return set(connection.scalars(query.distinct()))
+
+
 def call_totals(connection: Connection, run_id: str) -> list[CallTotal]:
     by = (_calls.arm, _calls.judge, _calls.role, _calls.status)
     tokens = _calls.input_tokens + _calls.output_tokens

@@ -17,6 +17,7 @@ from synth_ai.inference.calls import (
     POLICY,
     Question,
     Refused,
+    role_of_errand,
 )
 from synth_ai.inference.caps import RENAMED
 from synth_ai.inference.completion import Completion, ToolCall, Usage, call_figures
@@ -267,8 +268,7 @@ class Policy:
         """An agent's call, on the thread of the gateway and the calls."""
         name, payload = dialect.name, b""
         faults, asker = self._context.agent_faults, Asker(self._role, ERRANDS.get(name))
-        # Only its turns are stored as the policy's, since reports take those for the conversation.
-        role = f"{POLICY} {asker.errand}" if asker.errand and asker.role == POLICY else asker.role
+        role = role_of_errand(*asker)
         try:
             body = self._configured(dialect, request)
             url, key = self._server(name)

@@ -256,3 +256,30 @@ def test_usage_that_an_agent_adds_up_itself_is_not_counted_again(stated, total):
     with ModelServer(vendor) as server:
         run = evaluate(adds, model="m", inference_url=server.url, roles={"user": {"model": "u"}})
     assert run.arms[0].usage.input_tokens == total
+
+
+@pytest.mark.parametrize(
+    ("agent", "is_whole"),
+    [
+        (embed, False),
+        (lambda policy: ask(policy.role("user")), False),
+        (lambda policy: (embed(policy), ask(policy)), True),
+        (lambda policy: embed(policy, model=policy.model), True),
+    ],
+    ids=["embeds", "asks a role", "embeds and asks", "embeds with the model"],
+)
+def test_a_cost_without_any_call_to_the_model_under_test_is_a_lower_bound(agent, is_whole):
+    with ModelServer(vendor) as server:
+        run, _ = play(server, agent, prices=PRICES, roles={"user": {"model": "m"}})
+    assert run.arms[0].cost.is_whole == is_whole
+    assert any("lower bounds" in note for note in run.notes) != is_whole
+
+
+def test_only_the_arm_that_goes_round_the_gateway_has_a_lower_bound():
+    def agent(policy):
+        return embed(policy), policy.model == "m" and ask(policy)
+
+    with ModelServer(vendor) as server:
+        run, _ = play(server, agent, model=["m", "n"], repeats=2, prices=PRICES)
+    costs = [(arm.cost.usd, arm.cost.is_whole) for arm in run.arms]
+    assert costs == [(pytest.approx(30), True), (pytest.approx(4), False)]
