@@ -47,7 +47,7 @@ class Assembly:
         self.last_choice_at: float | None = None
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._has_reasoning_content = False
+        self._has_reasoning_content = self._is_refusal = False
         self._reasoning_details: list[dict[str, Any]] = []
         self._calls: list[_PartialCall] = []
         self._call_at_index: dict[int | None, _PartialCall] = {}
@@ -116,6 +116,7 @@ class Assembly:
                 tpot_s=pace.tpot_s,
                 hidden_tokens=pace.hidden_tokens,
             ),
+            is_refusal=self._is_refusal,
         )
 
     def _add_text(self, chunk: dict[str, Any], text: str, at: float) -> None:
@@ -153,6 +154,7 @@ class Assembly:
         delta = mapping(choice.get("delta") if "delta" in choice else choice.get("message"))
         if content := delta.get("content") or delta.get("refusal") or choice.get("text"):
             self._add_content(content, self._text, at)
+            self._is_refusal |= bool(delta.get("refusal"))
         if not delta.keys() <= _ONLY_TEXT:
             self._add_thoughts_and_calls(delta, at, whole="delta" not in choice)
         if reason := choice.get("finish_reason"):

@@ -140,6 +140,7 @@ def answer_json(completion: Completion) -> Json:
         "finish_reason": completion.finish_reason,
         "timing": timing | {"itl_s": [round(gap, 6) for gap in timing["itl_s"]]},
         **({} if completion.document is None else {"document": completion.document}),
+        **({"is_refusal": True} if completion.is_refusal else {}),
     }
 
 
@@ -158,6 +159,7 @@ def completion_from(answer: Json, usage: Usage) -> Completion:
         message,
         Timing(**{**timing, "itl_s": tuple(timing["itl_s"])}),
         mapping(answer.get("document")) or None,
+        is_refusal=answer.get("is_refusal") is True,
     )
 
 

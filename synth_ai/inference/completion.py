@@ -82,6 +82,8 @@ class Completion:
     """Of a call through the gateway: the whole reply in its dialect, as if not streamed."""
     is_cap_renamed: bool = field(default=False, repr=False)
     """The server refuses `max_tokens`, which was sent as `max_completion_tokens`."""
+    is_refusal: bool = field(default=False, repr=False)
+    """The text came marked as a refusal, for which OpenAI's finish reason is still `stop`."""
 
 
 _VALUES_OF = attrgetter(*Completion.__slots__)
@@ -105,6 +107,7 @@ def call_figures(model: str | None, completion: Completion) -> dict[str, Any]:
         "cached_tokens": usage.cached_tokens,
         "finish_reason": reason or None,
         **({"finish_detail": detail.strip()} if detail else {}),
+        **({"is_refusal": True} if completion.is_refusal else {}),
         "ttft_s": None if timing.ttft_s is None else round(timing.ttft_s, 6),
         "e2el_s": round(timing.e2el_s, 6),
         "itl_s": [round(gap, 6) for gap in timing.itl_s],

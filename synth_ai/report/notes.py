@@ -16,7 +16,7 @@ from synth_ai.store.record import Run
 
 _ENDINGS = {
     remarks.CUT: "cut short by a token limit, with the finish reason `length`",
-    remarks.FILTERED: "blocked by the provider, with the finish reason `content_filter`",
+    remarks.FILTERED: "blocked by the provider, by a refusal or the finish reason `content_filter`",
     remarks.UNFINISHED: "sent without a finish reason, and so perhaps incomplete",
 }
 _MOST_WARNINGS = 5

@@ -27,7 +27,7 @@ def remarks_on(report: dict[str, Any], maskings: int = 0) -> Remarks | None:
     """`report` is a reply's `pipeline_metadata`, or the same keys in a failure."""
     found: Remarks = {MASKED: maskings} if maskings else {}
     for call in map(mapping, sequence(report.get("calls"))):
-        if "finish_reason" in call and (name := _ending(call["finish_reason"])):
+        if "finish_reason" in call and (name := _ending(call)):
             found[name] = found.get(name, 0) + 1
     if report.get("maybe_no_calls") is True:
         found[MAYBE_NO_CALLS] = 1
@@ -78,8 +78,10 @@ def remark_on_stored_replies(connection: Connection) -> None:
         connection.execute(change.where(*key, number == bindparam("last")), rows)
 
 
-def _ending(reason: Any) -> str | None:
-    if not reason:
+def _ending(call: dict[str, Any]) -> str | None:
+    if call.get("is_refusal") is True:
+        return FILTERED
+    if not call["finish_reason"]:
         return UNFINISHED
-    reason = str(reason).lower()
+    reason = str(call["finish_reason"]).lower()
     return CUT if reason in CUT_SHORT else FILTERED if reason in BLOCKED else None

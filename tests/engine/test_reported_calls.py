@@ -8,6 +8,7 @@ import pytest
 
 from synth_ai import SynthError, evaluate, task_app
 from tests.app_server import AppServer, scored
+from tests.gateway.driving import ask, play
 from tests.model_server import DONE, ModelServer, delta, document, refusal, says, stream
 from tests.support import cli_json, exported, run_cli
 
@@ -116,6 +117,29 @@ def test_replies_that_were_cut_blocked_or_left_open_are_counted(trace_db):
     assert vars(arm.replies) == {"cut_short": 1, "blocked": 1, "without_finish_reason": 1}
     for command in ("show", "show --seed 1", "export --format markdown", "export --format html"):
         assert "blocked by the provider" in run_cli(*command.split(), "--trace-db", trace_db).stdout
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("route", ["chat/completions", "responses"])
+def test_a_refusal_that_ends_with_stop_counts_as_blocked_also_in_a_replay(route, is_streamed):
+    def reply(name):
+        if route == "responses":
+            part = {"type": "refusal", name: "No."} if name == "refusal" else {"text": "No."}
+            whole = {"status": "completed", "output": [{"type": "message", "content": [part]}]}
+            events = [{"type": "response.completed", "response": whole}]
+        else:
+            whole = {"choices": [{"message": {name: "No."}, "finish_reason": "stop"}]}
+            events = [delta(**{name: "No."}), delta("stop"), DONE]
+        return stream(*events) if is_streamed else document(whole)
+
+    def agent(policy):
+        return [ask(policy, route, stream=is_streamed).status_code for _ in range(2)]
+
+    with ModelServer(reply("refusal"), reply("content")) as server:
+        first, seen = play(server, agent)
+    again, _ = play(None, agent, replay=first.run_id, replay_only=True)
+    assert seen == [[200, 200]]
+    assert [each.arms[0].replies.blocked for each in (first, again)] == [1, 1]
 
 
 def test_a_block_that_crashes_the_app_is_named_too():

@@ -151,6 +151,9 @@ class _Assembly(TypedAssembly):
 
     def _finish(self, at: float) -> None:
         self._document = {k: v for k, v in self._document.items() if k not in _ECHOED}
+        items = map(mapping, sequence(self._document.get("output")))
+        parts = (mapping(part) for item in items for part in sequence(item.get("content")))
+        self._is_refusal = any(part.get("refusal") for part in parts)
         super()._finish(at)
 
     def billed(self, error: ModelError) -> ModelError:
