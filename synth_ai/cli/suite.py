@@ -135,9 +135,9 @@ def _check_usage(
 
 async def _report(database: "Database", suite: "Suite", outputs: list[str], as_json: bool) -> int:
     from synth_ai.cli.results import print_result
-    from synth_ai.engine.commands import command_on
     from synth_ai.export.request import opened
     from synth_ai.export.suite import FORMATS
+    from synth_ai.suites.run import command_to_go_on
     from synth_ai.suites.summary import summarise_suite
     from synth_ai.suites.text import suite_lines
 
@@ -147,5 +147,5 @@ async def _report(database: "Database", suite: "Suite", outputs: list[str], as_j
         with opened(output, database.path) as file:
             file.write(FORMATS[Path(output).suffix.lower()](summary))
     if summary.status == "incomplete":
-        click.echo(f"To go on: {command_on(database, 'suite', '--resume', suite.id)}", err=True)
+        click.echo(f"To go on: {await command_to_go_on(database, suite)}", err=True)
     return summary.exit_code

@@ -150,7 +150,11 @@ def _raised_budgets(run: Run, arms: Sequence[ArmSummary]) -> Iterator[str]:
         ("--budget-seconds", terms.budget_seconds, run.elapsed_s),
     ):
         if budget and f"({flag})" in (run.stop_reason or ""):
-            enough = max(2 * budget, 1.2 * spent * planned / (done or planned))
-            decimals = 1 - math.floor(math.log10(enough))
-            decimals = min(decimals, 0) if flag == "--budget-tokens" else decimals
-            yield from (flag, f"{round(enough, decimals):.{max(decimals, 0)}f}")
+            yield from budget_flag(flag, max(2 * budget, 1.2 * spent * planned / (done or planned)))
+
+
+def budget_flag(flag: str, amount: float) -> tuple[str, str]:
+    """With the amount in two figures."""
+    decimals = 1 - math.floor(math.log10(amount))
+    decimals = min(decimals, 0) if flag == "--budget-tokens" else decimals
+    return flag, f"{round(amount, decimals):.{max(decimals, 0)}f}"

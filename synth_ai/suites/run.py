@@ -12,10 +12,12 @@ from typing import Any
 from synth_ai.config.layers import lay_over
 from synth_ai.config.secrets import without_secrets
 from synth_ai.engine.budget import spent_by
+from synth_ai.engine.commands import command_on
 from synth_ai.engine.matchups import find_sides
 from synth_ai.errors import ConfigError
 from synth_ai.jsontext import fingerprint
 from synth_ai.redaction import MASK, Redactor, secrets_in
+from synth_ai.report.notes import budget_flag
 from synth_ai.store.database import Database
 from synth_ai.store.record import Run
 from synth_ai.store.suites import Part, Suite, find_suite, list_suites, save_suite
@@ -149,14 +151,8 @@ class Sitting:
     async def _budget_left(self, others: Sequence[Run]) -> dict[str, float]:
         if not any(getattr(self.file.budget, key) for key in BUDGETS):
             return {}
-        spends = [await self.database.read(spent_by, run.id) for run in others]
-        used = (
-            sum(each.tokens for each in spends),
-            sum(each.usd for each in spends),
-            sum(run.elapsed_s for run in others),
-        )
-        whole = ((key, getattr(self.file.budget, key)) for key in BUDGETS)
-        return {key: most - each for (key, most), each in zip(whole, used, strict=True) if most}
+        used = await _used(self.database, others)
+        return {key: most - used[key] for key in used if (most := getattr(self.file.budget, key))}
 
     def _order(self, part: Part, action: Action, left: dict[str, float]) -> Order:
         own = self.file.settings_of(part.config)
@@ -176,8 +172,29 @@ class Sitting:
         )
 
 
+async def command_to_go_on(database: Database, suite: Suite) -> str:
+    """A budget that stopped it is raised to twice what was used."""
+    used = await _used(database, list((await runs_of(database, suite)).values()))
+    problems, raised = {part.problem for part in suite.parts}, list[str]()
+    for key, amount in used.items():
+        if amount and _spent({key: 0}) in problems:
+            raised += budget_flag(_flag(key), 2 * amount)
+    return command_on(database, "suite", "--resume", suite.id, *raised)
+
+
+async def _used(database: Database, runs: Sequence[Run]) -> dict[str, float]:
+    spends = [await database.read(spent_by, run.id) for run in runs]
+    return {
+        "budget_tokens": sum(each.tokens for each in spends),
+        "budget_usd": sum(each.usd for each in spends),
+        "budget_seconds": sum(run.elapsed_s for run in runs),
+    }
+
+
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
 def _spent(left: dict[str, float]) -> str | None:
-    flags = (key.replace("_", "-") for key, amount in left.items() if amount <= 0)
-    return next(
-        (f"The suite's budget is spent. Resume with a larger --{it}." for it in flags), None
-    )
+    flags = (_flag(key) for key, amount in left.items() if amount <= 0)
+    return next((f"The suite's budget is spent. Resume with a larger {it}." for it in flags), None)

@@ -105,8 +105,9 @@ def test_one_budget_covers_the_whole_suite(server):
     assert "`model` in" in run_cli("suite", "--resume", expect=1).stderr
     write(server.url, "abc")
     paid = len(server.requests)
-    run_cli("suite", "--resume", expect=3)
+    advice = run_cli("suite", "--resume", expect=3).stderr.rpartition("To go on: ")[2].split()
     assert len(server.requests) == paid
+    assert int(advice[advice.index("--budget-tokens") + 1]) == round(22 * paid, -2)
     run_cli("suite", "suite.toml", "--resume", "--budget-tokens", "none")
     assert len(server.requests) == 180
 
