@@ -259,6 +259,13 @@ def with_details(error: ModelError, body: Any) -> ModelError:
     return error
 
 
+def cut_short(*, has_begun: bool) -> ModelError:
+    """After any event the model has read the prompt, and may have thought, without a word."""
+    error = ModelError("ended its stream before the reply was finished", transient=True)
+    error.is_uncounted = has_begun
+    return error
+
+
 def not_a_completion(excerpt: str) -> ModelError:
     return ModelError(f"does not answer like an OpenAI-compatible server: {excerpt}")
 

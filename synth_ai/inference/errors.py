@@ -31,7 +31,7 @@ class ModelError(SynthError):
         self.transient = transient
         self.retry_after = retry_after
         self.usage: Usage | None = None  # What the server billed all the same.
-        self.is_uncounted = False  # The model had written something, and no usage came.
+        self.is_uncounted = False  # The model had begun, and no usage came.
         self.is_disconnected = False  # No connection was made, or it ended before any reply.
         self.details: dict[str, Any] = {}  # The server's own `type`, `code` and `param`.
 

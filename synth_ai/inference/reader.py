@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from synth_ai import jsontext
-from synth_ai.inference.assembly import Assembly, not_a_completion, reported_error
+from synth_ai.inference.assembly import Assembly, cut_short, not_a_completion, reported_error
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import ModelError
 
@@ -110,7 +110,7 @@ class ReplyReader:
         if self.done or self._assembly.finish_reason is not None:
             return self._assembly.completion(streamed=True)
         if self._saw_data or broken or self._start.startswith(b":"):
-            raise _cut_short()
+            raise cut_short(has_begun=self._saw_data)
         if not self._start:
             raise ModelError("sent an empty reply", transient=True)
         raise not_a_completion(self._start.decode(errors="replace"))
@@ -178,7 +178,3 @@ def parsed_or_text(body: bytes) -> Any:
         return jsontext.loads(body)
     except ValueError:
         return body.decode(errors="replace").strip()
-
-
-def _cut_short() -> ModelError:
-    return ModelError("ended its stream before the reply was finished", transient=True)

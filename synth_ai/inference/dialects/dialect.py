@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from synth_ai import jsontext
-from synth_ai.inference.assembly import Assembly, error_text, reported_error
+from synth_ai.inference.assembly import Assembly, cut_short, error_text, reported_error
 from synth_ai.inference.completion import Completion
 from synth_ai.inference.errors import ModelError
 from synth_ai.jsontext import mapping
@@ -98,7 +98,7 @@ class TypedAssembly(Assembly, ABC):
 
     def completion(self, *, streamed: bool) -> Completion:
         if self.finish_reason is None and streamed:
-            raise ModelError("ended its stream before the reply was finished", transient=True)
+            raise cut_short(has_begun=True)
         timed, read = super().completion(streamed=streamed), Assembly()
         read.add({"choices": [{"message": self._answer()}]}, 0)
         said = read.completion(streamed=False)
