@@ -218,11 +218,12 @@ class RunDesk(Desk):
             if call.status == 429 and NO_QUOTA in str(call.error):
                 self._stop_for_quota(str(call.error))
 
-    def add_stated(self, usage: Spend, model: str | None) -> None:
-        """Store what the app says of further calls, made with a client of its own."""
+    def add_stated(self, usage: Spend, model: str | None) -> Spend:
+        """Store what the app says of calls made with a client of its own, and give that priced."""
         call = Call(POLICY, {"model": model}, time.time(), 0)
         call.usage = dataclasses.replace(call.usage, **usage._asdict())
-        self._store(call, self._charge(call), is_counted=False)
+        self._store(call, spend := self._charge(call), is_counted=False)
+        return spend
 
     async def _answer(self, call: Call, question: Question, send: Send) -> Completion:
         if self._owner.attempt is None and self._owner.judge is None:

@@ -37,6 +37,11 @@ class Intake(NamedTuple):
             return self.reply.usage
         return self.failure.usage if self.failure else Spend()
 
+    @property
+    def own_usage(self) -> Any:
+        """What a `@task_app` spent beside its recorded calls, or a program's whole usage."""
+        return self.report.get("own_usage") or (self.reply and self.reply.data.get("usage"))
+
 
 def read_result(result: str | Failure, redactor: Redactor) -> Intake:
     if isinstance(result, Failure):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -20,6 +21,7 @@ from synth_ai.engine.waits import Seat
 from synth_ai.errors import AppError
 from synth_ai.inference.backoff import backoff_seconds
 from synth_ai.inference.call_log import calls_in
+from synth_ai.inference.completion import model_in_usage
 from synth_ai.runtime.turns import turns
 from synth_ai.store.batches import Attempt, Score
 from synth_ai.store.figures import MAYBE_NO_CALLS
@@ -47,9 +49,14 @@ _COST_UNUSED = (
     f"{WARNING}The cost that the reply states is not used, since with --record-calls costs come "
     "from the calls. Give the model a price, in [eval.prices]."
 )
+_COST_REPLACED = (
+    f"{WARNING}The `cost_usd` in the app's `usage` gave way to the price of the model under test. "
+    "If those tokens are another model's, add its name to `usage` as `model`."
+)
 _STRAYED = (
     f"{WARNING}The app's requests differed from those of its last try, so stored calls could not "
-    "be replayed and were paid for again. Keep times, ids and chance out of prompts."
+    "be replayed and were paid for again. Unless a failed call explains that, keep times, ids and "
+    "chance out of prompts."
 )
 
 
@@ -291,20 +298,24 @@ class Scheduler:
                 outcome = outcome._replace(latency_s=timeout, result=timed_out(timeout))
         return desk, outcome
 
-    def _spend(self, slot: OpenSlot, desk: RunDesk, reading: Intake, is_silent: bool) -> Spend:
+    def _spend(self, slot: OpenSlot, desk: RunDesk, reading: Intake, remarks: Remarks) -> Spend:
         """From the attempt's calls wherever it has any, and else from what it reports."""
-        model, report = self._arms[slot.arm].model, reading.report
+        model, own = self._arms[slot.arm].model, reading.own_usage
         if reading.call_log:
             try:
                 desk.adopt(list(calls_in(reading.call_log)))
             except ValueError as error:
                 log.warning("The reply for seed %d: %s.", slot.seed, error)
-        if desk.log is None:
-            is_needed = reading.failure is None and not is_silent
+        named = model_in_usage(own)
+        if desk.log is None and named in (None, model):
+            is_needed = reading.failure is None and MAYBE_NO_CALLS not in remarks
             what = f"the reply for seed {slot.seed}" if is_needed else None
             return self._sitting.spend(reading.usage, model, what)
-        if own := report.get("own_usage"):
-            desk.add_stated(Spend.read(own), model)
+        if desk.log is None or reading.report.get("own_usage"):
+            stated = Spend.read(own)
+            cost = desk.add_stated(stated, named or model).cost_usd or 0
+            if stated.cost_usd and not (named or math.isclose(cost, stated.cost_usd, rel_tol=0.01)):
+                remarks[_COST_REPLACED] = 1
         return desk.spent
 
     def _request(self, slot: OpenSlot) -> dict[str, Any]:
@@ -342,7 +353,7 @@ class Scheduler:
         if desk.was_delayed and sitting.stopwatch.is_on:
             remarks[_DELAYED] = 1
         is_silent = MAYBE_NO_CALLS in remarks
-        usage = self._spend(slot, desk, reading, is_silent)
+        usage = self._spend(slot, desk, reading, remarks)
         if usage.cost_usd is None and "stated_cost_usd" in reading.report:
             remarks[_COST_UNUSED] = 1
         self._warn(remarks)

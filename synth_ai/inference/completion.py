@@ -121,5 +121,11 @@ def read_usage(reported: Any) -> Usage:
     return counts_of(ReportedUsage(reported))
 
 
+def model_in_usage(reported: Any) -> str | None:
+    """An app may say whose tokens it reports."""
+    model = jsontext.mapping(reported).get("model")
+    return model if model and isinstance(model, str) else None
+
+
 def counts_of(usage: ReportedUsage) -> Usage:
     return Usage(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cost_usd)

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from synth_ai.engine.earlier_runs import sees_every_call
 from synth_ai.engine.matchups import Side
 from synth_ai.inference.calls import EMBEDDINGS, ERRANDS, POLICY, WARM_UP, role_of_errand
 from synth_ai.report.model import ArmUsage, CallCounts, Cost, Totals
 from synth_ai.report.plain import count
 from synth_ai.report.source import Source
-from synth_ai.store import figures
-from synth_ai.store.calls import FAILED, MADE, REPLAYED, CallTotal, models_of_role
+from synth_ai.store import failures, figures
+from synth_ai.store.calls import FAILED, MADE, REPLAYED, STATED, CallTotal, models_of_role
 from synth_ai.store.figures import ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 
@@ -39,7 +40,8 @@ def arm_costs(source: Source, side: Side) -> ArmCosts:
         for status in (MADE, REPLAYED, FAILED)
     )
     saved = [total._replace(status=MADE) for total in every if total.status == REPLAYED]
-    is_unseen = not every and bool(counts.scored) and whole.input_tokens != 0
+    has_calls = any(total.status != STATED for total in every)
+    is_unseen = not has_calls and bool(counts.scored) and whole.input_tokens != 0
     calls = CallCounts(
         None if is_unseen else made,
         replayed,
@@ -71,11 +73,28 @@ def why_lower_bounds(source: Source, side: Side) -> list[str]:
         causes.append(f"{count(calls, 'call')} ended before the server had counted the tokens")
     if side.run.was_killed and any(total.status != REPLAYED for total in totals):
         causes.append("A kill or a crash may have lost calls that were in flight")
+    if attempts := source.once((_unreported, side.reference), partial(_unreported, source, side)):
+        causes.append(f"{count(attempts, 'attempt')} ended before the app had reported its calls")
     if _is_model_unseen(source, side):
         causes.append(
             "No call to the model under test was seen, and the app may have its own client"
         )
-    return [f"{cause}, so the tokens and the cost are lower bounds." for cause in causes]
+    has_budget = side.run.terms.budget_tokens or side.run.terms.budget_usd
+    budget = " The budget counts no more than those." * bool(has_budget)
+    return [f"{cause}, so the tokens and the cost are lower bounds.{budget}" for cause in causes]
+
+
+def _unreported(source: Source, side: Side) -> int:
+    """How many failed attempts took with them what only the app could have told."""
+    connection, run, counts = source.connection, side.run, source.counts(side)
+    if counts.attempts == counts.scored:
+        return 0
+    statuses = {total.status for total in source.calls(side) if total.judge is None}
+    if STATED in statuses or figures.spent_without_calls(connection, run.id, side.arm).input_tokens:
+        return failures.count_unreported(connection, run.id, side.arm, has_own_client=True)
+    if statuses and run.kind == "eval" and not sees_every_call(run):
+        return failures.count_unreported(connection, run.id, side.arm, has_own_client=False)
+    return 0
 
 
 def _is_model_unseen(source: Source, side: Side) -> bool:

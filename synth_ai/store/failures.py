@@ -94,6 +94,29 @@ def after_app_errors(
     ]
 
 
+def count_unreported(connection: Connection, run_id: str, arm: str, *, has_own_client: bool) -> int:
+    """Failed attempts that had begun, and of whose calls the app gave no account.
+
+    Recorded calls come back with any reply, but those of an app's own client only with its result.
+    """
+    is_silent = _attempts.log.is_(None) & (func.coalesce(_attempts.input_tokens, 0) == 0)
+    attempts = select(_attempts.error_kind, _attempts.error).where(
+        _attempts.run_id == run_id,
+        _attempts.arm == arm,
+        _attempts.error_kind.is_not(None),
+        is_silent | _attempts.log.is_not(None) if has_own_client else is_silent,
+    )
+    return sum(
+        _is_reply_lost(kind, message) or (has_own_client and _is_apps_error(kind, message))
+        for kind, message in stream(connection, attempts)
+    )
+
+
+def _is_reply_lost(kind: str, message: str) -> bool:
+    was_connected = kind == "connection" and not message.lower().startswith("cannot connect")
+    return was_connected or kind in ("timeout", "reply too large")
+
+
 def _is_apps_error(kind: str, message: str) -> bool:
     """Whether the model's answers could be the cause, as of a crash, a timeout or a call limit."""
     return not _NOT_THE_APPS.match(kind) or "max_llm_calls" in message

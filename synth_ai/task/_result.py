@@ -8,7 +8,7 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
-from synth_ai.inference.completion import Usage, read_usage
+from synth_ai.inference.completion import Usage, model_in_usage, read_usage
 from synth_ai.task.json import to_jsonable
 
 _KEYS = ("score", "metrics", "info", "usage", "messages", "prompt", "completion")
@@ -28,6 +28,7 @@ class Result(NamedTuple):
     prompt: Any = None
     completion: Any = None
     warnings: Sequence[str] = ()
+    usage_model: str | None = None  # If the app names one.
 
 
 def number(value: Any) -> float | None:
@@ -63,8 +64,8 @@ def read_result(returned: Any, *, has_judges: bool = False) -> Result:
 def _with_own_calls(score: float | None, details: dict[str, Any]) -> Result:
     warnings = [_unknown(str(key)) for key in details if key not in _KEYS]
     usage, messages = None, to_jsonable(details.get("messages"))
-    if details.get("usage") is not None:
-        usage = read_usage(to_jsonable(details["usage"]))
+    if (stated := to_jsonable(details.get("usage"))) is not None:
+        usage = read_usage(stated)
         if usage == Usage():
             usage = None
             warnings.append(
@@ -77,7 +78,8 @@ def _with_own_calls(score: float | None, details: dict[str, Any]) -> Result:
         messages = None
         warnings.append("The result's `messages` is not shown: it is no list in OpenAI's form.")
     prompt, completion = (to_jsonable(details.get(key)) for key in ("prompt", "completion"))
-    return Result(score, details, usage, messages, prompt, completion, warnings[:_MOST_WARNINGS])
+    warnings, model = warnings[:_MOST_WARNINGS], model_in_usage(stated)
+    return Result(score, details, usage, messages, prompt, completion, warnings, model)
 
 
 def _unknown(key: str) -> str:

@@ -177,7 +177,8 @@ class _App:
         if cause := policy._context.agent_faults.fatal:
             raise _failure(502, cause.code, str(cause), policy, status=cause.status)
         policy._warnings += policy._doubts()
-        rest = (policy._conversation, result, started_at, policy._report(result.usage))
+        report = policy._report(result.usage, result.usage_model)
+        rest = (policy._conversation, result, started_at, report)
         return build_reply(request, Played(self._id, policy.model, task, episode, *rest))
 
     async def _play_async(self, *arguments: Any) -> tuple[Any, Any]:

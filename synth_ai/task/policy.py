@@ -308,7 +308,7 @@ class Policy:
             self._warnings.append(RENAMED)
         return completion
 
-    def _report(self, stated: Usage | None = None) -> dict[str, Any]:
+    def _report(self, stated: Usage | None = None, model: str | None = None) -> dict[str, Any]:
         """What the rollout has spent so far. `stated` is the app's word on calls of its own."""
         conversation, policies = self._conversation, [self, *self._roles.values()]
         turns = [call.completion.usage for each in policies for call in each._conversation.calls]
@@ -320,8 +320,8 @@ class Policy:
             "calls": [call_figures(call.model, call.completion) for call in conversation.calls],
         }
         has_called = self._has_called
-        if own and has_called:
-            report["own_usage"] = _totals(own)
+        if own and (has_called or model):
+            report["own_usage"] = _totals(own) | ({"model": model} if model else {})
         if self._names_server and not has_called and stated is None:
             report["usage"] = dict.fromkeys(report["usage"])
             # It may be a baseline, or a task that needed no model. The other rollouts will tell.
@@ -343,8 +343,7 @@ class Policy:
                 own = "policy" if each is self else f'policy.role("{each._role}")'
                 yield (
                     f"No call was seen to the model `{each.model}`. Embeddings keep the model that "
-                    f"the agent names, which could be `{own}.model`. Calls that bypass the gateway "
-                    "are missing from the totals."
+                    f"the agent names, which could be `{own}.model`."
                 )
 
     def _whole_number(self, name: str) -> int | None:

@@ -92,8 +92,8 @@ def _lines(record: dict[str, Any], transcript: Transcript) -> Iterator[str]:
         yield f"[{name}] {result} ({duration(seconds)}){_calls_of(name, transcript)}"
         if reason := record["judge_reasons"].get(name):
             yield _indented(reason)
-    if record["input_tokens"] or record["output_tokens"]:
-        yield f"Tokens: {record['input_tokens']} in, {record['output_tokens']} out"
+    if any(tokens := (record["input_tokens"], record["output_tokens"])):
+        yield "Tokens: {} in, {} out".format(*("unknown" if n is None else n for n in tokens))
     for attempt in record["attempt_log"]:
         result = cause(attempt["error_kind"], attempt["error"]) if attempt["error_kind"] else "ok"
         yield f"Attempt {attempt['number']} ({duration(attempt['latency_s'])}): {result}"
