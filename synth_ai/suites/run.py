@@ -140,7 +140,8 @@ class Sitting:
                     order = self._order(part, "resume" if run else "start", left)
                     problem = await foreman.problem_in(order)
                     runs = await runs_of(database, suite)
-                    part.problem = problem or _spent(await self._budget_left(list(runs.values())))
+                    spent = _spent(await self._budget_left(list(runs.values())))
+                    part.problem = problem or spent or _own_spent(part, runs.get(part.name))
                 await database.write(save_suite, suite)
             summary = await summarise_suite(database, suite, is_ours=True)
             if summary.status == "complete":
@@ -193,6 +194,13 @@ async def _used(database: Database, runs: Sequence[Run]) -> dict[str, float]:
 
 def _flag(key: str) -> str:
     return f"--{key.replace('_', '-')}"
+
+
+def _own_spent(part: Part, run: Run | None) -> str | None:
+    """The suite's flags do not raise a budget that an eval's config sets."""
+    reason = run and run.status != "complete" and run.stop_reason
+    keys = (key for key in BUDGETS if reason and f"({_flag(key)})" in reason)
+    return next((f"Its own budget is spent. Raise `{key}` in {part.config}." for key in keys), None)
 
 
 def _spent(left: dict[str, float]) -> str | None:

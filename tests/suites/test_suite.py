@@ -113,6 +113,18 @@ def test_one_budget_covers_the_whole_suite(server):
 
 
 @pytest.mark.slow
+def test_an_evals_own_budget_is_raised_in_its_config(server):
+    write(server.url, "a")
+    config = Path("a/eval.toml").resolve()
+    text = config.read_text()
+    config.write_text(text.replace("[eval]", "[eval]\nbudget_tokens = 50"))
+    [row] = cli_json("suite", "suite.toml", expect=3)["evals"]
+    assert row["problem"] == f"Its own budget is spent. Raise `budget_tokens` in {config}."
+    config.write_text(text.replace("[eval]", "[eval]\nbudget_tokens = 5000"))
+    assert cli_json("suite", "--resume")["status"] == "complete"
+
+
+@pytest.mark.slow
 def test_a_broken_stream_makes_the_suites_cost_a_lower_bound(server):
     server.script.insert(0, stream(delta(content="ri"), DROP))
     write(server.url, more='model = "small"\nprices = { small = { input = 1e5, output = 0 } }')
