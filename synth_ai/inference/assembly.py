@@ -259,10 +259,10 @@ def with_details(error: ModelError, body: Any) -> ModelError:
     return error
 
 
-def cut_short(*, has_begun: bool) -> ModelError:
-    """After any event the model has read the prompt, and may have thought, without a word."""
-    error = ModelError("ended its stream before the reply was finished", transient=True)
-    error.is_uncounted = has_begun
+def cut_short(how: str = "ended its stream before the reply was finished") -> ModelError:
+    """After a 200 the model may have read the prompt, and thought, without a word."""
+    error = ModelError(how, transient=True)
+    error.is_uncounted = True
     return error
 
 

@@ -110,9 +110,9 @@ class ReplyReader:
         if self.done or self._assembly.finish_reason is not None:
             return self._assembly.completion(streamed=True)
         if self._saw_data or broken or self._start.startswith(b":"):
-            raise cut_short(has_begun=self._saw_data)
+            raise cut_short()
         if not self._start:
-            raise ModelError("sent an empty reply", transient=True)
+            raise cut_short("sent an empty reply")
         raise not_a_completion(self._start.decode(errors="replace"))
 
     def _take_line(self, line: bytes, at: float) -> None:
@@ -163,9 +163,7 @@ class ReplyReader:
         try:
             document = jsontext.loads(body)
         except ValueError:
-            error = ModelError("sent JSON that is cut short or invalid", transient=True)
-            error.is_uncounted = True
-            raise error from None
+            raise cut_short("sent JSON that is cut short or invalid") from None
         self._assembly.add_whole(document, self._last_at)
         if self._relay:
             self._relay.take_whole(body)

@@ -246,7 +246,9 @@ def test_a_finished_request_to_a_url_is_freed_without_the_collector():
     [
         (stream(delta(content="Par"), DROP), True),
         (stream(delta(role="assistant"), DROP), True),
-        (stream(b": queued\n\n", DROP), False),
+        (stream(DROP), True),
+        (stream(), True),
+        (refusal(503), False),
         (stream(b'{"choices": [{"mess', DROP), True),
         (stream(delta("error", content="Par"), usage(10, 1), DONE), False),
     ],

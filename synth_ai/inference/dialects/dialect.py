@@ -98,7 +98,7 @@ class TypedAssembly(Assembly, ABC):
 
     def completion(self, *, streamed: bool) -> Completion:
         if self.finish_reason is None and streamed:
-            raise cut_short(has_begun=True)
+            raise cut_short()
         timed, read = super().completion(streamed=streamed), Assembly()
         read.add({"choices": [{"message": self._answer()}]}, 0)
         said = read.completion(streamed=False)
