@@ -39,8 +39,7 @@ class Intake(NamedTuple):
 
     @property
     def own_usage(self) -> Any:
-        """What a `@task_app` spent beside its recorded calls, or a program's whole usage."""
-        return self.report.get("own_usage") or (self.reply and self.reply.data.get("usage"))
+        return self.reply.own_usage if self.reply else self.report.get("own_usage")
 
 
 def read_result(result: str | Failure, redactor: Redactor) -> Intake:

@@ -310,13 +310,19 @@ class Scheduler:
         if desk.log is None and named in (None, model):
             is_needed = reading.failure is None and MAYBE_NO_CALLS not in remarks
             what = f"the reply for seed {slot.seed}" if is_needed else None
-            return self._sitting.spend(reading.usage, model, what)
-        if desk.log is None or reading.report.get("own_usage"):
+            stated = reading.usage
+            whole = priced = self._sitting.spend(stated, model, what)
+        elif desk.log is None or reading.report.get("own_usage"):
             stated = Spend.read(own)
-            cost = desk.add_stated(stated, named or model).cost_usd or 0
-            if stated.cost_usd and not (named or math.isclose(cost, stated.cost_usd, rel_tol=0.01)):
-                remarks[_COST_REPLACED] = 1
-        return desk.spent
+            priced, whole = desk.add_stated(stated, named or model), desk.spent
+        else:
+            return desk.spent
+        # An app of 0.2.17 has no `usage`, but names the model in each event of its trace.
+        could_name = not named and (own or "usage" in reading.report)
+        is_same = math.isclose(priced.cost_usd or 0, stated.cost_usd or 0, rel_tol=0.01)
+        if stated.cost_usd and could_name and not is_same:
+            remarks[_COST_REPLACED] = 1
+        return whole
 
     def _request(self, slot: OpenSlot) -> dict[str, Any]:
         request = self._arms[slot.arm].request(slot.seed, slot.repeat)

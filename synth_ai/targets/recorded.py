@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from synth_ai import jsontext
+from synth_ai.inference.completion import model_in_usage
 from synth_ai.jsontext import sequence
 from synth_ai.targets.outcomes import Failure, Outcome, model_failure
 from synth_ai.targets.replies import Reply
@@ -84,6 +85,8 @@ class RecordedTarget(AppTarget):
         failure = reply.failure or (faults.fatal and model_failure(faults.fatal))
         if faults.last and failure:
             return _failure(replace(failure, reply=text, report=reply.report), policy)
+        if policy._has_called:
+            policy._doubt_uncounted(model_in_usage(reply.own_usage))
         report = reply.data["pipeline_metadata"] = _with_calls(reply.report, policy)
         if cost := reply.usage.cost_usd:
             report["stated_cost_usd"] = cost

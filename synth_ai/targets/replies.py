@@ -94,6 +94,11 @@ class Reply:
         return Spend(*totals)
 
     @property
+    def own_usage(self) -> Any:
+        """What a `@task_app` spent beside its recorded calls, or a program's whole usage."""
+        return self._pipeline.get("own_usage") or self.data.get("usage")
+
+    @property
     def info(self) -> Any:
         """What a `@task_app` returned under that name."""
         return mapping(self._metrics.get("details")).get("info")

@@ -326,9 +326,21 @@ class Policy:
             report["usage"] = dict.fromkeys(report["usage"])
             # It may be a baseline, or a task that needed no model. The other rollouts will tell.
             report["maybe_no_calls"] = not getattr(self.config, "was_url_read", False)
+        if stated and not own:
+            self._doubt_uncounted(model)
         if self._warnings:
             report["warnings"] = list(dict.fromkeys(self._warnings))
         return report
+
+    def _doubt_uncounted(self, model: str | None) -> None:
+        """Of stated usage that is left out. An agent may name a model that the gateway replaced."""
+        policies = (self, *self._roles.values())
+        seen = [call.model for each in policies for call in each._conversation.calls]
+        if model and model not in seen + [name for each in policies for name, _ in each._embedded]:
+            self._warnings.append(
+                f"The `usage` of `{model}` is taken to repeat the recorded calls, and is not "
+                "added. If it is of other calls, the totals lack them: make them through a role."
+            )
 
     @property
     def _has_called(self) -> bool:

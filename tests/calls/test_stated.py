@@ -3,11 +3,12 @@
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from synth_ai import SynthError, evaluate, task_app
 from tests.app_server import AppServer, costing, never
-from tests.gateway.driving import ask, play
+from tests.gateway.driving import ASKED, ask, play
 from tests.gateway.vendor import speaks
 from tests.model_server import DROP, HANG_UP, ModelServer, document, refusal, stream
 from tests.sdk.test_serve import serving
@@ -65,10 +66,27 @@ def test_usage_is_priced_by_the_model_that_it_names(more, cost, chats):
 
 
 @pytest.mark.parametrize(("stated", "is_told"), [(1, True), (100, False), (0, False)])
-def test_a_stated_cost_does_not_give_way_in_silence(stated, is_told):
-    summary = run(stating(OWN | {"cost_usd": stated}))
-    assert summary.arms[0].cost.usd == pytest.approx(226)
+@pytest.mark.parametrize("chats", [False, True])
+def test_a_stated_cost_does_not_give_way_in_silence(stated, is_told, chats):
+    summary = run(stating(OWN | {"cost_usd": stated}, chats=chats))
+    assert summary.arms[0].cost.usd == pytest.approx(200 + 26 * chats)
     assert any("add its name to `usage` as `model`" in note for note in summary.notes) == is_told
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+@pytest.mark.parametrize("model", ["m", "other"])
+def test_usage_of_another_model_is_not_left_out_in_silence(model, is_recorded):
+    usage = OWN if is_recorded else {"input_tokens": 10, "output_tokens": 3}
+
+    @task_app("states", tasks=[0, 1])
+    def states(task, policy):
+        address = f"{policy.config['inference_url']}/chat/completions"
+        httpx.post(address, json=ASKED["chat/completions"]) if is_recorded else ask(policy)
+        return {"score": 1, "usage": usage | {"model": model}}
+
+    summary = run(states, record_calls=is_recorded)
+    assert summary.arms[0].cost.usd == pytest.approx(26)
+    assert any("is not added" in note for note in summary.notes) == (model == "other")
 
 
 def test_a_budget_asks_for_the_price_of_the_named_model():
