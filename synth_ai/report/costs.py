@@ -74,14 +74,14 @@ def why_lower_bounds(source: Source, side: Side) -> list[str]:
     if side.run.was_killed and any(total.status != REPLAYED for total in totals):
         causes.append("A kill or a crash may have lost calls that were in flight")
     if attempts := source.once((_unreported, side.reference), partial(_unreported, source, side)):
-        causes.append(f"{count(attempts, 'attempt')} ended before the app had reported its calls")
+        causes.append(f"{count(attempts, 'attempt')} reported no usage")
     if _is_model_unseen(source, side):
         causes.append(
             "No call to the model under test was seen, and the app may have its own client"
         )
     has_budget = side.run.terms.budget_tokens or side.run.terms.budget_usd
     budget = " The budget counts no more than those." * bool(has_budget)
-    return [f"{cause}, so the tokens and the cost are lower bounds.{budget}" for cause in causes]
+    return [f"{cause}, so the totals are lower bounds.{budget}" for cause in causes]
 
 
 def _unreported(source: Source, side: Side) -> int:

@@ -47,7 +47,7 @@ def run(app, **settings):
 
 
 def is_lower_bound(summary):
-    is_noted = any("before the app had reported its calls" in note for note in summary.notes)
+    is_noted = any("reported no usage" in note for note in summary.notes)
     assert is_noted != summary.arms[0].cost.is_whole
     return is_noted
 

@@ -60,6 +60,8 @@ def test_a_run_ends_with_one_screen(models):
     assert re.search(r"0\.793 +\[0\.672, 0\.877\]", shown) and "$0.5800" in shown
     assert re.search(rf"{2 * len(models)} x ValueError: the calc.* \(seed 7, 17\)", shown)
     assert re.search(r"Worst seeds.*\n1 .* 0\.000 +\\x1b\[2J不知道.*\n\d", shown)
+    note = f"Note: {'Each arm: ' * (len(models) > 1)}2 attempts reported no usage"
+    assert shown.count("Note: ") == shown.count(note) == 1
     assert "Gate FAILED" in shown and "Prompt" not in shown
     assert "on fire" in run_cli(*shlex.split(lines[-1].removeprefix("Next: synth-ai "))).stdout
 

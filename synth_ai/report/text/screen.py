@@ -51,7 +51,7 @@ _WHOLE = _Room(10**6, 10**6, 10**6, _MOST_WORST)
 _EVER_TIGHTER = (
     *(_Room(8, 12, 5, 5), _Room(6, 6, 3, 3), _Room(4, 4, 3, 3), _Room(4, 0, 3, 3)),
     *(_Room(2, 0, 2, 3), _Room(4, 0, 3, 3, False), _Room(2, 0, 2, 3, False)),
-    *(_Room(1, 0, 2, 3, False), _Room(1, 0, 1, 1, False)),
+    *(_Room(1, 0, 2, 3, False), _Room(1, 0, 1, 2, False), _Room(1, 0, 1, 1, False)),
 )
 
 
@@ -243,10 +243,21 @@ class _Screen:
                 )
 
     def _closing(self) -> Iterator[str]:
-        for note in self.summary.notes:
+        for note in self._notes():
             yield from self._prose(f"Note: {note}")
         for gate in self.summary.gates:
             yield from self._prose(f"{tables.gate_title(self.summary, gate)}: {gate.message}")
+
+    def _notes(self) -> list[str]:
+        """One that every arm has is said once."""
+        notes, prefixes = self.summary.notes, [f"{arm.label}: " for arm in self.summary.arms]
+        shared = {
+            prefix + text: f"Each arm: {text}"
+            for text in (note.removeprefix(prefixes[0]) for note in notes if self._has_arms)
+            if all(prefix + text in notes for prefix in prefixes)
+            for prefix in prefixes
+        }
+        return list(dict.fromkeys(shared.get(note, note) for note in notes))
 
     def _next(self) -> Iterator[str]:
         """On one line however long, so that it can be copied."""
