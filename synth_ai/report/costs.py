@@ -1,7 +1,6 @@
 """What an arm and its judges spent: from their calls, and from what came without any."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from synth_ai.engine.earlier_runs import sees_every_call
@@ -10,8 +9,7 @@ from synth_ai.inference.calls import EMBEDDINGS, ERRANDS, POLICY, WARM_UP, role_
 from synth_ai.report.model import ArmUsage, CallCounts, Cost, Totals
 from synth_ai.report.plain import count
 from synth_ai.report.source import Source
-from synth_ai.store import failures, figures
-from synth_ai.store.calls import FAILED, MADE, REPLAYED, STATED, CallTotal, models_of_role
+from synth_ai.store.calls import FAILED, MADE, REPLAYED, STATED, CallTotal
 from synth_ai.store.figures import ScoreCounts, Spent
 from synth_ai.store.lookups import ScoreName
 
@@ -26,7 +24,7 @@ class ArmCosts(NamedTuple):
 def arm_costs(source: Source, side: Side) -> ArmCosts:
     counts, every = source.counts(side), source.calls(side)
     own = [total for total in every if total.judge is None]
-    reported = _paid(own, figures.spent_without_calls(source.connection, side.run.id, side.arm))
+    reported = _paid(own, source.spent_without_calls(side))
     # Where its other rollouts reported their calls, one that reported none made none.
     idle = 0 if counts.is_silent else counts.maybe_no_calls
     whole = _if_known(reported, own, counts.without_tokens > idle, counts.without_cost > idle)
@@ -73,27 +71,25 @@ def why_lower_bounds(source: Source, side: Side) -> list[str]:
         causes.append(f"{count(calls, 'call')} ended before the server had counted the tokens")
     if side.run.was_killed and any(total.status != REPLAYED for total in totals):
         causes.append("A kill or a crash may have lost calls that were in flight")
-    if attempts := source.once((_unreported, side.reference), partial(_unreported, source, side)):
+    if attempts := _unreported(source, side):
         causes.append(f"{count(attempts, 'attempt')} reported no usage")
     if _is_model_unseen(source, side):
         causes.append(
             "No call to the model under test was seen, and the app may have its own client"
         )
-    has_budget = side.run.terms.budget_tokens or side.run.terms.budget_usd
-    budget = " The budget counts no more than those." * bool(has_budget)
+    budget = " The budget counts no more than those." * side.run.terms.limits_spending
     return [f"{cause}, so the totals are lower bounds.{budget}" for cause in causes]
 
 
 def _unreported(source: Source, side: Side) -> int:
     """How many failed attempts took with them what only the app could have told."""
-    connection, run, counts = source.connection, side.run, source.counts(side)
+    run, counts = side.run, source.counts(side)
     if counts.attempts == counts.scored:
         return 0
     statuses = {total.status for total in source.calls(side) if total.judge is None}
-    if STATED in statuses or figures.spent_without_calls(connection, run.id, side.arm).input_tokens:
-        return failures.count_unreported(connection, run.id, side.arm, has_own_client=True)
-    if statuses and run.kind == "eval" and not sees_every_call(run):
-        return failures.count_unreported(connection, run.id, side.arm, has_own_client=False)
+    has_own_client = STATED in statuses or bool(source.spent_without_calls(side).input_tokens)
+    if has_own_client or (statuses and run.kind == "eval" and not sees_every_call(run)):
+        return source.unreported(side, has_own_client)
     return 0
 
 
@@ -103,9 +99,7 @@ def _is_model_unseen(source: Source, side: Side) -> bool:
     roles = {total.role for total in source.calls(side) if total.judge is None} - {WARM_UP}
     if not (model and roles and counts.scored) or POLICY in roles:
         return False
-    role = role_of_errand(POLICY, ERRANDS[EMBEDDINGS])
-    embedders = partial(models_of_role, source.connection, side.run.id, side.arm, role)
-    return model not in source.once((models_of_role, side.reference), embedders)
+    return model not in source.models_of(side, role_of_errand(POLICY, ERRANDS[EMBEDDINGS]))
 
 
 def judge_costs(source: Source, side: Side, counts: ScoreCounts) -> Totals:

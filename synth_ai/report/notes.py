@@ -87,8 +87,7 @@ def arm_notes(run: Run, arm: ArmSummary, score: str) -> Iterator[str]:
             yield f"`{name}` abstained on {judge.abstained:,} of {arm.scored:,} replies."
         if judge.errors and name == score:
             yield f"`{name}` failed on {judge.errors:,} of {arm.scored:,} replies."
-    has_budget = run.terms.budget_tokens or run.terms.budget_usd
-    if has_budget and arm.scored and arm.usage_reported.input_tokens is None:
+    if run.terms.limits_spending and arm.scored and arm.usage_reported.input_tokens is None:
         yield "No tokens were reported, so the budget has counted none."
 
 

@@ -12,8 +12,9 @@ from synth_ai.report.labels import MAX_GROUPS, Labels, read_labels
 from synth_ai.stats.arrays import np
 from synth_ai.stats.results import Results
 from synth_ai.store import figures
-from synth_ai.store.calls import CallTotal, call_totals
-from synth_ai.store.figures import ArmCounts, ScoreCounts
+from synth_ai.store.calls import CallTotal, call_totals, models_of_role
+from synth_ai.store.failures import count_unreported
+from synth_ai.store.figures import ArmCounts, ScoreCounts, Spent
 from synth_ai.store.labels import Label, current_labels, draws_of
 from synth_ai.store.lookups import ScoreName
 from synth_ai.store.record import Run
@@ -55,6 +56,15 @@ class Source:
 
     def calls(self, side: Side) -> list[CallTotal]:
         return [total for total in self._ask(call_totals, side.run.id) if total.arm == side.arm]
+
+    def models_of(self, side: Side, role: str) -> set[str | None]:
+        return self._ask(models_of_role, side.run.id, side.arm, role)
+
+    def spent_without_calls(self, side: Side) -> Spent:
+        return self._ask(figures.spent_without_calls, side.run.id, side.arm)
+
+    def unreported(self, side: Side, has_own_client: bool) -> int:
+        return self._ask(count_unreported, side.run.id, side.arm, has_own_client)
 
     def labels(self, run: Run) -> dict[int, Label]:
         return self._ask(current_labels, run.id)

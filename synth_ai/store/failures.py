@@ -94,7 +94,7 @@ def after_app_errors(
     ]
 
 
-def count_unreported(connection: Connection, run_id: str, arm: str, *, has_own_client: bool) -> int:
+def count_unreported(connection: Connection, run_id: str, arm: str, has_own_client: bool) -> int:
     """Failed attempts that had begun, and of whose calls the app gave no account.
 
     Recorded calls come back with any reply, but those of an app's own client only with its result.

@@ -104,6 +104,10 @@ class Terms:
     budget_seconds: float | None = None
     dataset: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def limits_spending(self) -> bool:
+        return bool(self.budget_tokens or self.budget_usd)
+
 
 @dataclass
 class Run:

@@ -30,6 +30,7 @@ from synth_ai.validation import Table
 
 log = logging.getLogger(__name__)
 
+_SPENT = "The suite's budget is spent. Resume with a larger {}."
 # What changes how the work goes, and not what any result means.
 PACING = frozenset(
     {
@@ -175,11 +176,11 @@ class Sitting:
 
 async def command_to_go_on(database: Database, suite: Suite) -> str:
     """A budget that stopped it is raised to twice what was used."""
-    used = await _used(database, list((await runs_of(database, suite)).values()))
     problems, raised = {part.problem for part in suite.parts}, list[str]()
-    for key, amount in used.items():
-        if amount and _spent({key: 0}) in problems:
-            raised += budget_flag(_flag(key), 2 * amount)
+    if spent := [key for key in BUDGETS if _SPENT.format(_flag(key)) in problems]:
+        used = await _used(database, list((await runs_of(database, suite)).values()))
+        for key in filter(used.get, spent):
+            raised += budget_flag(_flag(key), 2 * used[key])
     return command_on(database, "suite", "--resume", suite.id, *raised)
 
 
@@ -204,5 +205,4 @@ def _own_spent(part: Part, run: Run | None) -> str | None:
 
 
 def _spent(left: dict[str, float]) -> str | None:
-    flags = (_flag(key) for key, amount in left.items() if amount <= 0)
-    return next((f"The suite's budget is spent. Resume with a larger {it}." for it in flags), None)
+    return next((_SPENT.format(_flag(key)) for key, amount in left.items() if amount <= 0), None)
